@@ -21,7 +21,7 @@ lint: test-deps
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	clang-format --dry-run --Werror bpf/*
-	shellcheck --external-sources --check-sourced $$(grep -rlE '^#!.*sh$$' .ci scripts tests)
+	shellcheck --external-sources --check-sourced $$(grep -rlIE --exclude-dir=target --exclude-dir=.git '^#!.*sh$$' .)
 
 test-model: test-deps
 	tests/model/run
@@ -48,3 +48,6 @@ deps:
 
 test-deps:
 	@scripts/deps --test
+
+# Each adds its own targets, and its share of `lint` and `test`.
+include $(wildcard clients/rules.mk crates/*/rules.mk integrations/*/rules.mk)

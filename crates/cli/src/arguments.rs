@@ -10,6 +10,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use safetimer_agent::config;
 use safetimer_protocol::{Name, Rule};
 
+use crate::commands::{compare, diagnose, trend};
+
 /// Failover in tens of milliseconds, with no split brain: the kernel mutes a service that misses
 /// its heartbeat, and a watcher says `dead` only with proof.
 #[derive(Parser)]
@@ -90,6 +92,12 @@ pub enum Command {
     Unfence,
     /// Say what this host, its NIC and its configuration can and cannot promise
     Doctor(Format),
+    /// Say why connections or tasks are stalled: live, or from saved evidence
+    Diagnose(Box<diagnose::Options>),
+    /// Say whether a change slowed a workload
+    Compare(Box<compare::Options>),
+    /// Say when a series of results shifted
+    Trend(Box<trend::Options>),
     /// Becomes the command of `run`, once it is behind the gate
     #[command(hide = true, name = safetimer_supervisor::LAUNCH_COMMAND)]
     Launch {

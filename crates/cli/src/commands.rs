@@ -1,6 +1,9 @@
 //! Each command, as a call into the crate that does the work.
 
+pub mod compare;
 mod demo;
+pub mod diagnose;
+pub mod trend;
 
 use std::io::{Write, stdout};
 use std::path::Path;
@@ -64,6 +67,9 @@ pub fn execute(Arguments { command, places }: Arguments) -> Result<u8> {
         }
         Command::Unfence => return order(&places.run_dir, Request::Unfence),
         Command::Doctor(format) => return Ok(doctor(&places, format.json)),
+        Command::Diagnose(options) => return diagnose::run(&options, &places),
+        Command::Compare(options) => return compare::run(&options),
+        Command::Trend(options) => return trend::run(&options),
         Command::Witness { sink, duration } => drop(safetimer_lab::witness::serve(sink, duration)?),
     }
     Ok(0)

@@ -1,0 +1,1 @@
+//! Samples in, verdicts out: did a change slow a workload, and when did a series shift?

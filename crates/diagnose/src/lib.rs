@@ -1,0 +1,1 @@
+//! Evidence in, findings out: why a connection or a task is stalled.
