@@ -123,8 +123,8 @@ pub enum Command {
 const DEMO_EXITS: &str = "It needs root on Linux, and touches none of this machine's interfaces. \
 It exits with 1 if SafeTimer lets a split-brain write through, and with 2 if it cannot run.";
 
-const RUN_EXITS: &str = "Without --role, it exits with the command's code, or 75 if the member was \
-fenced. With --role, it stands by again in both cases, until it is told to stop. Its own failures \
+const RUN_EXITS: &str = "It exits with the command's code, or 75 if the member was fenced. With \
+--role or --restart, it begins again in both cases, until it is told to stop. Its own failures \
 are 125; a command that cannot be run gives 126, and one that is not found 127.";
 
 #[derive(Args)]
@@ -202,6 +202,14 @@ pub struct Run {
     /// In a handover, the time for the command to exit after SIGTERM, before it is fenced
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s")]
     pub stop_timeout: Duration,
+    /// Start the command again, as a new incarnation, whenever it exits or is fenced. --role
+    /// implies it
+    #[arg(long)]
+    pub restart: bool,
+    /// Once its gate is shut, the time for a command that uses a SafeTimer library to exit, before
+    /// it is killed
+    #[arg(long, value_name = "DUR", value_parser = span, default_value = "1s")]
+    pub linger: Duration,
     /// What the gate mutes: the command's sockets, or all that this host sends
     #[arg(long, value_parser = ["process", "host"], default_value = "process")]
     pub scope: String,

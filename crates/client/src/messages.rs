@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub const VERSION: u32 = 1;
 /// The longest request, in bytes.
 pub const MAX_REQUEST: usize = 4096;
+/// The longest deadline that `extend` sets: a day.
+pub const MAX_EXTENSION_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// A message and its newline.
 pub fn line(message: &impl Serialize) -> Vec<u8> {
@@ -50,6 +52,19 @@ pub enum Request {
     Leave {
         cause: String,
     },
+    /// This request and the next three act on the member whose cgroup the caller is in.
+    Attach,
+    Heartbeat,
+    /// The gate closes `millis` after `from_us`, which is on the agent's clock.
+    Extend {
+        from_us: u64,
+        millis: u64,
+    },
+    /// Stands for the role, and then holds it, until `leave` or the end of this connection.
+    Acquire {
+        role: String,
+        priority: Option<u8>,
+    },
     /// Only root may make the requests from here on. Each is answered with `done`.
     Switchover {
         role: String,
@@ -76,6 +91,8 @@ pub struct Terms {
     pub interface: Option<String>,
     /// Asks for host scope, with these exemptions. It needs root.
     pub host_scope: Option<Vec<String>>,
+    /// How long it is left to exit once its gate is shut, if one of its processes has attached.
+    pub linger_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +112,24 @@ pub enum Reply {
         member: String,
         incarnation: String,
         timeout_ms: f64,
+    },
+    /// `clock_us`, here and below, is the agent's `CLOCK_BOOTTIME`.
+    Attached {
+        member: String,
+        host: String,
+        incarnation: String,
+        timeout_ms: u64,
+        clock_us: u64,
+    },
+    Proven {
+        clock_us: u64,
+    },
+    Extended {
+        clock_us: u64,
+    },
+    /// The caller is in no member's cgroup.
+    Ungated {
+        message: String,
     },
     /// The gate is open.
     Opened,
@@ -138,8 +173,10 @@ pub struct Refusal {
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Alive,
-    Suspect,
     Dead,
+    /// Also any word that this version does not know.
+    #[serde(other)]
+    Suspect,
 }
 
 impl Verdict {

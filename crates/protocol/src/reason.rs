@@ -60,6 +60,8 @@ causes! {
     AddressLost = 20, "address-lost", "its service address could not be kept: the interface is \
         down or gone, or cannot be gated";
     HostFenced = 21, "host-fenced", "its whole host was fenced; run `safetimer unfence` there";
+    Deadline = 22, "deadline", "it missed the deadline that it had set itself with `extend`";
+    Released = 23, "released", "it released its role, or closed the connection that held it";
 }
 
 impl Cause {

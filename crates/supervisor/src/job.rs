@@ -15,6 +15,8 @@ pub struct Job {
     pub name: Option<Name>,
     pub role: Option<Name>,
     pub terms: Terms,
+    /// Whether a member with no role is started again when it ends.
+    pub restart: bool,
     pub on_promote: Option<String>,
     pub on_demote: Option<String>,
     pub hook_timeout: Duration,
@@ -49,6 +51,11 @@ impl Job {
 
     pub(crate) fn has_command(&self) -> bool {
         !self.command.is_empty()
+    }
+
+    /// Whether one incarnation is followed by another.
+    pub(crate) fn persists(&self) -> bool {
+        self.role.is_some() || self.restart
     }
 
     /// Whether the service runs before the member holds a role.

@@ -75,24 +75,28 @@ impl<'a> Succession<'a> {
 
     fn after(&mut self, ending: Ending) -> Result<Next> {
         (self.backoff).credit(ending.open_for.unwrap_or_default(), ending.well_for);
-        let once = self.job.role.is_none() || self.signals.asked_to_stop();
+        let once = !self.job.persists() || self.signals.asked_to_stop();
+        let again = match self.job.role {
+            Some(_) => "standing by again",
+            None => "starting again",
+        };
         let (trouble, its_fault) = match ending.outcome {
             Outcome::Done(code) => return Ok(Break(code)),
             Outcome::HandedOver if once => return Ok(Break(0)),
             Outcome::HandedOver => {
-                say!("handed the role over; standing by again");
+                say!("handed the role over; {again}");
                 return Ok(Continue(Duration::ZERO));
             }
-            Outcome::Exited(code) if self.job.role.is_none() => return Ok(Break(code)),
+            Outcome::Exited(code) if !self.job.persists() => return Ok(Break(code)),
             Outcome::Exited(code) => (format!("the command exited with code {code}"), true),
             Outcome::Fenced(Cause::NoMajority, reason) if ending.open_for.is_none() => {
-                if self.job.role.is_none() {
+                if !self.job.persists() {
                     bail!("the gate never opened: {reason}");
                 }
                 (self.notices).say_once(format!("waiting for the gate to open: {reason}"));
                 return Ok(Continue(self.backoff.retry()));
             }
-            Outcome::Fenced(_, reason) if self.job.role.is_none() => {
+            Outcome::Fenced(_, reason) if !self.job.persists() => {
                 say!("fenced: {reason}");
                 return Ok(Break(FENCED));
             }
@@ -104,13 +108,10 @@ impl<'a> Succession<'a> {
         }
         Ok(Continue(if its_fault {
             let pause = self.backoff.penalty();
-            say!(
-                "{trouble}; backing off for {}, then standing by again",
-                Millis(pause)
-            );
+            say!("{trouble}; backing off for {}, then {again}", Millis(pause));
             pause
         } else {
-            (self.notices).say_once(format!("{trouble}; standing by again"));
+            (self.notices).say_once(format!("{trouble}; {again}"));
             self.backoff.retry()
         }))
     }
@@ -118,7 +119,7 @@ impl<'a> Succession<'a> {
     /// A standby outlives its agent. At the start, though, an error is most likely a mistake.
     fn not_admitted(&mut self, error: Error) -> Result<Duration> {
         match &error {
-            Error::Refused(refusal) if self.job.role.is_some() && refusal.lasting => {
+            Error::Refused(refusal) if self.job.persists() && refusal.lasting => {
                 (self.is_standby, self.refused_at) = (true, None);
             }
             Error::Refused(refusal) if !self.has_joined => {
@@ -137,9 +138,9 @@ impl<'a> Succession<'a> {
 }
 
 fn blames_service(cause: Cause) -> bool {
-    use Cause::{CheckFailed, Escaped, Exited, Frozen, HookFailed, Watchdog};
+    use Cause::{CheckFailed, Deadline, Escaped, Exited, Frozen, HookFailed, Released, Watchdog};
     matches!(
         cause,
-        Exited | Frozen | Escaped | CheckFailed | Watchdog | HookFailed
+        Exited | Frozen | Escaped | CheckFailed | Watchdog | HookFailed | Deadline | Released
     )
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 use std::process::Command;
 
+pub const RUN_DIR: &str = "SAFETIMER_RUN_DIR";
 pub const MEMBER: &str = "SAFETIMER_MEMBER";
 pub const INCARNATION: &str = "SAFETIMER_INCARNATION";
 pub const ROLE: &str = "SAFETIMER_ROLE";

@@ -11,18 +11,18 @@ use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
 use safetimer_protocol::{Cause, Command, Incarnation, Instant};
 
-use super::{Client, parse_name};
+use super::{Client, Seat, parse_name};
 use crate::cell::Cell;
 use crate::engine::{Applicant, Message, millis};
 use crate::fence::{Claim, Passing, Plan};
 use crate::heartbeat::Lease;
 use crate::log;
-use crate::mailbox::Mailbox;
 
 /// Below the engine's.
 const TAKEOVER_PRIORITY: i32 = 30;
 /// Limits a member to 2,000 requests a second.
 const REQUEST_GAP: Duration = Duration::from_micros(500);
+const MAX_LINGER: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Client {
     pub(super) fn join(
@@ -37,7 +37,9 @@ impl Client {
         let name = member.map_or(Ok(host), |name| parse_name("member", &name))?;
         let role = role.map(|role| parse_name("role", &role)).transpose()?;
         let process = self.own_child(Pid::from_raw(pid))?;
-        let news = Arc::new(Mailbox::new()?);
+        let lingerer = Process::open(process.pid())?;
+        let linger = Duration::from_millis(terms.linger_ms.unwrap_or(0)).min(MAX_LINGER);
+        let seat = Arc::new(Seat::new(name, role)?);
         let caller = Pid::from_raw(self.peer.pid());
         shared.fences.check_unfenced()?;
         let plan = Plan::read(&shared, self.peer.uid(), name, role, &terms)?;
@@ -49,6 +51,7 @@ impl Client {
         };
         shared.clients.with_member(self.peer.uid(), || {
             let (cell, cgroup, gate) = Cell::build(&shared, caller, name)?;
+            let _listed = self.roster.list(cgroup.path(), &seat);
             let applicant = Applicant {
                 name,
                 role,
@@ -56,12 +59,16 @@ impl Client {
                 process,
                 cgroup,
                 lease: Arc::new(Lease::new(gate)),
-                news,
+                seat: Arc::clone(&seat),
             };
             let outcome = self.attend(applicant, claim.as_mut());
             // The addresses go first, because a process may take for ever to die.
             if let Some(claim) = &claim {
                 claim.release(outcome.as_ref().map_or(None, |cause| *cause));
+            }
+            if seat.is_attached() {
+                let until = clock::now() + linger;
+                while clock::now() < until && !clock::wait([lingerer.as_fd()], until)[0] {}
             }
             cell.demolish(&shared);
             outcome.map(drop)
@@ -94,7 +101,7 @@ impl Client {
         let process = &applicant.process;
         ensure!(!process.has_exited(), "the process has already exited");
         (applicant.cgroup.add(process.pid())).context("cannot move the process to its cgroup")?;
-        let (name, news) = (applicant.name, Arc::clone(&applicant.news));
+        let (name, seat) = (applicant.name, Arc::clone(&applicant.seat));
         let lease = Arc::clone(&applicant.lease);
         let view = lease.gate.share()?;
         if let Some(claim) = &mut claim {
@@ -106,6 +113,7 @@ impl Client {
                 return (self.write(&Reply::Refused(refusal))).map(|()| Some(Cause::Unknown));
             }
         };
+        seat.assign(id);
         // The host may have been fenced, and its members ended, since this one was let in.
         if self.shared.fences.check_unfenced().is_err() {
             self.command(Command::End(id, Cause::HostFenced));
@@ -121,13 +129,13 @@ impl Client {
         }
         let outcome = sockets::send_with_fd(self.stream.get_ref(), &joined, view.as_fd())
             .map_err(Into::into)
-            .and_then(|_| self.relay(id, &news, claim.as_deref()));
+            .and_then(|_| self.relay(id, &seat, claim.as_deref()));
         realtime::lower_thread();
         // Nothing is killed until the gate is shut, so that its death is put down to the real cause.
         self.command(Command::End(id, Cause::SupervisorGone));
         while !lease.gate.is_shut() {
-            clock::wait([news.bell.as_fd()], Instant::NEVER);
-            news.collect();
+            clock::wait([seat.news.bell.as_fd()], Instant::NEVER);
+            seat.news.collect();
         }
         outcome
     }
@@ -136,7 +144,7 @@ impl Client {
     fn relay(
         &mut self,
         id: Incarnation,
-        news: &Mailbox<Reply>,
+        seat: &Seat,
         claim: Option<&Claim>,
     ) -> Result<Option<Cause>> {
         for message in claim.map_or(Vec::new(), |claim| claim.notes.clone()) {
@@ -150,8 +158,8 @@ impl Client {
                 Instant::NEVER
             };
             let stream = self.stream.get_ref().as_fd();
-            let [_, readable] = clock::wait([news.bell.as_fd(), stream], deadline);
-            for mut reply in news.collect() {
+            let [_, readable] = clock::wait([seat.news.bell.as_fd(), stream], deadline);
+            for mut reply in seat.news.collect() {
                 if let (Reply::Granted { .. }, Some(claim)) = (&reply, claim)
                     && let Err(error) = claim.take()
                 {
@@ -159,6 +167,9 @@ impl Client {
                     let message = format!("{error:#}");
                     log!("warning: {message}");
                     reply = Reply::Note { message };
+                }
+                if !seat.pass_on(&reply) {
+                    self.command(Command::End(id, Cause::Released));
                 }
                 self.write(&reply)?;
                 if let Reply::Ended { cause, .. } = reply {
@@ -182,7 +193,7 @@ impl Client {
         }
     }
 
-    fn command(&self, command: Command) {
+    pub(super) fn command(&self, command: Command) {
         self.shared.engine.post(Message::Command(command));
     }
 }

@@ -1,8 +1,12 @@
 //! The control socket. Each connection has a thread, so a stuck client holds up only itself.
 
+mod application;
 mod membership;
 mod orders;
+mod roster;
+mod seat;
 mod tally;
+mod tenure;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -23,6 +27,8 @@ use crate::engine::Message;
 use crate::mailbox::Mailbox;
 use crate::start::Shared;
 use crate::{log, spawn};
+use roster::Roster;
+pub use seat::Seat;
 pub use tally::Tally;
 
 /// How long a client may take to ask, or to read a reply.
@@ -40,8 +46,12 @@ pub fn start(shared: Arc<Shared>, run_dir: &Path, settled: Instant) -> Result<Pa
     spawn("control", move || {
         std::thread::sleep(settled.since(clock::now()).min(MAX_SETTLING));
         log!("ready");
+        let roster = Arc::default();
         for stream in listener.incoming() {
-            if stream.and_then(|stream| accept(&shared, stream)).is_err() {
+            if stream
+                .and_then(|stream| accept(&shared, &roster, stream))
+                .is_err()
+            {
                 // Most likely out of descriptors or threads, which an instant retry cannot mend.
                 std::thread::sleep(Duration::from_millis(50));
             }
@@ -50,11 +60,12 @@ pub fn start(shared: Arc<Shared>, run_dir: &Path, settled: Instant) -> Result<Pa
     Ok(path)
 }
 
-fn accept(shared: &Arc<Shared>, stream: UnixStream) -> std::io::Result<()> {
+fn accept(shared: &Arc<Shared>, roster: &Arc<Roster>, stream: UnixStream) -> std::io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let mut client = Client {
         shared: Arc::clone(shared),
+        roster: Arc::clone(roster),
         peer: getsockopt(&stream, sockopt::PeerCredentials)?,
         stream: BufReader::with_capacity(512, stream),
     };
@@ -75,6 +86,7 @@ fn accept(shared: &Arc<Shared>, stream: UnixStream) -> std::io::Result<()> {
 
 struct Client {
     shared: Arc<Shared>,
+    roster: Arc<Roster>,
     peer: UnixCredentials,
     stream: BufReader<UnixStream>,
 }
@@ -98,6 +110,14 @@ impl Client {
                 pid,
                 terms,
             }) => self.join(member, role, pid, terms),
+            Some(Request::Attach) => self.as_member(Self::attach),
+            Some(Request::Heartbeat) => self.as_member(Self::heartbeat),
+            Some(Request::Extend { from_us, millis }) => {
+                self.as_member(|client, seat| client.extend(seat, from_us, millis))
+            }
+            Some(Request::Acquire { role, priority }) => {
+                self.as_member(|client, seat| client.acquire(seat, &role, priority))
+            }
             Some(
                 order @ (Request::Switchover { .. }
                 | Request::Maintenance { .. }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,8 +14,8 @@ use safetimer_protocol::{
     Candidacy, Cause, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
 };
 
+use crate::control::Seat;
 use crate::heartbeat::Lease;
-use crate::mailbox::Mailbox;
 use crate::start::Shared;
 
 /// A process that is already behind a closed gate.
@@ -26,7 +26,7 @@ pub struct Applicant {
     pub process: Process,
     pub cgroup: Arc<Cgroup>,
     pub lease: Arc<Lease>,
-    pub news: Arc<Mailbox<Reply>>,
+    pub seat: Arc<Seat>,
 }
 
 impl Applicant {
@@ -45,6 +45,9 @@ struct Local {
     member: Applicant,
     /// When the process was first seen not to run, and its count of context switches then.
     still: Option<(Instant, u64)>,
+    /// Who waits for the sender's `Limited` and `Proven`. The seat lets in one of each at a time.
+    extending: Option<mpsc::Sender<()>>,
+    proving: Option<mpsc::Sender<()>>,
 }
 
 pub struct Locals {
@@ -82,13 +85,38 @@ impl Locals {
         let on_exit = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, id.0);
         // If this fails, `examine` still finds the exit, a little later.
         let _ = self.exits.add(&member.process, on_exit);
-        let still = None;
-        self.members.insert(id, Local { member, still });
+        let local = Local {
+            member,
+            still: None,
+            extending: None,
+            proving: None,
+        };
+        self.members.insert(id, local);
+    }
+
+    /// `done` is dropped, unanswered, if the member ends first.
+    pub fn await_limit(&mut self, id: Incarnation, done: mpsc::Sender<()>) {
+        if let Some(local) = self.members.get_mut(&id) {
+            local.extending = Some(done);
+        }
+    }
+
+    /// As [`await_limit`](Self::await_limit).
+    pub fn await_proof(&mut self, id: Incarnation, done: mpsc::Sender<()>) {
+        if let Some(local) = self.members.get_mut(&id) {
+            local.proving = Some(done);
+        }
+    }
+
+    fn answer(&mut self, id: Incarnation, waiter: fn(&mut Local) -> Option<mpsc::Sender<()>>) {
+        if let Some(done) = self.members.get_mut(&id).and_then(waiter) {
+            let _gave_up = done.send(());
+        }
     }
 
     pub fn tell(&self, id: Incarnation, news: Reply) {
         if let Some(local) = self.members.get(&id) {
-            local.member.news.post(news);
+            local.member.seat.tell(news);
         }
     }
 
@@ -96,6 +124,8 @@ impl Locals {
         match report {
             Report::Opened(id) => self.tell(id, Reply::Opened),
             Report::Won(_) | Report::Lost(_) => {}
+            Report::Limited(id) => self.answer(id, |local| local.extending.take()),
+            Report::Proven(id) => self.answer(id, |local| local.proving.take()),
             Report::Ended(id, cause) => {
                 let (cause, reason) = (cause.key().into(), cause.text().into());
                 self.tell(id, Reply::Ended { cause, reason });

@@ -6,8 +6,8 @@ use safetimer_client as client;
 use safetimer_kernel::clock;
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Cause, Command, Event, Handover, HandoverRefusal, HostIndex, Incarnation, Instant, LossCause,
-    Name, RoleView,
+    Candidacy, Cause, Command, Event, Handover, HandoverRefusal, HostIndex, Incarnation, Instant,
+    LossCause, Name, RoleView,
 };
 
 use super::{Applicant, Engine};
@@ -30,6 +30,16 @@ pub enum Message {
         mpsc::Sender<Result<Incarnation, client::Refusal>>,
     ),
     Ready(Incarnation),
+    /// Sets the application's deadline. There is no answer if the member ends first.
+    Limit(Incarnation, Instant, mpsc::Sender<()>),
+    /// Proves a heartbeat that is built after this time. The same holds.
+    Prove(Incarnation, Instant, mpsc::Sender<()>),
+    Stand(
+        Incarnation,
+        Candidacy,
+        mpsc::Sender<Result<(), client::Refusal>>,
+    ),
+    Withdraw(Incarnation),
     Command(Command),
     /// Ends every member of this host.
     EndAll(Cause),
@@ -77,6 +87,19 @@ impl Engine {
             Message::Join(..) if self.stopping => {}
             Message::Join(applicant, reply) => drop(reply.send(self.admit(now, applicant))),
             Message::Ready(id) => self.node.set_ready(now, id),
+            Message::Limit(id, until, done) => {
+                self.locals.await_limit(id, done);
+                (self.orders).push_back(Order::Command(Command::Limit(id, until)));
+            }
+            Message::Prove(id, after, done) => {
+                self.locals.await_proof(id, done);
+                (self.orders).push_back(Order::Command(Command::Prove(id, after)));
+            }
+            Message::Stand(id, candidacy, reply) => {
+                let stands = self.node.stand(now, id, candidacy);
+                drop(reply.send(stands.map_err(|why| self.refusal(candidacy.role, why))));
+            }
+            Message::Withdraw(id) => self.node.withdraw(now, id),
             Message::PlanSwitchover(role, to, reply) => {
                 let _gave_up = reply.send(self.node.plan_switchover(role, to));
             }

@@ -63,9 +63,9 @@ pub struct Handle {
 /// Also returns whether the thread became real-time.
 pub fn start(shared: Arc<Shared>) -> Result<(Handle, Result<()>)> {
     let (orders, orders_in) = RingBuffer::new(MAX_ORDERS);
-    // A member has at most its opening, one bid's outcome and its end unread, and counts against
-    // the limit until the last is read.
-    let (reports_out, reports) = RingBuffer::new(3 * MAX_MEMBERS);
+    // A member has at most its opening, one bid's outcome, two answers for its application and its
+    // end unread, and counts against the limit until the last is read.
+    let (reports_out, reports) = RingBuffer::new(5 * MAX_MEMBERS);
     let bell = Arc::new(Bell::new()?);
     let mut thread = Heartbeat {
         sender: Sender::new(shared.cluster.clone(), shared.session),

@@ -8,6 +8,7 @@ mod fencing;
 mod harness;
 mod hooks;
 mod host_scope;
+mod libraries;
 mod networks;
 mod packets;
 mod quorum;

@@ -244,6 +244,7 @@ impl Node {
             }
             Report::Won(id) => self.handle_bid_outcome(now, id, true),
             Report::Lost(id) => self.handle_bid_outcome(now, id, false),
+            Report::Limited(_) | Report::Proven(_) => return,
             Report::Ended(id, cause) => {
                 if let Some(local) = self.locals.remove(&id) {
                     self.bury(now, id, local.birth.name, host, cause);

@@ -1,9 +1,10 @@
 //! This host's members and their roles: joins the policy of succession to the rule in force.
 
-use super::{Kernel, Node, Output};
+use super::{Kernel, Node, Output, Refusal};
 use crate::wire::Record;
 use crate::{
-    Handover, HandoverRefusal, HostIndex, Incarnation, Instant, Name, RoleView, Stand, YieldReason,
+    Candidacy, Handover, HandoverRefusal, HostIndex, Incarnation, Instant, Name, RoleView, Stand,
+    YieldReason,
 };
 
 impl Node {
@@ -32,6 +33,34 @@ impl Node {
             if opened {
                 self.succession.enter(now, id, *candidacy);
             }
+            self.wake_by(now);
+        }
+    }
+
+    /// A running member of this host stands for a role. It may stand for no other in its life.
+    pub fn stand(
+        &mut self,
+        now: Instant,
+        id: Incarnation,
+        candidacy: Candidacy,
+    ) -> Result<(), Refusal> {
+        if !self.can_judge() {
+            return Err(Refusal::NotAWatcher);
+        }
+        if let Some(local) = self.locals.get_mut(&id) {
+            let earlier = local.candidacy.replace(candidacy);
+            assert!(earlier.is_none_or(|earlier| earlier.role == candidacy.role));
+            self.set_ready(now, id);
+        }
+        Ok(())
+    }
+
+    /// A standby of this host leaves the line. A bid that is under way may still win.
+    pub fn withdraw(&mut self, now: Instant, id: Incarnation) {
+        let local = self.locals.get_mut(&id);
+        if let Some(candidacy) = local.and_then(|it| it.candidacy.as_mut()) {
+            candidacy.ready = false;
+            self.succession.rest(id);
             self.wake_by(now);
         }
     }

@@ -11,6 +11,8 @@ pub(super) struct Lease {
     valid_until: Instant,
     /// The member's own deadline, and the cause to give if it passes.
     deadline: (Instant, Cause),
+    /// The application's deadline. It is kept apart, so that neither can loosen the other.
+    limit: Instant,
     /// The lease of the claim that the member has won, under `quorum`.
     claim_until: Instant,
     open: bool,
@@ -26,6 +28,7 @@ impl Lease {
         Self {
             valid_until: born + term(cluster),
             deadline: (Instant::NEVER, Cause::Watchdog),
+            limit: Instant::NEVER,
             claim_until: Instant::NEVER,
             open: !cluster.keeps(Safeguard::BornClosed),
             proven: Default::default(),
@@ -41,7 +44,7 @@ impl Lease {
     /// The earliest of the deadlines, which is the one that the gate obeys.
     pub fn end(&self, cluster: &Cluster) -> Instant {
         if cluster.keeps(Safeguard::OwnDeadline) {
-            self.proven_until().min(self.deadline.0)
+            self.proven_until().min(self.deadline.0).min(self.limit)
         } else {
             self.proven_until()
         }
@@ -54,6 +57,8 @@ impl Lease {
     pub fn lapsed(&self, cluster: &Cluster, now: Instant) -> Option<Cause> {
         if now <= self.end(cluster) {
             None
+        } else if self.limit < self.proven_until().min(self.deadline.0) {
+            Some(Cause::Deadline)
         } else if self.deadline.0 < self.proven_until() {
             Some(self.deadline.1)
         } else if !cluster.keeps(Safeguard::NoLateExtension) {
@@ -70,6 +75,15 @@ impl Lease {
 
     pub fn set_deadline(&mut self, until: Instant, cause: Cause) {
         self.deadline = (until, cause);
+    }
+
+    pub fn set_limit(&mut self, until: Instant) {
+        self.limit = until;
+    }
+
+    /// Whether a heartbeat that was built later than this is proven.
+    pub fn is_proven_after(&self, time: Instant) -> bool {
+        self.proven[0] > time
     }
 
     pub fn note_heartbeat(&mut self) {

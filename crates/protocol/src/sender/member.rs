@@ -27,6 +27,10 @@ pub(super) struct Member {
     written: Option<Instant>,
     pub left: Option<Duration>,
     announced: bool,
+    /// Whether a new limit has yet to be reported.
+    pub limited: bool,
+    /// A heartbeat that is built later than this is to be reported, once it is proven.
+    pub prove_after: Option<Instant>,
     /// The cause, and how many of the steps of ending are done.
     pub ending: Option<(Cause, u8)>,
 }
@@ -54,6 +58,8 @@ impl Member {
             written: None,
             left: None,
             announced: false,
+            limited: false,
+            prove_after: None,
             ending: None,
         }
     }
@@ -171,6 +177,13 @@ impl Member {
         let id = self.birth.id;
         if !std::mem::replace(&mut self.announced, true) {
             return Some(Step::Report(Report::Opened(id)));
+        }
+        if std::mem::take(&mut self.limited) {
+            return Some(Step::Report(Report::Limited(id)));
+        }
+        let proven = |after: &mut Instant| self.lease.is_proven_after(*after);
+        if self.prove_after.take_if(proven).is_some() {
+            return Some(Step::Report(Report::Proven(id)));
         }
         // By now the gate obeys the lease of a claim that has won.
         let bid = self.bid.as_mut()?;

@@ -15,6 +15,8 @@ use votes::{Bid, Outcome, Votes};
 
 /// The most members that one host runs at a time.
 pub const MAX_MEMBERS: usize = 256;
+/// Applications cannot make a host send heartbeats closer together than this.
+const ASKED_GAP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Birth {
@@ -43,6 +45,10 @@ pub enum Command {
     Bid(Incarnation, Name, ClaimId),
     /// Set the member's own deadline, and the cause to give if it passes.
     Deadline(Incarnation, Instant, Cause),
+    /// Set the application's deadline, which holds beside that one, and report `Limited`.
+    Limit(Incarnation, Instant),
+    /// Report `Proven` once a heartbeat that was built after this time is.
+    Prove(Incarnation, Instant),
     End(Incarnation, Cause),
     /// Send a heartbeat without waiting for the interval.
     Beat,
@@ -56,6 +62,10 @@ pub enum Report {
     /// The member's bid has a majority. Its gate now closes when either lease lapses.
     Won(Incarnation),
     Lost(Incarnation),
+    /// The gate obeys the application's latest deadline.
+    Limited(Incarnation),
+    /// The heartbeat that the application asked for was proven within the lease.
+    Proven(Incarnation),
     /// The gate is shut.
     Ended(Incarnation, Cause),
 }
@@ -169,6 +179,20 @@ impl Sender {
             Command::Deadline(id, until, cause) => {
                 if let Some(member) = self.live_member(now, id) {
                     member.lease.set_deadline(until, cause);
+                }
+            }
+            Command::Limit(id, until) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.lease.set_limit(until);
+                    member.limited = true;
+                }
+            }
+            Command::Prove(id, after) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.prove_after = Some(after);
+                    if self.began <= after {
+                        self.next_beat = self.next_beat.min(self.began + ASKED_GAP);
+                    }
                 }
             }
             Command::End(id, cause) => {

@@ -147,8 +147,15 @@ impl Succession {
             candidacy,
             ready_since,
         });
-        own.ready_since = own.ready_since.min(ready_since);
+        (own.candidacy, own.ready_since) = (candidacy, own.ready_since.min(ready_since));
         self.role_mut(candidacy.role);
+    }
+
+    /// A standby of this host is no longer ready.
+    pub fn rest(&mut self, id: Incarnation) {
+        if let Some(own) = self.own.get_mut(&id) {
+            own.ready_since = Instant::NEVER;
+        }
     }
 
     /// A member of this host has been given its role.

@@ -40,6 +40,7 @@ impl Launcher {
         command.arg0("safetimer").arg(LAUNCH_COMMAND);
         command.arg(fd.to_string()).arg("--").args(&job.command);
         variables::forget_inherited(&mut command);
+        command.env(variables::RUN_DIR, std::path::absolute(&job.run_dir)?);
         if job.watchdog.is_some() {
             command.env_remove("WATCHDOG_PID");
         }

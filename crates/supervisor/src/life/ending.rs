@@ -46,8 +46,9 @@ impl Life<'_> {
             let cause = cause.key().into();
             self.link.send(Request::Leave { cause });
         }
+        let lingered = self.linger(signals, ended_at);
         self.launcher.signal(Signal::SIGKILL);
-        let deadline = ended_at + CLEANUP;
+        let deadline = clock::now() + CLEANUP;
         while !self.news.closed && clock::now() < deadline {
             clock::wait([self.link.as_fd()], deadline);
             self.read_news();
@@ -64,6 +65,8 @@ impl Life<'_> {
         let code = self.launcher.exit_code().unwrap_or(FAILED);
         let outcome = match cause {
             _ if stopping && !self.runs_command() => Outcome::Done(0),
+            Cause::Released if lingered && stopping => Outcome::Done(code),
+            Cause::Released if lingered => Outcome::Exited(code),
             Cause::Left | Cause::HandedOver if stopping && overdue => Outcome::Done(FENCED),
             Cause::Left | Cause::HandedOver if stopping => Outcome::Done(code),
             _ if stopping => {
@@ -81,6 +84,22 @@ impl Life<'_> {
             open_for: self.news.opened.map(|opened| ended_at.since(opened)),
             well_for: ended_at.since(self.well_since.unwrap_or(ended_at)),
             tenure: demotes.then_some(self.variables),
+        }
+    }
+
+    /// Lets a command that uses a library learn of its end. Returns whether it exited by itself.
+    fn linger(&mut self, signals: &Signals, ended_at: Instant) -> bool {
+        self.read_news();
+        let millis = self.job.terms.linger_ms.filter(|_| self.news.attached);
+        let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
+        loop {
+            self.pass_on(signals);
+            // The agent kills it at about the same time as this does.
+            match self.launcher.exit_code() {
+                Some(code) => return code != 128 + Signal::SIGKILL as u8,
+                None if clock::now() >= until => return false,
+                None => clock::wait([signals.as_fd()], until),
+            };
         }
     }
 

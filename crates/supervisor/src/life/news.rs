@@ -14,6 +14,8 @@ use crate::say;
 #[derive(Default)]
 pub struct News {
     pub opened: Option<Instant>,
+    /// Whether the command uses a library, and so can learn of its end.
+    pub attached: bool,
     pub granted: bool,
     pub epoch: Option<u64>,
     /// Why the member should hand its role over.
@@ -40,6 +42,7 @@ impl News {
                 self.opened = Some(clock::now());
                 notices.forget();
             }
+            Reply::Attached { .. } => self.attached = true,
             Reply::Granted { epoch, .. } => (self.granted, self.epoch) = (true, epoch),
             Reply::Yield { reason } => self.asked_to_yield = Some(reason),
             Reply::Note { message } if self.opened.is_some() => say!("{message}"),

@@ -76,7 +76,8 @@ impl Life<'_> {
             if !self.runs_command() {
                 return Some(Deadline::new(now, Cause::HandedOver));
             }
-            if !stopping {
+            // A command that took its role through a library hears of the handover there.
+            if !stopping && self.job.role.is_some() {
                 self.launcher.signal(Signal::SIGTERM);
             }
             Some(Deadline::new(patience, Cause::HandedOver))
@@ -84,7 +85,8 @@ impl Life<'_> {
             Some(Deadline::new(now, Cause::Left))
         } else {
             // A warm standby that is given the role as it shuts down must not sit on it.
-            let in_the_way = stopping && self.news.granted && !self.holding;
+            let in_the_way =
+                stopping && self.job.role.is_some() && self.news.granted && !self.holding;
             in_the_way.then_some(Deadline::new(patience, Cause::Left))
         }
     }

@@ -1,0 +1,97 @@
+//! A connection through which an application stands for a role, and then holds it.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use safetimer_client::{Reply, Request};
+use safetimer_kernel::clock;
+use safetimer_protocol::{Candidacy, Command, Instant, Name};
+
+use super::application::Own;
+use super::{Client, parse_name};
+use crate::engine::Message;
+use crate::mailbox::Mailbox;
+
+/// A process's sockets close just before its exit shows, and the exit is the better cause.
+const EXIT_GRACE: Duration = Duration::from_millis(20);
+
+/// Why the application no longer follows its role.
+enum Parting {
+    Left,
+    HungUp,
+    /// With the reply that says why.
+    Over(Reply),
+}
+
+impl Client {
+    pub(super) fn acquire(
+        &mut self,
+        Own { id, seat }: Own<'_>,
+        role: &str,
+        priority: Option<u8>,
+    ) -> Result<Option<Reply>> {
+        let role = parse_name("role", role)?;
+        let feed = seat.follow(role)?;
+        let parting = self.stand_by(Own { id, seat }, role, priority, &feed);
+        let withdraw = || {
+            if !seat.joined_with_role {
+                self.shared.engine.post(Message::Withdraw(id));
+            }
+        };
+        let held = seat.unfollow(withdraw);
+        // However the connection ends, nobody is left to serve the role.
+        if let Some(cause) = held {
+            if matches!(parting, Ok(Parting::HungUp)) {
+                clock::wait([feed.bell.as_fd()], clock::now() + EXIT_GRACE);
+            }
+            self.command(Command::End(id, cause));
+        }
+        Ok(match parting? {
+            Parting::Over(reply) => Some(reply),
+            Parting::Left if held.is_some() => Some(loop {
+                feed.collect();
+                if let Some(ended) = seat.ended() {
+                    break ended;
+                }
+                clock::wait([feed.bell.as_fd()], Instant::NEVER);
+            }),
+            Parting::Left | Parting::HungUp => None,
+        })
+    }
+
+    fn stand_by(
+        &mut self,
+        Own { id, seat }: Own<'_>,
+        role: Name,
+        priority: Option<u8>,
+        feed: &Mailbox<Reply>,
+    ) -> Result<Parting> {
+        if !seat.joined_with_role {
+            let mut candidacy = Candidacy::new(role);
+            candidacy.priority = priority.unwrap_or(candidacy.priority);
+            if let Err(refusal) = self.ask_engine(|reply| Message::Stand(id, candidacy, reply))? {
+                return Ok(Parting::Over(Reply::Refused(refusal)));
+            }
+        }
+        self.write(&Reply::Wait { millis: None })?;
+        while self.stream.buffer().is_empty() {
+            let sources = [feed.bell.as_fd(), self.stream.get_ref().as_fd()];
+            let [_, readable] = clock::wait(sources, Instant::NEVER);
+            for news in feed.collect() {
+                if matches!(news, Reply::Ended { .. }) {
+                    return Ok(Parting::Over(news));
+                }
+                self.write(&news)?;
+            }
+            if readable {
+                break;
+            }
+        }
+        match self.read()? {
+            None => Ok(Parting::HungUp),
+            Some(Request::Leave { .. }) => Ok(Parting::Left),
+            Some(_) => bail!("a role's connection takes only `leave`"),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What any process can ask of its host's agent.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::connection::{Connection, PATIENCE};
+use crate::{Error, Event, Member, Membership, Reply, Request, Verdict};
+
+/// This host's agent. It holds no connection, so threads may share it, and it works across
+/// restarts of the agent.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    run_dir: PathBuf,
+    pub(crate) patience: Duration,
+}
+
+/// A verdict, and why it was given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    pub verdict: Verdict,
+    pub member: String,
+    pub host: Option<String>,
+    /// The life that the verdict is about, if one is known.
+    pub incarnation: Option<String>,
+    /// A stable word for the reason.
+    pub cause: String,
+    pub reason: String,
+}
+
+impl Report {
+    /// Whether it is proven that the incarnation's gate will never pass another packet.
+    pub fn is_dead(&self) -> bool {
+        self.verdict == Verdict::Dead
+    }
+}
+
+impl Agent {
+    /// The agent in `SAFETIMER_RUN_DIR`, or else in `/run/safetimer`.
+    pub fn local() -> Self {
+        let set = std::env::var_os("SAFETIMER_RUN_DIR").filter(|dir| !dir.is_empty());
+        Self::at(set.unwrap_or_else(|| "/run/safetimer".into()))
+    }
+
+    /// The agent that has this run directory.
+    pub fn at(run_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            run_dir: run_dir.into(),
+            patience: PATIENCE,
+        }
+    }
+
+    /// Sets how long a call waits beyond the time that the agent announces. The default is 5 s.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        let patience = patience.max(Duration::from_millis(1));
+        Self { patience, ..self }
+    }
+
+    /// The member that this process belongs to. It must be running under `safetimer run`.
+    pub fn attach(&self) -> Result<Membership, Error> {
+        Membership::attach(self.clone())
+    }
+
+    /// The verdict on one incarnation, or on a name, which is dead only if all of its are.
+    pub fn check(&self, member: &str, incarnation: Option<&str>) -> Result<Report, Error> {
+        Ok(match self.ask(member, incarnation)? {
+            Some(Member {
+                subject, verdict, ..
+            }) => Report {
+                verdict,
+                member: subject.member,
+                host: subject.host,
+                incarnation: Some(subject.incarnation),
+                cause: subject.cause,
+                reason: subject.reason,
+            },
+            None => Report {
+                verdict: Verdict::Suspect,
+                member: member.into(),
+                host: None,
+                incarnation: None,
+                cause: "unknown-member".into(),
+                reason: "this host knows no such member or incarnation".into(),
+            },
+        })
+    }
+
+    /// The present verdicts and holders, then each change.
+    pub fn watch(&self) -> Result<Watch, Error> {
+        self.stream(Request::Watch).map(Watch)
+    }
+
+    pub(crate) fn ask(&self, name: &str, id: Option<&str>) -> Result<Option<Member>, Error> {
+        let request = Request::IsDead {
+            member: name.into(),
+            incarnation: id.map(Into::into),
+        };
+        self.call(request, |reply| match reply {
+            Reply::Answer { about } => Some(about),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn connect(&self, request: Request) -> Result<Connection, Error> {
+        Connection::open(&self.run_dir, self.patience, request)
+    }
+
+    pub(crate) fn call<T>(
+        &self,
+        request: Request,
+        pick: impl Fn(Reply) -> Option<T>,
+    ) -> Result<T, Error> {
+        self.connect(request)?.find(self.patience, pick)
+    }
+
+    /// Returns once the agent has accepted a request whose replies may take any time.
+    pub(crate) fn stream(&self, request: Request) -> Result<Connection, Error> {
+        let mut connection = self.connect(request)?;
+        let accepted = |reply| matches!(reply, Reply::Wait { .. }).then_some(());
+        connection.find(self.patience, accepted)?;
+        Ok(connection)
+    }
+}
+
+/// The present verdicts and holders, then each change. After a failure, start a new one.
+#[derive(Debug)]
+pub struct Watch(Connection);
+
+impl Watch {
+    /// Blocks until the next event.
+    pub fn next_event(&mut self) -> Result<Event, Error> {
+        self.find(Duration::MAX)
+    }
+
+    /// The next event, if one comes within `limit`.
+    pub fn next_event_within(&mut self, limit: Duration) -> Result<Option<Event>, Error> {
+        match self.find(limit) {
+            Err(Error::Slow) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    fn find(&mut self, limit: Duration) -> Result<Event, Error> {
+        self.0.find(limit, |reply| match reply {
+            Reply::Event(event) => Some(event),
+            _ => None,
+        })
+    }
+}
