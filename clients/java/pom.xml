@@ -59,6 +59,17 @@
           </archive>
         </configuration>
       </plugin>
+      <plugin>
+        <groupId>com.spotify.fmt</groupId>
+        <artifactId>fmt-maven-plugin</artifactId>
+        <version>2.25</version>
+        <configuration>
+          <additionalSourceDirectories>
+            <directory>examples</directory>
+            <directory>../conformance</directory>
+          </additionalSourceDirectories>
+        </configuration>
+      </plugin>
     </plugins>
   </build>
 </project>

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::connection::{Connection, PATIENCE};
-use crate::{Error, Event, Member, Membership, Reply, Request, Verdict};
+use crate::{Change, Error, Event, Member, Membership, Reply, Request, Subject, Verdict};
 
 /// This host's agent. It holds no connection, so threads may share it, and it works across
 /// restarts of the agent.
@@ -28,7 +28,30 @@ pub struct Report {
     pub reason: String,
 }
 
+impl Change {
+    /// The verdict, if that is what has changed.
+    pub fn report(self) -> Option<Report> {
+        match self {
+            Self::Alive(subject) => Some(Report::on(subject, Verdict::Alive)),
+            Self::Suspect(subject) => Some(Report::on(subject, Verdict::Suspect)),
+            Self::Dead(subject) => Some(Report::on(subject, Verdict::Dead)),
+            Self::Role(_) | Self::Other => None,
+        }
+    }
+}
+
 impl Report {
+    fn on(subject: Subject, verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            member: subject.member,
+            host: subject.host,
+            incarnation: Some(subject.incarnation),
+            cause: subject.cause,
+            reason: subject.reason,
+        }
+    }
+
     /// Whether it is proven that the incarnation's gate will never pass another packet.
     pub fn is_dead(&self) -> bool {
         self.verdict == Verdict::Dead
@@ -64,16 +87,7 @@ impl Agent {
     /// The verdict on one incarnation, or on a name, which is dead only if all of its are.
     pub fn check(&self, member: &str, incarnation: Option<&str>) -> Result<Report, Error> {
         Ok(match self.ask(member, incarnation)? {
-            Some(Member {
-                subject, verdict, ..
-            }) => Report {
-                verdict,
-                member: subject.member,
-                host: subject.host,
-                incarnation: Some(subject.incarnation),
-                cause: subject.cause,
-                reason: subject.reason,
-            },
+            Some(known) => Report::on(known.subject, known.verdict),
             None => Report {
                 verdict: Verdict::Suspect,
                 member: member.into(),

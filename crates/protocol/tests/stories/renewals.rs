@@ -130,3 +130,62 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
     scene.poll(1161);
     assert_eq!(scene.reports[2..], [Report::Ended(ID, Cause::NoMajority)]);
 }
+
+/// The gate is open until 1160 ms.
+fn opened() -> Scene {
+    let mut scene = Scene::new(1);
+    let acks = scene.renew(1000);
+    scene.hear(1001, &[0, 1], &acks);
+    scene.reports.clear();
+    scene
+}
+
+#[test]
+fn an_applications_heartbeat_is_proven_only_by_one_that_began_after_it_asked() {
+    let mut scene = opened();
+    let earlier = scene.renew(1010);
+    (scene.sender).handle_command(ms(1012), Command::Prove(ID, ms(1011)));
+    scene.hear(1013, &[0, 1, 2], &earlier);
+    assert_eq!(
+        scene.sender.poll_timeout(ms(1013)),
+        ms(1015),
+        "soon, but not at any rate"
+    );
+    let later = scene.renew(1015);
+    scene.hear(1016, &[0], &later);
+    assert_eq!(scene.reports, []);
+    scene.hear(1017, &[1], &later);
+    assert_eq!(scene.reports, [Report::Proven(ID)]);
+}
+
+#[test]
+fn the_gate_obeys_the_earliest_of_the_lease_and_both_deadlines() {
+    let mut scene = opened();
+    for (command, gate) in [
+        (Command::Limit(ID, ms(9000)), 1160),
+        (Command::Limit(ID, ms(1100)), 1100),
+        (Command::Deadline(ID, ms(1120), Cause::Watchdog), 1100),
+        (Command::Limit(ID, ms(9000)), 1120),
+    ] {
+        scene.sender.handle_command(ms(1010), command);
+        scene.poll(1010);
+        assert_eq!(scene.gate, Some(ms(gate)), "{command:?}");
+    }
+    scene.poll(1121);
+    assert_eq!(scene.reports[3..], [Report::Ended(ID, Cause::Watchdog)]);
+}
+
+#[test]
+fn an_applications_deadline_is_not_revived() {
+    for (arrival, gate, report) in [
+        (1050, Some(ms(1160)), Report::Limited(ID)),
+        (1051, None, Report::Ended(ID, Cause::Deadline)),
+    ] {
+        let mut scene = opened();
+        (scene.sender).handle_command(ms(1010), Command::Limit(ID, ms(1050)));
+        scene.poll(1010);
+        (scene.sender).handle_command(ms(arrival), Command::Limit(ID, ms(9000)));
+        scene.poll(arrival);
+        assert_eq!((scene.gate, &scene.reports[1..]), (gate, &[report][..]));
+    }
+}

@@ -1,0 +1,3 @@
+module safetimer
+
+go 1.21

@@ -1,0 +1,3 @@
+fn main() {
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libsafetimer.so.0");
+}
