@@ -106,7 +106,7 @@ fn crowd(agent: &Agent, me: &Membership) -> usize {
 
 fn kind(error: &Error) -> &'static str {
     match error {
-        Error::Slow => "timeout",
+        Error::Slow | Error::NotGranted(_) => "timeout",
         Error::NotGated(_) => "not-gated",
         Error::Refused(_) => "refused",
         Error::Ended { .. } => "ended",

@@ -3,6 +3,7 @@ package safetimer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -35,6 +36,9 @@ func (m *Member) AcquireWithPriority(ctx context.Context, role string, priority 
 	}
 	held := &Role{conn: conn, patience: m.agent.patience()}
 	granted, err := conn.await(ctx, forever, "granted")
+	if err != nil && err == ctx.Err() {
+		err = fmt.Errorf("the role %s was not granted in time: %w", role, err)
+	}
 	if err == nil {
 		held.Epoch = granted.optionalInteger("epoch")
 		err = granted.err

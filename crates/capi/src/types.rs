@@ -41,7 +41,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Slow => Status::Timeout,
+            Error::Slow | Error::NotGranted(_) => Status::Timeout,
             Error::NotGated(_) => Status::NotGated,
             Error::Refused(_) => Status::Refused,
             Error::Ended { .. } => Status::Ended,

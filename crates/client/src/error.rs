@@ -14,6 +14,8 @@ pub enum Error {
     NoAgent { path: PathBuf, cause: io::Error },
     #[error("the agent does not answer; it may be stopped or overloaded")]
     Slow,
+    #[error("the role {0} was not granted in time")]
+    NotGranted(String),
     #[error("the agent closed the connection")]
     Closed,
     /// This process was not started by `safetimer run`. The text says how to start it.

@@ -95,8 +95,8 @@ impl Membership {
         Tenure::acquire(&self.agent, role, None, Duration::MAX)
     }
 
-    /// As [`acquire`](Self::acquire), but withdraws with [`Error::Slow`] after `limit`. The standby
-    /// with the highest priority takes a vacant role, and 100 is usual.
+    /// As [`acquire`](Self::acquire), but withdraws with [`Error::NotGranted`] after `limit`. The
+    /// standby with the highest priority takes a vacant role, and 100 is usual.
     pub fn acquire_within(
         &self,
         role: &str,

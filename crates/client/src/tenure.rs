@@ -34,14 +34,18 @@ impl Tenure {
         priority: Option<u8>,
         limit: Duration,
     ) -> Result<Self, Error> {
-        let role = role.into();
+        let (name, role) = (role, role.into());
         let mut connection = agent.stream(Request::Acquire { role, priority })?;
         let granted = connection.find(limit, |reply| match reply {
             Reply::Granted { epoch, .. } => Some(epoch),
             _ => None,
         });
+        let epoch = match granted.inspect_err(|_| connection.hang_up()) {
+            Err(Error::Slow) => return Err(Error::NotGranted(name.into())),
+            granted => granted?,
+        };
         Ok(Self {
-            epoch: granted.inspect_err(|_| connection.hang_up())?,
+            epoch,
             connection,
             patience: agent.patience,
             standing: Standing::Holding,

@@ -106,8 +106,10 @@ class Member:
         connection = self._endpoint.stream("acquire", role=role, priority=priority)
         try:
             return Role(connection, connection.expect("granted", timeout), self._endpoint.patience)
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, AgentTimeoutError):
+                raise AgentTimeoutError(f"the role {role} was not granted in time") from None
             raise
 
     def _call(self, request: str, answer: str, **keys: object) -> None:

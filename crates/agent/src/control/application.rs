@@ -7,6 +7,7 @@ use safetimer_client::{MAX_EXTENSION_MS, Reply};
 use safetimer_kernel::clock;
 use safetimer_protocol::{Incarnation, Instant};
 
+use super::membership::REQUEST_GAP;
 use super::{Client, Seat};
 use crate::engine::Message;
 use crate::mailbox::lock;
@@ -19,21 +20,19 @@ pub(super) struct Own<'a> {
 }
 
 impl Client {
-    /// `serve` returns the last reply, if it has not written that itself.
     pub(super) fn as_member(
         &mut self,
-        serve: impl FnOnce(&mut Self, Own<'_>) -> Result<Option<Reply>>,
+        serve: impl FnOnce(&mut Self, Own<'_>) -> Result<()>,
     ) -> Result<()> {
         let seat = self.roster.find(self.peer);
         let Some((seat, id)) = seat.as_deref().and_then(|seat| Some((seat, seat.id()?))) else {
             let message = self.how_to_start();
             return self.write(&Reply::Ungated { message });
         };
-        let last = match seat.ended() {
-            Some(ended) => Some(ended),
-            None => serve(self, Own { id, seat })?,
-        };
-        last.map_or(Ok(()), |reply| self.write(&reply))
+        match seat.ended() {
+            Some(ended) => self.write(&ended),
+            None => serve(self, Own { id, seat }),
+        }
     }
 
     fn how_to_start(&self) -> String {
@@ -47,7 +46,7 @@ impl Client {
         )
     }
 
-    pub(super) fn attach(&mut self, Own { id, seat }: Own<'_>) -> Result<Option<Reply>> {
+    pub(super) fn attach(&mut self, Own { id, seat }: Own<'_>) -> Result<()> {
         let cluster = &self.shared.cluster;
         let attached = || Reply::Attached {
             member: seat.name.to_string(),
@@ -59,16 +58,18 @@ impl Client {
         if seat.note_attached() {
             seat.news.post(attached());
         }
-        Ok(Some(attached()))
+        self.write(&attached())
     }
 
-    pub(super) fn heartbeat(&mut self, Own { id, seat }: Own<'_>) -> Result<Option<Reply>> {
+    pub(super) fn heartbeat(&mut self, Own { id, seat }: Own<'_>) -> Result<()> {
         let asked = clock::now();
         let millis = Some(self.shared.cluster.timing.timeout.as_millis() as u64);
         self.write(&Reply::Wait { millis })?;
         let _turn = lock(&seat.proving);
         let proven = self.ask_engine(|done| Message::Prove(id, asked, done));
-        unless_ended(seat, proven, |clock_us| Reply::Proven { clock_us })
+        self.write(&unless_ended(seat, proven, |clock_us| Reply::Proven {
+            clock_us,
+        })?)
     }
 
     pub(super) fn extend(
@@ -76,7 +77,7 @@ impl Client {
         Own { id, seat }: Own<'_>,
         from_us: u64,
         millis: u64,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<()> {
         ensure!(
             (1..=MAX_EXTENSION_MS).contains(&millis),
             "an extension must be between 1 ms and 24 hours"
@@ -88,16 +89,21 @@ impl Client {
             *latest = (from, from + Duration::from_millis(millis));
         }
         let obeyed = self.ask_engine(|done| Message::Limit(id, latest.1, done));
-        unless_ended(seat, obeyed, |clock_us| Reply::Extended { clock_us })
+        let answered = self.write(&unless_ended(seat, obeyed, |clock_us| Reply::Extended {
+            clock_us,
+        })?);
+        // The member's next extension waits, so that no application can flood the heartbeat thread.
+        std::thread::sleep(REQUEST_GAP);
+        answered
     }
 }
 
 /// The engine notes a member's end before it drops those who wait for an answer.
-fn unless_ended(seat: &Seat, answer: Result<()>, reply: fn(u64) -> Reply) -> Result<Option<Reply>> {
-    Ok(Some(match answer {
-        Ok(()) => reply(clock_us()),
-        Err(_) => seat.ended().context("the agent is stopping")?,
-    }))
+fn unless_ended(seat: &Seat, answer: Result<()>, reply: fn(u64) -> Reply) -> Result<Reply> {
+    match answer {
+        Ok(()) => Ok(reply(clock_us())),
+        Err(_) => seat.ended().context("the agent is stopping"),
+    }
 }
 
 fn clock_us() -> u64 {

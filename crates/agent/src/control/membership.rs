@@ -21,7 +21,7 @@ use crate::log;
 /// Below the engine's.
 const TAKEOVER_PRIORITY: i32 = 30;
 /// Limits a member to 2,000 requests a second.
-const REQUEST_GAP: Duration = Duration::from_micros(500);
+pub(super) const REQUEST_GAP: Duration = Duration::from_micros(500);
 const MAX_LINGER: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Client {

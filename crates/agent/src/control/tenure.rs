@@ -15,6 +15,8 @@ use crate::mailbox::Mailbox;
 
 /// A process's sockets close just before its exit shows, and the exit is the better cause.
 const EXIT_GRACE: Duration = Duration::from_millis(20);
+/// Each change of stand sends a heartbeat, so an application must not be able to flap quickly.
+const STAND_GAP: Duration = Duration::from_millis(10);
 
 /// Why the application no longer follows its role.
 enum Parting {
@@ -30,7 +32,7 @@ impl Client {
         Own { id, seat }: Own<'_>,
         role: &str,
         priority: Option<u8>,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<()> {
         let role = parse_name("role", role)?;
         let feed = seat.follow(role)?;
         let parting = self.stand_by(Own { id, seat }, role, priority, &feed);
@@ -47,17 +49,17 @@ impl Client {
             }
             self.command(Command::End(id, cause));
         }
-        Ok(match parting? {
-            Parting::Over(reply) => Some(reply),
-            Parting::Left if held.is_some() => Some(loop {
+        match parting? {
+            Parting::Over(reply) => self.write(&reply),
+            Parting::Left if held.is_some() => loop {
                 feed.collect();
                 if let Some(ended) = seat.ended() {
-                    break ended;
+                    return self.write(&ended);
                 }
                 clock::wait([feed.bell.as_fd()], Instant::NEVER);
-            }),
-            Parting::Left | Parting::HungUp => None,
-        })
+            },
+            Parting::Left | Parting::HungUp => Ok(()),
+        }
     }
 
     fn stand_by(
@@ -68,6 +70,7 @@ impl Client {
         feed: &Mailbox<Reply>,
     ) -> Result<Parting> {
         if !seat.joined_with_role {
+            std::thread::sleep(STAND_GAP);
             let mut candidacy = Candidacy::new(role);
             candidacy.priority = priority.unwrap_or(candidacy.priority);
             if let Err(refusal) = self.ask_engine(|reply| Message::Stand(id, candidacy, reply))? {

@@ -261,7 +261,7 @@ pub fn a_role_ends_with_its_connection(kit: &Kit) -> Result<()> {
     let granted = r#"{"reply":"granted","role":"db","epoch":9007199254740993}"#;
     let mock = Mock::start(kit)?;
     mock.attach()?;
-    let abandoned = mock.play("acquire db 100 500", &[WAIT], "error timeout")?;
+    let abandoned = mock.play("acquire db 100 500", &[WAIT], "error timeout the role")?;
     assert!(is_hung_up(&abandoned));
 
     drop(mock.play("acquire db", &[WAIT, NEW, granted], "ok 9007199254740993")?);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use safetimer_lab::Signal;
 
-use super::driver::{Driver, Kit};
+use super::driver::{Driver, Kit, stands};
 use crate::harness::*;
 
 #[test]
@@ -13,7 +13,7 @@ fn a_fenced_command_comes_back_as_a_new_incarnation_with_restart() -> Result<()>
     let first = app.attach()?;
     let fenced = command_of(&app.process)?;
     app.ask("extend 1")?;
-    says(&app.process, "it missed the deadline")?;
+    says(&app.process, "fenced: it missed the deadline")?;
     assert!(!is_running(fenced), "it may linger for only so long");
     assert_ne!(app.attach()?, first);
     app.expect("heartbeat", "ok true")?;
@@ -66,7 +66,7 @@ fn a_holder_that_ignores_a_handover_is_fenced() -> Result<()> {
     app.expect("acquire db", "ok")?;
     app.expect("extend 86400000", "ok")?;
     let _standby = cluster.witness("b", &["--role", "db"])?;
-    super::driver::stands(&cluster, "a", "b", "standby")?;
+    stands(&cluster, "a", "b", "standby")?;
     assert_eq!(cluster.output("a", &["switchover", "db"])?.0, 0);
     app.expect("end", "ok this member has ended (handed-over)")
         .map(drop)

@@ -95,6 +95,9 @@ public final class Member {
       return Role.hold(connection, connection.await(limit, "granted"), agent.patience());
     } catch (IOException e) {
       connection.close();
+      if (e instanceof SafeTimerException failure && failure.kind() == Kind.TIMEOUT) {
+        throw new SafeTimerException(Kind.TIMEOUT, "the role " + role + " was not granted in time");
+      }
       throw e;
     }
   }
