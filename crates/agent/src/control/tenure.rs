@@ -22,8 +22,8 @@ const STAND_GAP: Duration = Duration::from_millis(10);
 enum Parting {
     Left,
     HungUp,
-    /// With the reply that says why.
-    Over(Reply),
+    /// It has been told that it is refused, or has ended.
+    Over,
 }
 
 impl Client {
@@ -50,7 +50,6 @@ impl Client {
             self.command(Command::End(id, cause));
         }
         match parting? {
-            Parting::Over(reply) => self.write(&reply),
             Parting::Left if held.is_some() => loop {
                 feed.collect();
                 if let Some(ended) = seat.ended() {
@@ -58,7 +57,7 @@ impl Client {
                 }
                 clock::wait([feed.bell.as_fd()], Instant::NEVER);
             },
-            Parting::Left | Parting::HungUp => Ok(()),
+            Parting::Left | Parting::HungUp | Parting::Over => Ok(()),
         }
     }
 
@@ -74,7 +73,7 @@ impl Client {
             let mut candidacy = Candidacy::new(role);
             candidacy.priority = priority.unwrap_or(candidacy.priority);
             if let Err(refusal) = self.ask_engine(|reply| Message::Stand(id, candidacy, reply))? {
-                return Ok(Parting::Over(Reply::Refused(refusal)));
+                return (self.write(&Reply::Refused(refusal))).map(|()| Parting::Over);
             }
         }
         self.write(&Reply::Wait { millis: None })?;
@@ -82,10 +81,10 @@ impl Client {
             let sources = [feed.bell.as_fd(), self.stream.get_ref().as_fd()];
             let [_, readable] = clock::wait(sources, Instant::NEVER);
             for news in feed.collect() {
-                if matches!(news, Reply::Ended { .. }) {
-                    return Ok(Parting::Over(news));
-                }
                 self.write(&news)?;
+                if matches!(news, Reply::Ended { .. }) {
+                    return Ok(Parting::Over);
+                }
             }
             if readable {
                 break;

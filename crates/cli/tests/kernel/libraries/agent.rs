@@ -98,12 +98,14 @@ fn no_extension_outlasts_the_lease() -> Result<()> {
     watch.wait("alive", "a")?;
     app.process.freeze()?;
     cluster.agent("a").freeze()?;
-    let dead = time_of(&watch.wait("dead", "a")?);
+    let frozen = now();
+    watch.wait("dead", "a")?;
     app.tell("heartbeat")?;
     cluster.agent("a").thaw()?;
     assert_eq!(app.answer()?, "ok false");
     pass(1);
-    assert!(last_word(&cluster)? < dead);
+    // The watchers' word of its death would shut the gate too, but only later than this.
+    assert!(last_word(&cluster)? < frozen + TIMEOUT);
     Ok(())
 }
 
@@ -143,6 +145,8 @@ fn an_application_cannot_loosen_its_watchdog_or_its_check() -> Result<()> {
         let app = kit.gated(&cluster, host, options)?;
         app.attach()?;
         app.expect("extend 86400000", "ok")?;
+        // Otherwise `run` would end the member itself, whatever had become of its deadline.
+        app.process.freeze()?;
         apps.push((app, cause));
     }
     for (app, cause) in apps {
