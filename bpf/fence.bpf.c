@@ -62,9 +62,6 @@ static __always_inline bool may_leave(const struct outgoing *out) {
     return (addressed ? is_exempt(out, &network, icmp6) : keeps_the_link(out)) || mute(gate);
 }
 
-// Both tcx and cls_bpf take these. The first leaves the packet to the programs that follow.
-enum { TC_NEXT = -1, TC_DROP = 2 };
-
 static __always_inline int at_tc(struct __sk_buff *skb) {
     struct outgoing out = outgoing_at_tc(skb);
     return may_leave(&out) ? TC_NEXT : TC_DROP;

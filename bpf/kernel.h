@@ -79,6 +79,15 @@ struct sk_buff {
     unsigned char *data;
 } RELOCATED;
 
+// The first fields of the context that tc gives a program.
+struct __sk_buff {
+    __u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto;
+    __u32 priority, ingress_ifindex, ifindex, tc_index, cb[5], hash, tc_classid, data, data_end;
+};
+
+// Both tcx and cls_bpf take these. The first leaves the packet to the programs that follow.
+enum { TC_NEXT = -1, TC_DROP = 2 };
+
 #define READ_ONCE(x) (*(volatile typeof(x) *)&(x))
 
 #define MAP(name, kind, key_type, value_type, entries)                                             \

@@ -4,20 +4,6 @@
 
 #include "safetimer.h"
 
-// The first fields of the context that tc gives a program.
-struct __sk_buff {
-    __u32 len;
-    __u32 pkt_type;
-    __u32 mark;
-    __u32 queue_mapping;
-    __u32 protocol;
-    __u32 vlan_present;
-    __u32 vlan_tci;
-    __u32 vlan_proto;
-    __u32 priority;
-    __u32 ingress_ifindex;
-};
-
 enum { FROM_MAC_HEADER, FROM_NETWORK_HEADER };
 enum { TYPE_IPV4 = 0x0800, TYPE_ARP = 0x0806, TYPE_IPV6 = 0x86dd };
 enum { TYPE_VLAN = 0x8100, TYPE_QINQ = 0x88a8 };

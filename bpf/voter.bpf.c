@@ -6,12 +6,6 @@
 #include "slots.h"
 #include "stop.h"
 
-struct __sk_buff {
-    __u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto;
-    __u32 priority, ingress_ifindex, ifindex, tc_index, cb[5], hash, tc_classid, data, data_end;
-};
-
-enum { TC_NEXT = -1, TC_DROP = 2 };
 enum { FOR_THIS_HOST = 0, KEEP_ZERO_CHECKSUM = 1 << 5 };
 enum outcome { OUTCOME_REJECTED, OUTCOME_TAKEN, OUTCOME_ANSWERED };
 
@@ -231,19 +225,23 @@ static __noinline bool is_for_agent(struct __sk_buff *skb, __u32 udp, struct add
            skb->len == udp + 8 + datagram.length;
 }
 
-// Spares most traffic a helper call. False if in doubt.
-static __always_inline bool is_not_udp(const struct __sk_buff *skb) {
+// Spares most traffic a helper call, and even a look at the settings, which would miss the cache.
+static __always_inline bool may_be_udp(const struct __sk_buff *skb) {
     const __u8 *ip = (__u8 *)(long)skb->data + ETHERNET;
-    return ip + 10 <= (__u8 *)(long)skb->data_end && (settings.ipv6 ? ip[6] : ip[9]) != IP_UDP;
+    if (ip + 10 > (__u8 *)(long)skb->data_end)
+        return true;
+    return (skb->protocol == bpf_htons(ETHER_IPV6) ? ip[6] : ip[9]) == IP_UDP;
 }
 
 // Whatever is not a good packet goes on up the stack. The agent's socket gets those that are for
 // its port, and `on_socket` then says what is wrong with them.
 SEC("tc")
 int safetimer_voter(struct __sk_buff *skb) {
+    if (!may_be_udp(skb))
+        return TC_NEXT;
     __u32 udp = ETHERNET + (settings.ipv6 ? 40 : 20);
     struct address source;
-    if (skb->protocol != ip_protocol() || is_not_udp(skb) || !is_for_agent(skb, udp, &source))
+    if (skb->protocol != ip_protocol() || !is_for_agent(skb, udp, &source))
         return TC_NEXT;
     struct visit visit = {.event.source = source, .offset = udp + 8, .length = skb->len - udp - 8};
     if (check(skb, &visit) != WHY_NONE)

@@ -61,6 +61,9 @@ impl Hierarchy {
         let directory = self.directory(&path)?;
         fs::create_dir(&directory)
             .with_context(|| format!("cannot create the cgroup {}", path.display()))?;
+        // Accounting for pressure in one more cgroup slows every context switch, and the parent's
+        // figures include this one's.
+        let _kernel_has_none = fs::write(directory.join("cgroup.pressure"), "0");
         Ok(Cgroup::open(path, directory)?)
     }
 

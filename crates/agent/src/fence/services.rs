@@ -62,10 +62,14 @@ impl Services {
 
     /// The host's addresses, without those that this agent has to remove.
     pub fn others(&self) -> Result<Vec<Configured>> {
-        let mut all = addresses::configured().context("cannot list this host's addresses")?;
+        let all = addresses::configured().context("cannot list this host's addresses")?;
+        Ok(self.without_ours(all))
+    }
+
+    fn without_ours(&self, mut all: Vec<Configured>) -> Vec<Configured> {
         let ours = |it: &Service| it.tenure.is_some() || it.stale.is_some();
         all.retain(|it| !self.all.get(&it.cidr.address).is_some_and(ours));
-        Ok(all)
+        all
     }
 
     /// Takes over what an earlier agent declared or held.
@@ -119,7 +123,8 @@ impl Services {
         if self.tenures().all(|it| it.holder != holder) {
             return Ok(());
         }
-        let (configured, others) = (addresses::configured()?, self.others()?);
+        let configured = addresses::configured()?;
+        let others = self.without_ours(configured.clone());
         let tenures = self.all.values_mut().filter_map(|it| it.tenure.as_mut());
         for tenure in tenures.filter(|it| it.holder == holder) {
             tenure.keep(&configured, &others)?;

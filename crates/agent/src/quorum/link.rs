@@ -69,7 +69,8 @@ impl Link {
             .ok()
             .map(|link| routing::Link { dropped: 0, ..link });
         let failed = self.attached.is_none() && found.as_ref().is_some_and(|it| it.mac.is_some());
-        if found == self.link && !failed {
+        let changed = found != self.link;
+        if !changed && !failed {
             return false;
         }
         let moved =
@@ -94,7 +95,7 @@ impl Link {
             }
         }
         self.link = found;
-        true
+        changed
     }
 
     /// The kernel has forgotten its neighbours, so each packet starts ARP or neighbour discovery,

@@ -7,7 +7,8 @@ use libbpf_rs::ProgramHandle;
 use nix::net::if_::{if_indextoname, if_nameindex};
 
 use super::Tables;
-use super::hook::{Attached, Hook};
+use super::hook::Hook;
+use crate::clsact::Attached;
 
 pub struct Egress {
     hook: Hook,

@@ -1,9 +1,9 @@
 //! The maps that say which record each address, and the host, obeys.
 
+use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{io, ptr, slice};
 
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
@@ -12,6 +12,7 @@ use super::skeleton::{FenceMaps, OpenFenceMaps, types};
 use super::{Cidr, Exemption, Owner, program};
 use crate::address::{from_words, octets, to_words};
 use crate::gate::Gate;
+use crate::plain::{Plain, plain};
 
 /// These match `bpf/fence_maps.h`.
 pub const MAX_ADDRESSES: usize = 256;
@@ -206,34 +207,14 @@ pub(super) fn from_kernel(address: types::address) -> IpAddr {
     from_words(address.words)
 }
 
-/// # Safety
-/// The type has no padding, and any bytes are a value of it.
-unsafe trait Plain: Copy {}
-
-macro_rules! plain {
-    ($($type:ty),*) => {
-        // SAFETY: each is made only of integers, with no gaps between them.
-        $(unsafe impl Plain for $type {})*
-    };
-}
-plain!(
-    i32,
-    u32,
-    u64,
-    types::owner,
-    types::service,
-    types::exemptions
-);
+plain!(types::owner, types::service, types::exemptions);
 
 fn write<T: Plain>(map: &MapHandle, key: &[u8], value: &T) -> Result<()> {
-    // SAFETY: see `Plain`.
-    let bytes = unsafe { slice::from_raw_parts(ptr::from_ref(value).cast(), size_of::<T>()) };
-    (map.update(key, bytes, MapFlags::ANY)).context("cannot write to the gate's maps")
+    (map.update(key, value.as_bytes(), MapFlags::ANY)).context("cannot write to the gate's maps")
 }
 
 fn read<T: Plain>(map: &MapHandle, key: &[u8]) -> Result<T> {
     let bytes = (map.lookup(key, MapFlags::ANY)?).filter(|bytes| bytes.len() == size_of::<T>());
     let bytes = bytes.context("cannot read the gate's maps")?;
-    // SAFETY: see `Plain`. The length is checked above.
-    Ok(unsafe { ptr::read_unaligned(bytes.as_ptr().cast()) })
+    Ok(T::from_bytes(&bytes))
 }

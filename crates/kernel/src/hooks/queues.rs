@@ -13,6 +13,7 @@ use safetimer_protocol::{Arrival, BarrierReturn, HostIndex, Instant, Rejection};
 
 use super::rejection;
 use crate::address::from_words;
+use crate::plain::{Plain, plain};
 use crate::skeleton::hooks::types::{self, event_kind};
 
 /// Reached only if the ends of polls are lost from a full queue.
@@ -67,7 +68,7 @@ impl Departures {
         let latest = Rc::new(Cell::new(None));
         let slot = Rc::clone(&latest);
         let queue = Queue::new(map, move |record| {
-            let types::departure { sequence, host } = read(record);
+            let types::departure { sequence, host } = Plain::from_bytes(record);
             let host = HostIndex(host as usize);
             slot.set(Some(Departure { sequence, host }));
         })?;
@@ -102,7 +103,7 @@ impl Acks {
     pub fn pop<T>(&self, take: impl FnOnce(HostIndex, &[u8]) -> T) -> Option<T> {
         self.queue.take_one().then(|| {
             let record = self.latest.borrow();
-            let event: types::event = read(&record);
+            let event = types::event::from_bytes(&record);
             take(HostIndex(event.host as usize), packet_of(&record))
         })
     }
@@ -175,7 +176,7 @@ impl Ingress {
 
     fn interpret(&mut self) -> Option<IngressEvent> {
         let record = self.latest.borrow();
-        let event: types::event = read(&record);
+        let event = types::event::from_bytes(&record);
         let host = (event.host != u32::MAX).then_some(HostIndex(event.host as usize));
         let why = types::why(event.why);
         match event_kind(event.kind) {
@@ -225,13 +226,4 @@ impl AsFd for Ingress {
     }
 }
 
-/// A C struct of integers alone, for which any bytes are valid.
-trait Plain: Copy {}
-impl Plain for types::event {}
-impl Plain for types::departure {}
-
-fn read<T: Plain>(record: &[u8]) -> T {
-    assert!(record.len() >= size_of::<T>());
-    // SAFETY: the length is checked, and any bytes are a valid `Plain`.
-    unsafe { record.as_ptr().cast::<T>().read_unaligned() }
-}
+plain!(types::event, types::departure);

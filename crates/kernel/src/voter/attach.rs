@@ -3,18 +3,16 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use libbpf_rs::{PrintLevel, TC_INGRESS, TcHook, libbpf_sys};
+use libbpf_rs::libbpf_sys;
 
+use crate::clsact::Side;
 use crate::fence::must_do_without;
 
 /// Dropping it detaches the program.
 pub struct Attached {
     _link: Option<OwnedFd>,
-    filter: Option<TcHook>,
+    filter: Option<(Side, u32)>,
 }
-
-// SAFETY: the hook's one pointer, the name of a custom qdisc, is null.
-unsafe impl Send for Attached {}
 
 impl Attached {
     /// `handle` tells this agent's filter from others, on a kernel that has no tcx.
@@ -35,37 +33,25 @@ impl Attached {
                 filter: None,
             });
         }
-        let mut filter = filter(program, link, handle);
-        let attached = filter.create().and_then(|mut filter| filter.attach());
+        let side = Side::ingress(link);
+        let attached = side.attach(handle, program, "safetimer_voter");
         attached.context("cannot attach to tc; the kernel needs tcx, or clsact and cls_bpf")?;
         Ok(Self {
             _link: None,
-            filter: Some(filter),
+            filter: Some((side, handle)),
         })
     }
 
     /// Unlike a tcx link, a filter outlives an agent that is killed, and goes on voting.
-    pub(super) fn remove_leftover(program: BorrowedFd<'_>, link: u32, handle: u32) {
-        let _there_was_none = filter(program, link, handle).detach();
+    pub(super) fn remove_leftover(link: u32, handle: u32) {
+        let _there_was_none = Side::ingress(link).detach(handle);
     }
-}
-
-fn filter(program: BorrowedFd<'_>, link: u32, handle: u32) -> TcHook {
-    // libbpf prints the kernel's complaint about a qdisc that is, or is not, there already.
-    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-        if !message.contains("Kernel error message") {
-            eprint!("{message}");
-        }
-    })));
-    let mut filter = TcHook::new(program);
-    filter.ifindex(link as i32).attach_point(TC_INGRESS);
-    *filter.replace(true).handle(handle).priority(1)
 }
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        if let Some(filter) = &mut self.filter {
-            let _gone_with_its_link = filter.detach();
+        if let Some((side, handle)) = self.filter {
+            let _gone_with_its_link = side.detach(handle);
         }
     }
 }

@@ -98,7 +98,7 @@ impl Voter {
     /// Removes what would outlive an agent on a kernel that has no tcx.
     pub fn remove_filters(&self) -> Result<()> {
         for link in routing::links().context("cannot list this host's interfaces")? {
-            Attached::remove_leftover(self.on_link.as_fd(), link.index, self.handle);
+            Attached::remove_leftover(link.index, self.handle);
         }
         Ok(())
     }
