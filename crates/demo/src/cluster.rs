@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use nix::unistd::Pid;
 use safetimer_client::{self as client, Change, Event, Status};
 use safetimer_lab::{Host, Lab, Process, Wire, now};
@@ -66,7 +66,8 @@ impl<'a> Cluster<'a> {
 
     fn start_safetimer(&mut self, wire: &Wire) -> Result<()> {
         let hosts = [PRIMARY, STANDBY].map(|name| self.lab.host(name));
-        self.configure()?;
+        let timing = &self.demo.timing;
+        (self.lab).configure(&self.demo.binary, &timing.rule.to_string(), timing.timeout)?;
         for host in self.lab.hosts() {
             self.spawn(host, "the agent", &self.command(host, &["agent"]))?;
         }
@@ -85,27 +86,6 @@ impl<'a> Cluster<'a> {
         })?;
         let watch = self.command(standby, &["watch", "--json"]);
         self.spawn(standby, "`safetimer watch`", &watch)
-    }
-
-    fn configure(&self) -> Result<()> {
-        let (hosts, master) = (self.lab.hosts(), self.lab.switch().dir());
-        let mut init = Command::new(&self.demo.binary);
-        init.args(["init", "--timeout", &self.timeout(), "--dir"])
-            .arg(master);
-        init.args(
-            hosts
-                .iter()
-                .map(|host| format!("{}={}", host.name(), host.address())),
-        );
-        let output = init.output().context("cannot run `safetimer init`")?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{}", complaint.trim());
-        for host in hosts {
-            for file in ["safetimer.toml", "key"] {
-                fs::copy(master.join(file), host.dir().join(file))?;
-            }
-        }
-        Ok(())
     }
 
     fn timeout(&self) -> String {

@@ -26,6 +26,7 @@ pub mod checker;
 pub mod witness;
 
 mod clock;
+mod configure;
 mod egress;
 mod frame;
 mod host;

@@ -92,20 +92,7 @@ impl Cluster {
 
     pub fn configure_with(lab: Builder, rule: &str, timeout: Duration) -> Result<Self> {
         let lab = lab.build().context("THE KERNEL TESTS CANNOT RUN")?;
-        let mut init = Command::new(BINARY);
-        init.args(["init", "--rule", rule, "--timeout"]);
-        init.arg(format!("{}ms", timeout.as_millis()));
-        for host in lab.hosts() {
-            init.arg(format!("{}={}", host.name(), host.address()));
-        }
-        let master = lab.switch().dir();
-        let (code, text) = outcome(init.arg("--dir").arg(master).output()?);
-        ensure!(code == 0, text);
-        for host in lab.hosts() {
-            for file in ["safetimer.toml", "key"] {
-                fs::copy(master.join(file), host.dir().join(file))?;
-            }
-        }
+        lab.configure(BINARY, rule, timeout)?;
         Ok(Self {
             agents: Mutex::default(),
             wire: lab.wire()?,

@@ -1,11 +1,10 @@
 //! The configuration, and the command line of each process.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use safetimer_lab::{Host, Lab};
 
 use crate::HOSTS;
@@ -22,31 +21,13 @@ pub struct Setup<'a> {
 
 impl Setup<'_> {
     pub fn configure(&self, rule: &str, timeout: Duration) -> Result<()> {
-        let (hosts, master) = (self.lab.hosts(), self.lab.switch().dir());
-        let timeout = format!("{}us", timeout.as_micros());
-        let output = Command::new(&self.safetimer)
-            .args(["init", "--rule", rule, "--timeout", &timeout, "--dir"])
-            .arg(master)
-            .args(
-                hosts
-                    .iter()
-                    .map(|it| format!("{}={}", it.name(), it.address())),
-            )
-            .output()
-            .with_context(|| {
-                format!(
-                    "cannot run {}; build it, or give --safetimer",
-                    self.safetimer.display()
-                )
-            })?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{}", complaint.trim());
-        for host in hosts {
-            for file in ["safetimer.toml", "key"] {
-                fs::copy(master.join(file), host.dir().join(file))?;
-            }
-        }
-        Ok(())
+        let built = self.safetimer.exists();
+        ensure!(
+            built,
+            "there is no {}; build it, or give --safetimer",
+            self.safetimer.display()
+        );
+        self.lab.configure(&self.safetimer, rule, timeout)
     }
 
     pub fn agent(&self, host: &Host) -> Command {

@@ -1,15 +1,15 @@
 //! SafeTimer. The tests' `Cluster` would capture every frame, for the whole of a long run.
 
-use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use safetimer_lab::{Host, Lab, Process};
 use safetimer_protocol::Rule;
 
 use super::{ADDRESS, DISCARD, Words};
-use crate::harness::{BINARY, outcome, says};
+use crate::harness::BINARY;
+use crate::overhead::agents;
 use crate::rivals::setting::Service;
 
 pub const ROLE: &str = "web";
@@ -27,24 +27,8 @@ pub const WATCH: Words = Words {
 };
 
 pub fn agents(lab: &Lab, rule: Rule, timeout: Duration) -> Result<Vec<Process>> {
-    let (hosts, master) = (lab.hosts(), lab.switch().dir());
-    let mut init = Command::new(BINARY);
-    init.args(["init", "--rule", &rule.to_string(), "--timeout"]);
-    init.arg(format!("{}ms", timeout.as_millis()));
-    init.args((hosts.iter()).map(|it| format!("{}={}", it.name(), it.address())));
-    let (code, text) = outcome(init.arg("--dir").arg(master).output()?);
-    ensure!(code == 0, text);
-    let mut agents = Vec::new();
-    for host in hosts {
-        for file in ["safetimer.toml", "key"] {
-            fs::copy(master.join(file), host.dir().join(file))?;
-        }
-        agents.push(host.spawn(host.safetimer(BINARY).arg("agent"))?);
-    }
-    for agent in &agents {
-        says(agent, "ready")?;
-    }
-    Ok(agents)
+    lab.configure(BINARY, &rule.to_string(), timeout)?;
+    agents::start(lab.hosts())
 }
 
 pub fn front(lab: &Lab, host: &Host, service: Service) -> Command {
