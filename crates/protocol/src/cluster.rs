@@ -10,11 +10,11 @@ use crate::{Key, Millis, Name, Safeguard, Safeguards};
 pub const MAX_HOSTS: usize = 1024;
 pub const MAX_WATCHERS: usize = 16;
 
-const MIN_TIMEOUT: Duration = Duration::from_millis(5);
+const MIN_TIMEOUT: Duration = Duration::from_millis(3);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 pub(crate) const MAX_LOST: u8 = 7;
 /// Below this, an ordinary wake-up delay would fence a healthy member.
-const MIN_SLACK: Duration = Duration::from_millis(2);
+const MIN_SLACK: Duration = Duration::from_millis(1);
 
 /// What counts as proof, for a lease and for a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

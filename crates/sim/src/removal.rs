@@ -93,10 +93,6 @@ impl Removal {
             Self::Core(AllowForDrift) => timing.drift > timing.timeout / 10,
             Self::Core(ClaimCapsLease | AllowForTrip) => has(Fault::Cut(Partition::Rolling)),
             Self::Core(BlankAbstains) => has(Fault::LostLedger),
-            Self::Core(TakeUnderLease) if profile.is_quorum() => {
-                profile.stalls_between_steps(Part::CoreThread)
-                    || has(Fault::Stall(Part::HeartbeatThread))
-            }
             _ if profile.is_quorum() => true,
             Self::Core(SilenceSinceClaim) => timing.network_delay > timing.overdue(),
             Self::Core(CountFromBefore) => has(Fault::Stall(Part::Proofs)),

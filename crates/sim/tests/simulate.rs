@@ -7,8 +7,11 @@ use safetimer_sim::{Options, Removal, Rule, Tally, catches, run};
 
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
-/// It takes too long a coincidence for a search. `majorities.rs`, a story of the protocol, has it.
-const BY_STORY: Removal = Removal::Core(Safeguard::RememberPrior);
+/// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
+const BY_STORY: [Removal; 2] = [
+    Removal::Core(Safeguard::RememberPrior),
+    Removal::Core(Safeguard::TakeUnderLease),
+];
 
 /// The exit code and the output.
 fn simulate(arguments: &str) -> (Option<i32>, String) {
@@ -37,7 +40,7 @@ fn remove_each(rule: Rule) {
     let mut missed = Vec::new();
     for removal in Removal::under(rule)
         .into_iter()
-        .filter(|it| *it != BY_STORY)
+        .filter(|it| rule == Rule::Sent || !BY_STORY.contains(it))
     {
         let Some(seed) = (0..BUDGET).find(|seed| catches(*seed, rule, removal)) else {
             missed.push(removal);

@@ -175,8 +175,7 @@ impl Heartbeat {
                         sending: latest.sending + earlier.sending,
                         proving: Duration::ZERO,
                     };
-                    let delay =
-                        own.explaining(self.shared.cluster.timing.slack().saturating_sub(left));
+                    let delay = own.explaining(self.sender.slack().saturating_sub(left));
                     lease(slot).delays.note(delay);
                     self.shared.delays.note(delay);
                 }

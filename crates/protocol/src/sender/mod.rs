@@ -3,6 +3,7 @@
 mod flight;
 mod lease;
 mod member;
+mod pace;
 mod votes;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
 use flight::{Flight, Flights, Progress};
 use member::{Member, Step};
+use pace::Pace;
 use votes::{Bid, Outcome, Votes};
 
 /// The most members that one host runs at a time.
@@ -97,6 +99,7 @@ pub struct Sender {
     began: Instant,
     last_sent: Instant,
     next_beat: Instant,
+    pace: Pace,
     /// Heartbeats to send ahead of the schedule.
     extra_beats: u8,
     /// The slot at which the next packet of a heartbeat in progress starts.
@@ -115,6 +118,7 @@ impl Sender {
             members: Vec::with_capacity(MAX_MEMBERS),
             flights: Flights::new(),
             next_beat: Instant::ZERO,
+            pace: Pace::default(),
             extra_beats: 0,
             next_batch: None,
         }
@@ -255,6 +259,11 @@ impl Sender {
             .fold(self.next_beat.min(self.next_repeat()), Instant::min)
     }
 
+    /// How much of a lease is left when the latest heartbeat is proven with no delay.
+    pub fn slack(&self) -> Duration {
+        self.pace.slack(&self.cluster)
+    }
+
     fn beat_soon(&mut self) {
         self.extra_beats = self.extra_beats.max(1);
     }
@@ -300,7 +309,9 @@ impl Sender {
             Some(slot) => slot,
             None if now >= self.next_beat || self.extra_beats > 0 => {
                 self.extra_beats = self.extra_beats.saturating_sub(1);
-                (self.began, self.next_beat) = (now, now + self.cluster.timing.interval());
+                let (late, members) = (now.since(self.next_beat), self.members.iter().flatten());
+                self.next_beat = self.pace.beat(&self.cluster, now, late, members.count());
+                self.began = now;
                 0
             }
             None if now >= self.next_repeat() => 0,

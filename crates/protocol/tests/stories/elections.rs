@@ -1,4 +1,4 @@
-use safetimer_protocol::wire::Packet;
+use safetimer_protocol::wire::{Packet, Record};
 use safetimer_protocol::*;
 
 use crate::cast::{KEY, ms, name};
@@ -84,6 +84,32 @@ fn a_winner_whose_gate_has_closed_asks_for_its_epoch_at_a_calm_pace() {
     fleet.agents[D].kernel.gates_closed = false;
     fleet.run_until(730);
     assert_eq!(fleet.grants().len(), 1);
+}
+
+#[test]
+fn a_winner_that_gets_its_epoch_after_its_lease_has_lapsed_does_not_take_the_role() {
+    let holders = |safeguards| {
+        let mut fleet = Fleet::with(safeguards);
+        fleet.set_network(|_, _, packet| (!asks_epoch(packet)).then_some(1));
+        fleet.stand(D, 100);
+        fleet.run_until(500);
+        (fleet.agents[D].stalled, fleet.agents[D].kernel.gates_closed) = (true, true);
+        fleet.set_network(|from, to, _| (from != D && to != D).then_some(1));
+        fleet.stand(B, 100);
+        fleet.run_until(1000);
+        // Only its epoch gets through, so D has no word of its end.
+        fleet.set_network(|from, to, packet| {
+            let tells = matches!(packet.records().next(), Some(Record::EpochTell { .. }));
+            (from != D && to != D || asks_epoch(packet) || tells).then_some(1)
+        });
+        fleet.run_until(1300);
+        Vec::from_iter(fleet.grants().into_iter().map(|(_, host, _)| host))
+    };
+    assert_eq!(holders(Safeguards::default()), [B]);
+    assert_eq!(
+        holders(Safeguards::without(Safeguard::TakeUnderLease)),
+        [B, D]
+    );
 }
 
 #[test]

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use safetimer_protocol::wire::{Kind, Packet};
 use safetimer_protocol::*;
 
@@ -129,4 +131,65 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
     assert_eq!(scene.gate, Some(ms(1160)));
     scene.poll(1161);
     assert_eq!(scene.reports[2..], [Report::Ended(ID, Cause::NoMajority)]);
+}
+
+impl Scene {
+    /// Every watcher answers what is due at this time.
+    fn wake(&mut self, millis: u64) {
+        if let Some(renewal) = self.poll(millis) {
+            let renewal = Packet::decode(&renewal, &KEY).unwrap();
+            let acks = (self.watchers.each_mut()).map(|it| it.answer(ms(millis), &renewal).0);
+            self.hear(millis, &[0, 1, 2], &acks);
+        }
+    }
+
+    /// Wakes `late` for the heartbeat that follows `millis`, and returns when that was.
+    fn oversleep(&mut self, millis: u64, late: u64) -> u64 {
+        let woken = self.sender.poll_timeout(ms(millis)).as_nanos() / 1_000_000 + late;
+        self.wake(woken);
+        woken
+    }
+}
+
+#[test]
+fn a_host_that_has_woken_late_outlasts_a_stall_that_fences_a_calm_one() {
+    for (warning, survives) in [(0, false), (23, false), (24, true)] {
+        let mut scene = Scene::new(1);
+        scene.wake(1000);
+        let now = scene.oversleep(1000, warning);
+        scene.oversleep(now, 149);
+        assert_eq!(scene.gate.is_some(), survives, "after {warning} ms");
+    }
+}
+
+#[test]
+fn the_pace_drops_again_after_a_calm_minute() {
+    let mut scene = Scene::new(1);
+    scene.wake(1000);
+    let late = scene.oversleep(1000, 30);
+    let mut now = late;
+    while now < late + 60_000 {
+        assert_eq!(scene.sender.poll_timeout(ms(now)), ms(now + 10));
+        now = scene.oversleep(now, 0);
+    }
+    assert_eq!(scene.sender.poll_timeout(ms(now)), ms(now + 64));
+}
+
+#[test]
+fn neither_a_large_cluster_nor_the_sent_rule_hurries() {
+    let mut large = cluster(Rule::Quorum, 3, 3);
+    (large.hosts).extend((0..996).map(|index| name(&format!("host{index}"))));
+    for cluster in [large, cluster(Rule::Sent, 2, 0)] {
+        let (interval, slack) = (cluster.timing.interval(), cluster.timing.slack());
+        let mut sender = Sender::new(cluster, 1);
+        let (name, born) = (name("db"), ms(1000));
+        sender.admit(Birth { id: ID, name, born });
+        let late = born + interval + Duration::from_millis(30);
+        for now in [born, late] {
+            while sender.poll(now).is_some() {}
+        }
+        sender.handle_command(late, Command::Beat);
+        while sender.poll(late).is_some() {}
+        assert_eq!(sender.slack(), slack);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod packets;
 mod plot;
+mod stalls;
 mod stress;
 
 use std::time::Duration;
@@ -21,9 +22,12 @@ pub fn measure(report: &Report) -> Result<()> {
     let rigs = Rig::start_all(&settings(report));
     ensure!(!rigs.is_empty(), "nothing started");
     eprintln!("load: {} settings, for {:?}", rigs.len(), stress.time);
-    let mut rates = Vec::new();
+    let (mut rates, mut stalled) = (Vec::new(), Vec::new());
     let counts = needless::count(&Vec::from_iter(&rigs), || {
-        rates = packets::during(&rigs, stress.time, || stress.run())?;
+        stalled = stalls::during(stress.time, || {
+            rates = packets::during(&rigs, stress.time, || stress.run())?;
+            Ok(())
+        })?;
         Ok(())
     })?;
 
@@ -49,6 +53,7 @@ pub fn measure(report: &Report) -> Result<()> {
         "load, packets a second",
     ];
     report.table("load", &header, &rows)?;
+    report.table("stalls", &stalls::HEADER, &stalled)?;
     plot::draw(&report.plot("load")?, &points)
 }
 

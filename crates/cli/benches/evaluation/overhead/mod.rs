@@ -25,8 +25,9 @@ const TABLES: [(&str, &str, usize); 3] = [
     ("latency-90", "p99 in µs", 1),
 ];
 
-/// Between them, these run every program on each of its paths.
-const TIMED: [Case; 3] = [
+/// The default, and enough others to run every program on each of its paths.
+const TIMED: [Case; 4] = [
+    Case::Protected(Rule::Quorum, Scope::Process),
     Case::Protected(Rule::Quorum, Scope::Address),
     Case::Protected(Rule::Quorum, Scope::Host),
     Case::Protected(Rule::Sent, Scope::Process),

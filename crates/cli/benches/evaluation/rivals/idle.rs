@@ -15,11 +15,12 @@ use super::setting::{Service, Setting};
 use crate::RULES;
 use crate::report::Report;
 
-const TIMEOUTS: [u64; 8] = [5, 7, 10, 15, 20, 30, 50, 100];
+const TIMEOUTS: [u64; 10] = [3, 4, 5, 7, 10, 15, 20, 30, 50, 100];
 /// Intervals and multipliers.
-const SESSIONS: [(u64, u32); 9] = [
+const SESSIONS: [(u64, u32); 10] = [
     (1, 2),
     (1, 3),
+    (1, 4),
     (1, 5),
     (2, 4),
     (3, 4),
@@ -111,7 +112,7 @@ fn ladders(report: &Report) -> [Vec<Setting>; 3] {
     let [quorum, sent] = RULES.map(|rule| ours(rule).to_vec());
     let bfd = SESSIONS.map(|(interval, multiplier)| Setting::Bfd(ms(interval), multiplier));
     // The shortest timeouts would take a core from whatever else runs beside a quick run.
-    let skipped = report.size(0, 4);
+    let skipped = report.size(0, 6);
     [quorum, sent, bfd.to_vec()].map(|ladder| ladder.into_iter().skip(skipped).rev().collect())
 }
 
