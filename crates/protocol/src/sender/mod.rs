@@ -194,7 +194,8 @@ impl Sender {
             Command::Prove(id, after) => {
                 if let Some(member) = self.live_member(now, id) {
                     member.prove_after = Some(after);
-                    if self.began <= after {
+                    // Under `sent`, `max_lost` heartbeats would cover a shorter burst of loss.
+                    if self.began <= after && self.cluster.is_quorum() {
                         self.next_beat = self.next_beat.min(now.max(self.began + ASKED_GAP));
                     }
                 }

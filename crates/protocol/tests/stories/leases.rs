@@ -172,3 +172,14 @@ fn the_sender_never_allocates_after_it_is_made() {
     let control = allocation_counter::measure(|| drop(std::hint::black_box(sender.clone())));
     assert!(control.count_total > 0, "the counter must be able to count");
 }
+
+#[test]
+fn under_sent_an_application_cannot_crowd_heartbeats_together() {
+    let mut sender = sender(Rule::Sent);
+    for millis in [10, 20] {
+        beat(&mut sender, millis);
+    }
+    let due = sender.poll_timeout(ms(21));
+    sender.handle_command(ms(21), Command::Prove(ID, ms(21)));
+    assert_eq!(sender.poll_timeout(ms(21)), due);
+}
