@@ -83,6 +83,10 @@ pub fn udp_listeners() -> io::Result<Vec<Socket>> {
     list(IPPROTO_UDP, StateFlags::CLOSE)
 }
 
+pub fn udp_sockets() -> io::Result<Vec<Socket>> {
+    list(IPPROTO_UDP, StateFlags::all())
+}
+
 fn destroy(socket: &Socket) -> io::Result<()> {
     let id = socket.id.clone();
     let request = SockDiagDestroy::new(about(socket.family, IPPROTO_TCP, StateFlags::all(), id));

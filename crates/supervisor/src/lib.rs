@@ -41,7 +41,8 @@ pub(crate) use say;
 /// Returns the exit code.
 pub fn run(job: &Job) -> Result<u8> {
     let signals = Signals::catch()?;
-    let job = job.completed()?;
+    let (given, job) = (job, job.completed()?);
+    warn_of_pitfalls(given);
     if let Some(fd) = sockets::inherited_network_socket()? {
         bail!(
             "descriptor {fd} is a network socket, which the command would inherit and the gate \
@@ -56,4 +57,23 @@ pub fn run(job: &Job) -> Result<u8> {
         return Ok(code);
     }
     Succession::new(&job, account.as_ref(), &signals).run()
+}
+
+fn warn_of_pitfalls(job: &Job) {
+    if let Some(program) = job.command.first()
+        && job.terms.host_scope.is_none()
+        && launch::escape::is_prone(program)
+    {
+        say!(
+            "warning: {} may start the service outside this member's cgroup, where its gate cannot \
+             mute it; run the service itself, with --user if need be, or use --scope host",
+            program.display()
+        );
+    }
+    if job.role.is_none() && job.terms.addresses.len() > 1 {
+        say!(
+            "warning: the role is named after the first address, so a host that lists them in \
+             another order would hold them too; give every host the same --role"
+        );
+    }
 }

@@ -205,6 +205,7 @@ fn own_cause(key: &str) -> Cause {
         | Cause::CheckFailed
         | Cause::Watchdog
         | Cause::HandedOver
+        | Cause::Escaped
         | Cause::HookFailed) => own,
         _ => Cause::Left,
     }

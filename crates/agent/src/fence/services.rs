@@ -33,6 +33,8 @@ struct Service {
     /// An ended tenure whose address or sockets may remain. It is muted until they are gone.
     stale: Option<Holding>,
     linger: Option<Linger>,
+    /// Whether only a socket keeps it muted.
+    haunted: bool,
 }
 
 pub struct Services {
@@ -207,10 +209,28 @@ impl Services {
             });
             let in_use = service.tenure.is_some() || service.stale.is_some();
             let needed = in_use || service.linger.is_some() || is_declared(*address);
-            if !needed {
+            let haunted = !needed && is_haunted(*address);
+            if haunted && !service.haunted {
+                log!(
+                    "{address} stays muted here, because a UDP socket is still bound to it; an agent \
+                     frees it once that is closed"
+                );
+            }
+            service.haunted = haunted;
+            if !needed && !haunted {
                 tables.forget(*address);
             }
-            needed
+            needed || haunted
         });
     }
+}
+
+/// IPv6, unlike IPv4, lets a socket go on sending from an address that has been removed. Whoever
+/// configures the address again means it to speak.
+fn is_haunted(address: IpAddr) -> bool {
+    let bound = |all: Vec<sockets::Socket>| all.iter().any(|it| it.local.ip() == address);
+    let present = |all: Vec<Configured>| all.iter().any(|it| it.cidr.address == address);
+    address.is_ipv6()
+        && sockets::udp_sockets().is_ok_and(bound)
+        && !addresses::configured().is_ok_and(present)
 }

@@ -228,7 +228,7 @@ impl State {
         }
     }
 
-    /// Leaves only a host fence behind, or an address that could not be drained.
+    /// Leaves only a host fence behind, or an address that could still speak.
     pub fn wind_up(&mut self) {
         self.obstacle = Some("the agent is stopping".into());
         for member in std::mem::take(&mut self.members).values() {

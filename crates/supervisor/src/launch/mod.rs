@@ -1,6 +1,7 @@
 //! The process that becomes the command. It is started first and waits, so that it is behind the
 //! gate before the command can open a socket, and so that a failover only has to `exec`.
 
+pub mod escape;
 mod waiting;
 
 use std::ffi::OsStr;

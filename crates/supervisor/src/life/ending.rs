@@ -46,6 +46,10 @@ impl Life<'_> {
             let cause = cause.key().into();
             self.link.send(Request::Leave { cause });
         }
+        // The agent may have been the first to notice, and cannot reach what is outside the cgroup.
+        if !exited && self.confinement.is_broken() {
+            self.confinement.halt();
+        }
         let lingered = self.linger(signals, ended_at);
         self.launcher.signal(Signal::SIGKILL);
         let deadline = clock::now() + CLEANUP;

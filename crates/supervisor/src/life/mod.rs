@@ -16,6 +16,7 @@ use crate::deadline::Deadline;
 use crate::health::Health;
 use crate::hooks::Promotion;
 use crate::launch::Launcher;
+use crate::launch::escape::Confinement;
 use crate::link::Link;
 use crate::notices::Notices;
 use crate::signals::Signals;
@@ -31,6 +32,7 @@ pub struct Life<'a> {
     notices: &'a mut Notices,
     /// Dropped first, so that it cannot fork the hook's process after that has been sought.
     launcher: Launcher,
+    confinement: Confinement,
     promotion: Option<Promotion>,
     health: Health<'a>,
     link: Link,
@@ -71,6 +73,7 @@ impl<'a> Life<'a> {
         Ok(Self {
             job,
             notices,
+            confinement: Confinement::new(launcher.pid()),
             launcher,
             promotion: None,
             health,
@@ -96,6 +99,12 @@ impl<'a> Life<'a> {
             let over = self.news.ended.is_some() || self.news.closed || now >= give_up;
             if over || now > end || self.launcher.exit_code().is_some() {
                 break now > end;
+            }
+            if self.left.is_none() && self.confinement.is_due(now) && self.confinement.is_broken() {
+                self.confinement.halt();
+                self.left = Some((now, Cause::Escaped));
+                self.link
+                    .send(Deadline::new(now, Cause::Escaped).request(now));
             }
             if self.left.is_none() {
                 self.step(now, signals.asked_to_stop());

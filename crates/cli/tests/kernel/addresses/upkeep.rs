@@ -118,15 +118,17 @@ fn a_clean_stop_leaves_the_address_free_for_other_uses() -> Result<()> {
 #[test]
 fn a_proxy_stays_muted_between_a_killed_run_and_the_next() -> Result<()> {
     let scene = Scene::start(Family::V6, "")?;
-    let (holder, _proxy) = (scene.hold("a")?, scene.proxy("a")?);
+    // With a non-local bind, IPv6 sends from an address that the host does not have.
+    let _proxy = scene.proxy("a")?;
     scene.speaks("a", now())?;
-    holder.kill()?;
+    scene.hold("a")?.kill()?;
     eventually("the address is removed", || Ok(!scene.is_configured("a")?))?;
     pass(1);
     assert!(scene.stays_silent("a")?);
-    // With a non-local bind, IPv6 sends from an address that the host does not have.
     scene.agent.signal(Signal::SIGTERM)?;
-    scene.speaks("a", now()).map(drop)
+    says(&scene.agent, "stopped")?;
+    assert!(scene.stays_silent("a")?);
+    Ok(())
 }
 
 #[test]
@@ -159,4 +161,24 @@ fn an_address_with_no_command_follows_its_check() -> Result<()> {
     pass(1);
     assert!(scene.spoken_since("a", moved)?.is_empty());
     Ok(())
+}
+
+#[test]
+fn a_socket_that_outlives_run_cannot_send_from_an_ipv6_address() -> Result<()> {
+    let scene = Scene::start(Family::V6, "")?;
+    let (a, client) = (scene.host("a"), scene.lab.switch().address());
+    let holder = scene.hold("a")?;
+    let socket = a.enter(|| Ok(UdpSocket::bind((scene.address, 0))?))?;
+    let passes = |text: &[u8]| {
+        let _muted = socket.send_to(text, (client, DISCARD));
+        pass(1);
+        carried(&scene, text)
+    };
+    assert!(passes(b"while it holds")?);
+    holder.signal(Signal::SIGTERM)?;
+    says(&scene.agent, "stays muted here")?;
+    assert!(!scene.is_configured("a")? && !passes(b"after its tenure")?);
+
+    sh(a, &scene.add_by_hand("eth0"))?;
+    eventually("the operator has it back", || passes(b"by hand"))
 }
