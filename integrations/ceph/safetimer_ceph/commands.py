@@ -1,0 +1,90 @@
+"""The three commands, put together from their parts."""
+
+import contextlib
+import os
+import shutil
+import threading
+import time
+from typing import NoReturn
+
+from . import admission, agent
+from .bridge import Bridge
+from .ledger import Incarnation
+from .monitors import Access, Monitors, Unavailable
+from .probe import Probe
+from .report import Failure, Remarks, say
+
+# Seconds between sweeps that no verdict prompts. They retry whatever could not be done.
+SWEEP = 1
+# A bridge that hangs for this long is fenced, so that it cannot keep an OSD waiting for ever.
+BRIDGE_WATCHDOG = 120
+
+
+def osd(access: Access, number: int, command: list[str], socket: str, stall: float) -> NoReturn:
+    """Becomes the OSD, so that the agent sees it stop and `run` can signal it."""
+    if shutil.which(command[0]) is None:
+        raise Failure(f"{command[0]} is not a program")
+    me = agent.Self(stall)
+    # Before librados has threads. The probe shares the gate, and is killed with the member.
+    if os.fork() == 0:
+        Probe(socket, me.feed, stall).run()
+    with contextlib.closing(_connect(access)) as monitors:
+        _require_osd(monitors, number)
+        admission.admit(monitors, agent.is_dead, number, me.incarnation)
+    # Given last, they win, so that the daemon is the OSD that was admitted.
+    identity = ["--foreground", "--cluster", access.cluster, "--id", str(number)]
+    identity += ["--conf", access.conf] if access.conf else []
+    # Ceph stores this variable in the OSD's metadata, in the commit that marks it up.
+    os.environ["CONTAINER_NAME"] = me.incarnation.mark()
+    os.execvp(command[0], command + identity)
+
+
+def withdraw(access: Access, number: int) -> None:
+    with contextlib.closing(_connect(access)) as monitors:
+        _require_osd(monitors, number)
+        admission.withdraw(monitors, agent.is_dead, number)
+    say(f"no order can reach osd.{number} until it next starts under SafeTimer")
+
+
+def bridge(access: Access) -> NoReturn:
+    me = agent.Self(BRIDGE_WATCHDOG)
+    alive: set[Incarnation] = set()
+    news = threading.Event()
+
+    def follow() -> None:
+        for who, verdict in agent.events():
+            (alive.add if verdict == "alive" else alive.discard)(who)
+            if verdict == "dead":
+                news.set()
+
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    remarks = Remarks()
+    # Closing it while the gate is open ends the session, for which a starting OSD may wait.
+    with contextlib.closing(_connect(access)) as monitors:
+        sweeper = Bridge(monitors, agent.is_dead, me.incarnation)
+        while follower.is_alive():
+            me.feed()
+            news.clear()
+            try:
+                sweeper.sweep(alive)
+                remarks.say("the bridge is ready")
+            except Unavailable as why:
+                remarks.say(f"the bridge will try again: {why}")
+            news.wait(SWEEP)
+    raise Failure("the agent's verdicts have stopped coming")
+
+
+def _connect(access: Access) -> Monitors:
+    remarks = Remarks()
+    while True:
+        try:
+            return Monitors(access)
+        except Unavailable as why:
+            remarks.say(f"{why}; trying again")
+            time.sleep(admission.RETRY)
+
+
+def _require_osd(monitors: Monitors, number: int) -> None:
+    if number not in monitors.command("osd ls"):
+        raise Failure(f"the cluster has no osd.{number}")
