@@ -59,7 +59,11 @@ impl Client {
     }
 
     fn await_writes(&self) -> Result<()> {
-        let count = || anyhow::Ok(serde_json::from_value::<u64>(self.call("writes", json!({}))?)?);
+        let count = || {
+            anyhow::Ok(serde_json::from_value::<u64>(
+                self.call("writes", json!({}))?,
+            )?)
+        };
         let enough = count()? + 40;
         eventually("writes are acknowledged", || Ok(count()? >= enough))
     }

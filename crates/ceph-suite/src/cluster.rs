@@ -48,7 +48,10 @@ impl Cluster {
         let mut monitors = HashMap::new();
         for &name in options.monitors {
             let mut monitor = command(&lab, lab.host(name), ceph("bin/ceph-mon"));
-            monitors.insert(name, lab.host(name).spawn(monitor.args(["-f", "-i", name]))?);
+            monitors.insert(
+                name,
+                lab.host(name).spawn(monitor.args(["-f", "-i", name]))?,
+            );
         }
         let mut cluster = Self {
             admin: spawn_client(&lab, lab.switch())?,
@@ -103,8 +106,26 @@ impl Cluster {
 
     fn gated(&self, host: &Host, name: &str) -> Command {
         let mut run = command(&self.lab, host, safetimer());
-        run.args(["run", "--name", name, "--watchdog", if name.starts_with("osd") {"3s"} else {"120s"}, "--"]);
+        run.args([
+            "run",
+            "--name",
+            name,
+            "--watchdog",
+            if name.starts_with("osd") {
+                "3s"
+            } else {
+                "120s"
+            },
+            "--",
+        ]);
         run
+    }
+
+    /// Whether the host's agent has a majority.
+    pub fn runs_members(&self, host: &str) -> Result<bool> {
+        let host = self.lab.host(host);
+        let mut run = self.gated(host, "trial");
+        Ok(host.output(run.arg("true"))?.status.success())
     }
 
     /// Under SafeTimer, a queue may stand still for three seconds.
@@ -239,7 +260,9 @@ impl Cluster {
 
     /// What the monitors have told the cluster's log.
     pub fn log(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.lab.switch().dir().join("cluster.log"))?)
+        Ok(fs::read_to_string(
+            self.lab.switch().dir().join("cluster.log"),
+        )?)
     }
 }
 

@@ -40,7 +40,8 @@ impl Osd {
         let trace = || {
             let mut stopped = 0;
             for thread in threads.flatten() {
-                if fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it == "tp_osd_tp\n")
+                if fs::read_to_string(thread.path().join("comm"))
+                    .is_ok_and(|it| it == "tp_osd_tp\n")
                 {
                     let tid = Pid::from_raw(thread.file_name().to_string_lossy().parse()?);
                     ptrace::seize(tid, ptrace::Options::empty())?;

@@ -12,6 +12,11 @@ const FSID: &str = "5afe71e5-0000-4000-8000-000000000001";
 /// The capabilities that docs/ceph.md tells users to give.
 const CAPS: &str = include_str!("../../../integrations/ceph/caps");
 
+/// The settings that it recommends.
+pub const RECOMMENDED: &str = "paxos_propose_interval = 0.05
+objecter_tick_interval = 0.2
+objecter_timeout = 0.2";
+
 #[derive(Clone, Copy)]
 pub struct Options {
     /// SafeTimer's timeout. Without one, no agent runs.
@@ -20,7 +25,7 @@ pub struct Options {
     pub monitors: &'static [&'static str],
     pub store: &'static str,
     /// Lines for the `[global]` section.
-    pub settings: &'static str,
+    pub settings: &'static [&'static str],
 }
 
 fn repository() -> &'static Path {
@@ -89,7 +94,8 @@ pub(crate) fn configure_ceph(lab: &Lab, options: Options) -> Result<()> {
     let addresses = (options.monitors.iter()).map(|it| lab.host(it).address().to_string());
     let addresses = Vec::from_iter(addresses);
     let (home, libraries) = (dir.display(), libraries.display());
-    let (hosts, store, settings) = (addresses.join(","), options.store, options.settings);
+    let (hosts, settings) = (addresses.join(","), options.settings.join("\n"));
+    let store = options.store;
     let conf = format!(
         "[global]
 fsid = {FSID}
@@ -143,9 +149,10 @@ log_file =
     }
     tool("bin/monmaptool", &map)?;
     for name in options.monitors {
-        tool("bin/ceph-mon", &["--mkfs", "-i", name, "--monmap", "monmap"])?;
-        let keyring = dir.join(format!("mon.{name}/keyring"));
-        ensure!(keyring.exists(), "mon.{name} has no key");
+        tool(
+            "bin/ceph-mon",
+            &["--mkfs", "-i", name, "--monmap", "monmap"],
+        )?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod probe;
 
 use std::time::Duration;
 
-use safetimer_ceph_suite::Options;
+use safetimer_ceph_suite::{Options, RECOMMENDED};
 
 /// A long timeout, so that a busy machine fences nobody needlessly, and monitors that drop a silent
 /// client's session after 15 s instead of 300.
@@ -14,10 +14,12 @@ const USUAL: Options = Options {
     timeout: Some("1s"),
     monitors: &["m"],
     store: "bluestore",
-    settings: "paxos_propose_interval = 0.05
-mon_session_timeout = 15
-mon_client_ping_interval = 1
-mon_tick_interval = 1",
+    settings: &[
+        RECOMMENDED,
+        "mon_session_timeout = 15",
+        "mon_client_ping_interval = 1",
+        "mon_tick_interval = 1",
+    ],
 };
 
 /// Lets time pass, to show that something does not happen.
