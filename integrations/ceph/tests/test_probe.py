@@ -72,7 +72,7 @@ class Probing(unittest.TestCase):
         self.assertEqual(self.osd.feeds([a], [a], [a, b], [b]), [True, True, False, True])
 
     def test_waiting_for_others_is_well(self):
-        points = ["waiting for sub ops", "delayed", "started", "reached pg"]
+        points = ["waiting for sub ops", "waiting for peered", "started", "reached pg"]
         ops = [op(1, point=point) for point in points] + [op(2, point=RECEIVED, epoch=8)]
         self.assertEqual(self.osd.feeds(*[ops] * 4), WELL)
 

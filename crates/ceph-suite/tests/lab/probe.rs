@@ -64,7 +64,7 @@ fn operations_that_wait_for_a_peer_for_peering_or_for_a_map_fence_nobody() -> Re
     cluster.create_pool("peering")?;
     admin.call("open", json!({"pool": "peering"}))?;
     admin.call("flood", json!({"count": 64}))?;
-    waits_at("delayed")?;
+    waits_at("waiting for peered")?;
 
     // The other two hear of no more maps, and so not of the pool that these writes are for.
     (cluster.lab).cut(&[("m", "b"), ("m", "c")])?;
