@@ -59,6 +59,12 @@ impl Cluster {
             monitors,
             lab,
         };
+        if options.tuned {
+            for [who, name, value] in setup::RECOMMENDED {
+                let set = json!({"prefix": "config set", "who": who, "name": name, "value": value});
+                cluster.admin.mon(set)?;
+            }
+        }
         cluster.prepare_osds()?;
         if let Some(timeout) = options.timeout {
             setup::configure_safetimer(&cluster.lab, timeout)?;
@@ -106,18 +112,7 @@ impl Cluster {
 
     fn gated(&self, host: &Host, name: &str) -> Command {
         let mut run = command(&self.lab, host, safetimer());
-        run.args([
-            "run",
-            "--name",
-            name,
-            "--watchdog",
-            if name.starts_with("osd") {
-                "3s"
-            } else {
-                "120s"
-            },
-            "--",
-        ]);
+        run.args(["run", "--name", name, "--"]);
         run
     }
 

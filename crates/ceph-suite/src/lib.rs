@@ -15,7 +15,7 @@ use safetimer_lab::{Line, Process, now};
 pub use client::Client;
 pub use cluster::{Cluster, OsdState};
 pub use osd::Osd;
-pub use setup::{Options, RECOMMENDED};
+pub use setup::Options;
 
 /// Bounds every wait. Stock Ceph takes half a minute to notice a frozen OSD.
 pub const PATIENCE: Duration = Duration::from_secs(90);

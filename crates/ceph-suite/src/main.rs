@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use safetimer_ceph_suite::{Cluster, Options, Osd, PATIENCE, RECOMMENDED, eventually};
+use safetimer_ceph_suite::{Cluster, Options, Osd, PATIENCE, eventually};
 use safetimer_lab::{Process, Signal};
 
 const SECTIONS: [&str; 4] = ["stock", "untuned", "tuned", "throughput"];
@@ -12,11 +12,12 @@ const STOCK: Options = Options {
     timeout: None,
     monitors: &["m"],
     store: "bluestore",
+    tuned: false,
     settings: &[],
 };
 const GATED: Options = Options {
     timeout: Some("200ms"),
-    settings: &[RECOMMENDED],
+    tuned: true,
     ..STOCK
 };
 
@@ -134,11 +135,11 @@ fn main() -> Result<()> {
         sections = SECTIONS.map(String::from).into();
     }
     let both = [Fault::Freeze, Fault::Silence];
-    let settings = &[];
+    let tuned = false;
     for section in sections {
         match section.as_str() {
             "stock" => stalls("stock", STOCK, &both[..1], 3)?,
-            "untuned" => stalls("untuned", Options { settings, ..GATED }, &both, 3)?,
+            "untuned" => stalls("untuned", Options { tuned, ..GATED }, &both, 3)?,
             "tuned" => stalls("tuned", GATED, &both, 5)?,
             "throughput" => throughput()?,
             _ => bail!("{section:?} is not one of {SECTIONS:?}"),

@@ -13,9 +13,11 @@ const FSID: &str = "5afe71e5-0000-4000-8000-000000000001";
 const CAPS: &str = include_str!("../../../integrations/ceph/caps");
 
 /// The settings that it recommends.
-pub const RECOMMENDED: &str = "paxos_propose_interval = 0.05
-objecter_tick_interval = 0.2
-objecter_timeout = 0.2";
+pub(crate) const RECOMMENDED: [[&str; 3]; 3] = [
+    ["mon", "paxos_propose_interval", "0.05"],
+    ["client", "objecter_tick_interval", "0.2"],
+    ["client", "objecter_timeout", "0.2"],
+];
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -24,6 +26,8 @@ pub struct Options {
     /// A host for each monitor.
     pub monitors: &'static [&'static str],
     pub store: &'static str,
+    /// Whether the recommended settings are made.
+    pub tuned: bool,
     /// Lines for the `[global]` section.
     pub settings: &'static [&'static str],
 }

@@ -8,7 +8,7 @@ from .ledger import Incarnation, Order
 from .monitors import Monitors, Unavailable
 from .report import Remarks
 
-RETRY = 0.25
+RETRY = 0.5
 
 IsDead = Callable[[Incarnation], bool]
 

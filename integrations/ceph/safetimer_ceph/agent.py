@@ -1,31 +1,38 @@
-"""TEMPORARY shim until the client library is merged."""
-import json, os, socket
+"""What is needed of this host's agent."""
+
+import contextlib
+from collections.abc import Iterator
+
+import safetimer
+
 from .ledger import Incarnation
-from .report import Failure
 
-def _stream(**req):
-    with socket.socket(socket.AF_UNIX) as s:
-        s.connect(os.environ["SAFETIMER_RUN_DIR"] + "/control.sock")
-        s.sendall(json.dumps({"version": 1, **req}).encode() + b"\n")
-        for line in s.makefile():
-            yield json.loads(line)
 
-def is_dead(who):
-    for r in _stream(request="is_dead", member=who.member, incarnation=who.id):
-        if r["reply"] == "answer":
-            return bool(r["about"]) and r["about"]["verdict"] == "dead"
-    return False
+def is_dead(who: Incarnation) -> bool:
+    try:
+        return safetimer.Agent().check(who.member, who.id).is_dead
+    except safetimer.Error:
+        return False
 
-def events():
-    for r in _stream(request="watch"):
-        if r["reply"] == "event" and r["event"] != "role":
-            yield Incarnation(r["member"], r["incarnation"]), r["event"]
 
-class Self:
-    def __init__(self, period):
-        if "SAFETIMER_INCARNATION" not in os.environ:
-            raise Failure("start this under safetimer run")
-        self.incarnation = Incarnation(os.environ["SAFETIMER_MEMBER"], os.environ["SAFETIMER_INCARNATION"])
-    def feed(self):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as s:
-            s.sendto(b"WATCHDOG=1", os.environ["NOTIFY_SOCKET"])
+def verdicts() -> Iterator[tuple[Incarnation, safetimer.Verdict]]:
+    """Ends when the agent goes away."""
+    with contextlib.suppress(safetimer.Error), safetimer.Agent().watch() as watch:
+        for event in watch:
+            if isinstance(event, safetimer.Report) and event.incarnation:
+                yield Incarnation(event.member, event.incarnation), event.verdict
+
+
+class Watchdog:
+    """Fences this process's member unless it is fed every `period`. It refuses an ungated one."""
+
+    def __init__(self, period: float) -> None:
+        self._member = safetimer.Agent().attach()
+        self._period = period
+        self.incarnation = Incarnation(self._member.name, self._member.incarnation)
+        self._member.extend(period)
+
+    def feed(self) -> None:
+        # The next try may still be in time, and otherwise the gate closes by itself.
+        with contextlib.suppress(safetimer.Error):
+            self._member.extend(self._period)

@@ -20,22 +20,26 @@ class Bridge:
         self._settled: dict[int, set[str]] = {}
         self._spared = Remarks()
 
-    def sweep(self, alive: Container[Incarnation]) -> None:
-        """Marks down every OSD that is proven dead. `alive` only saves questions to the agent."""
+    def sweep(self, alive: Container[Incarnation]) -> bool:
+        """Marks down every OSD that is proven dead, and returns whether it should look again soon.
+
+        `alive` only saves questions to the agent.
+        """
         records = ledger.read(self._monitors)
         # Any order of ours is either answered or unsent, because one in doubt ends this process.
         for key, order in records.orders.items():
             if order and order.bridge == self._me:
                 ledger.remove(self._monitors, key)
-        ended = [
+        silent = [
             osd
             for osd, lives in records.lives.items()
             if set(lives) != self._settled.get(osd)
-            and not any(holder in alive for holder in lives.values())
-            and self._has_ended(records, osd)
+            and all(holder and holder not in alive for holder in lives.values())
         ]
+        ended = [osd for osd in silent if self._has_ended(records, osd)]
         if ended and (due := self._not_yet_dead(records, ended)):
             self._condemn(due)
+        return bool(silent)
 
     def _has_ended(self, records: Ledger, osd: int) -> bool:
         holders = records.lives.get(osd, {}).values()

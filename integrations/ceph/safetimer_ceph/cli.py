@@ -4,6 +4,8 @@ import argparse
 import re
 import sys
 
+import safetimer
+
 from . import commands
 from .monitors import Access, Unavailable
 from .report import Failure, say
@@ -73,7 +75,7 @@ def main() -> None:
             commands.bridge(access)
         else:
             commands.withdraw(access, options.id)
-    except (Failure, Unavailable, OSError) as error:
+    except (Failure, Unavailable, safetimer.Error, OSError) as error:
         say(str(error))
         sys.exit(1)
     except KeyboardInterrupt:

@@ -3,9 +3,12 @@
 import contextlib
 import os
 import shutil
+import sys
 import threading
 import time
 from typing import NoReturn
+
+from safetimer import Verdict
 
 from . import admission, agent
 from .bridge import Bridge
@@ -14,8 +17,9 @@ from .monitors import Access, Monitors, Unavailable
 from .probe import Probe
 from .report import Failure, Remarks, say
 
-# Seconds between sweeps that no verdict prompts. They retry whatever could not be done.
-SWEEP = 1
+# Seconds between sweeps that no verdict prompts. Each leaves a line in the monitors' audit log.
+UNFINISHED_SWEEP = 1
+IDLE_SWEEP = 30
 # A bridge that hangs for this long is fenced, so that it cannot keep an OSD waiting for ever.
 BRIDGE_WATCHDOG = 120
 
@@ -24,10 +28,12 @@ def osd(access: Access, number: int, command: list[str], socket: str, stall: flo
     """Becomes the OSD, so that the agent sees it stop and `run` can signal it."""
     if shutil.which(command[0]) is None:
         raise Failure(f"{command[0]} is not a program")
-    me = agent.Self(stall)
-    # Before librados has threads. The probe shares the gate, and is killed with the member.
+    me = agent.Watchdog(stall)
+    # Before librados has threads. The probe feeds the watchdog through the waits below too.
+    daemon = os.getpid()
     if os.fork() == 0:
-        Probe(socket, me.feed, stall).run()
+        Probe(socket, me.feed, stall).run(lambda: os.getppid() == daemon)
+        sys.exit()
     with contextlib.closing(_connect(access)) as monitors:
         _require_osd(monitors, number)
         admission.admit(monitors, agent.is_dead, number, me.incarnation)
@@ -47,31 +53,33 @@ def withdraw(access: Access, number: int) -> None:
 
 
 def bridge(access: Access) -> NoReturn:
-    me = agent.Self(BRIDGE_WATCHDOG)
+    me = agent.Watchdog(BRIDGE_WATCHDOG)
     alive: set[Incarnation] = set()
-    news = threading.Event()
+    news, over = threading.Event(), threading.Event()
 
     def follow() -> None:
-        for who, verdict in agent.events():
-            (alive.add if verdict == "alive" else alive.discard)(who)
-            if verdict == "dead":
+        for who, verdict in agent.verdicts():
+            (alive.add if verdict is Verdict.ALIVE else alive.discard)(who)
+            if verdict is Verdict.DEAD:
                 news.set()
+        over.set()
+        news.set()
 
-    follower = threading.Thread(target=follow, daemon=True)
-    follower.start()
+    threading.Thread(target=follow, daemon=True).start()
     remarks = Remarks()
     # Closing it while the gate is open ends the session, for which a starting OSD may wait.
     with contextlib.closing(_connect(access)) as monitors:
         sweeper = Bridge(monitors, agent.is_dead, me.incarnation)
-        while follower.is_alive():
+        while not over.is_set():
             me.feed()
             news.clear()
             try:
-                sweeper.sweep(alive)
+                unfinished = sweeper.sweep(alive)
                 remarks.say("the bridge is ready")
             except Unavailable as why:
+                unfinished = True
                 remarks.say(f"the bridge will try again: {why}")
-            news.wait(SWEEP)
+            news.wait(UNFINISHED_SWEEP if unfinished else IDLE_SWEEP)
     raise Failure("the agent's verdicts have stopped coming")
 
 

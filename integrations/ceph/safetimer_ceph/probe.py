@@ -8,7 +8,7 @@ import json
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from .queues import Queues, waiting
 from .report import Remarks
@@ -29,9 +29,9 @@ class Probe:
         self._stalled: set[int] = set()
         self._remarks = Remarks()
 
-    def run(self) -> NoReturn:
+    def run(self, wanted: Callable[[], bool]) -> None:
         seen = time.monotonic()
-        while True:
+        while wanted():
             if (why := self.step()) is None:
                 seen = time.monotonic()
             elif time.monotonic() - seen > PATIENCE:

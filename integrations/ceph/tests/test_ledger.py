@@ -45,6 +45,11 @@ class Sweeps(Case):
         self.world.dead.clear()
         self.assertEqual(self.sweep(), [])
 
+    def test_it_looks_again_soon_only_while_an_osd_is_silent_and_unsettled(self):
+        self.assertFalse(self.bridge.sweep(alive={OLD}))
+        self.assertTrue(self.bridge.sweep(alive=()))
+        self.assertFalse(self.bridge.sweep(alive=()))
+
     def test_nor_one_that_ceph_knows(self):
         self.world.dead_epoch = 6
         self.assertEqual(self.sweep(), [])

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_ceph_suite::{Cluster, Options, PATIENCE, RECOMMENDED, eventually, says};
+use safetimer_ceph_suite::{Cluster, Options, PATIENCE, eventually, says};
 use safetimer_lab::Signal;
 use serde_json::{Value, json};
 
@@ -48,7 +48,7 @@ fn no_acknowledged_write_is_lost() -> Result<()> {
 /// only a client that has not heard the news either. Returns what that client reads.
 fn read_from_a_resumed_osd(gated: bool) -> Result<Value> {
     // The read lease, 4/5 of the grace, must outlast the steps below on a slow machine.
-    let settings = &[RECOMMENDED, "osd_heartbeat_grace = 60"];
+    let settings = &["osd_heartbeat_grace = 60"];
     let cluster = Cluster::start(Options { settings, ..USUAL })?;
     let osds = cluster.start_osds([gated; 3])?;
     let _bridge = cluster.start_bridge("x")?;

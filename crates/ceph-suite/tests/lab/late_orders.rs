@@ -1,9 +1,7 @@
 //! An order that is held up, anywhere between the bridge's check and the monitors' commit.
 
 use anyhow::Result;
-use safetimer_ceph_suite::{
-    Cluster, Options, Osd, OsdState, PATIENCE, RECOMMENDED, eventually, says,
-};
+use safetimer_ceph_suite::{Cluster, Options, Osd, OsdState, PATIENCE, eventually, says};
 use safetimer_lab::{Process, Signal};
 
 use crate::{USUAL, pass};
@@ -86,7 +84,8 @@ fn an_osd_that_does_not_wait_is_hit() -> Result<()> {
 #[test]
 #[ignore = "make test-ceph"]
 fn an_order_that_outlives_its_bridge_lands_before_the_boot() -> Result<()> {
-    let settings = &[RECOMMENDED];
+    // With Ceph's default, the session outlasts the delay.
+    let settings = &[];
     let scene = Scene::set(Options { settings, ..USUAL })?;
     let delay = scene.cluster.lab.host("x").delay_egress()?;
     scene.bridge.write_stdin(b"\n")?;

@@ -6,7 +6,7 @@ mod probe;
 
 use std::time::Duration;
 
-use safetimer_ceph_suite::{Options, RECOMMENDED};
+use safetimer_ceph_suite::Options;
 
 /// A long timeout, so that a busy machine fences nobody needlessly, and monitors that drop a silent
 /// client's session after 15 s instead of 300.
@@ -14,8 +14,8 @@ const USUAL: Options = Options {
     timeout: Some("1s"),
     monitors: &["m"],
     store: "bluestore",
+    tuned: true,
     settings: &[
-        RECOMMENDED,
         "mon_session_timeout = 15",
         "mon_client_ping_interval = 1",
         "mon_tick_interval = 1",
