@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from . import ledger
 from .ledger import Incarnation, Order
-from .monitors import Monitors, Unavailable
+from .monitors import Monitors, TransientError
 from .report import Remarks
 
 RETRY = 0.5
@@ -37,7 +37,7 @@ def _retry(osd: int, step: Callable[[], None]) -> None:
     while True:
         try:
             return step()
-        except Unavailable as why:
+        except TransientError as why:
             remarks.say(f"osd.{osd} waits: {why}")
             time.sleep(RETRY)
 
@@ -45,15 +45,15 @@ def _retry(osd: int, step: Callable[[], None]) -> None:
 def _require_no_order(monitors: Monitors, is_dead: IsDead, osd: int) -> None:
     for key, order in ledger.read(monitors).orders.items():
         if order is None:
-            raise Unavailable(f"the order {key} cannot be read")
+            raise TransientError(f"the order {key} cannot be read")
         if osd in order.osds:
             if why := _why_it_may_land(monitors, is_dead, order):
-                raise Unavailable(f"the order {key} may still land, as {why}")
+                raise TransientError(f"the order {key} may still land, as {why}")
             ledger.remove(monitors, key)
 
 
 def _why_it_may_land(monitors: Monitors, is_dead: IsDead, order: Order) -> str | None:
-    """Follows the order's path, so that it cannot slip from a later stage's view into an earlier."""
+    """Looks in the order in which a copy travels, so that none can slip past."""
     if not is_dead(order.bridge):
         return f"{order.bridge.member} is not proven dead"
     # A muted bridge opens no new session, but what it has sent can arrive on an old one.

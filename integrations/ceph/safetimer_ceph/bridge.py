@@ -6,8 +6,8 @@ from collections.abc import Container, Iterable
 from . import ledger
 from .admission import IsDead
 from .ledger import Incarnation, Ledger, Order
-from .monitors import Monitors, Unavailable
-from .report import Failure, Remarks, say
+from .monitors import Monitors, TransientError
+from .report import FatalError, Remarks, say
 
 
 class Bridge:
@@ -89,15 +89,17 @@ class Bridge:
         """Returns only if the order was sent once and answered, so that no copy is left to land."""
         line = self._monitors.line(addresses)
         if line is None:
-            raise Unavailable("the connection to the monitors is changing")
-        doubt = f"the order against {_names(osds)} is in doubt, which only this bridge's end settles"
+            raise TransientError("the connection to the monitors is changing")
+        doubt = (
+            f"the order against {_names(osds)} is in doubt, which only this bridge's end settles"
+        )
         try:
             self._monitors.command("osd down", ids=list(map(str, osds)), definitely_dead=True)
-        except Unavailable as why:
-            raise Failure(f"{doubt}: {why}") from why
+        except TransientError as why:
+            raise FatalError(f"{doubt}: {why}") from why
         say(f"marked {_names(osds)} down and dead")
         if self._monitors.line(addresses) != line:
-            raise Failure(f"{doubt}: it may have been sent twice")
+            raise FatalError(f"{doubt}: it may have been sent twice")
 
 
 def _names(osds: list[int]) -> str:

@@ -7,8 +7,8 @@ import sys
 import safetimer
 
 from . import commands
-from .monitors import Access, Unavailable
-from .report import Failure, say
+from .monitors import Access, TransientError
+from .report import FatalError, say
 
 
 def osd_number(text: str) -> int:
@@ -75,7 +75,7 @@ def main() -> None:
             commands.bridge(access)
         else:
             commands.withdraw(access, options.id)
-    except (Failure, Unavailable, safetimer.Error, OSError) as error:
+    except (FatalError, TransientError, safetimer.Error, OSError) as error:
         say(str(error))
         sys.exit(1)
     except KeyboardInterrupt:

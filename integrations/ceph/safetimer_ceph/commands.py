@@ -13,9 +13,9 @@ from safetimer import Verdict
 from . import admission, agent
 from .bridge import Bridge
 from .ledger import Incarnation
-from .monitors import Access, Monitors, Unavailable
+from .monitors import Access, Monitors, TransientError
 from .probe import Probe
-from .report import Failure, Remarks, say
+from .report import FatalError, Remarks, say
 
 # Seconds between sweeps that no verdict prompts. Each leaves a line in the monitors' audit log.
 UNFINISHED_SWEEP = 1
@@ -27,7 +27,7 @@ BRIDGE_WATCHDOG = 120
 def osd(access: Access, number: int, command: list[str], socket: str, stall: float) -> NoReturn:
     """Becomes the OSD, so that the agent sees it stop and `run` can signal it."""
     if shutil.which(command[0]) is None:
-        raise Failure(f"{command[0]} is not a program")
+        raise FatalError(f"{command[0]} is not a program")
     me = agent.Watchdog(stall)
     # Before librados has threads. The probe feeds the watchdog through the waits below too.
     daemon = os.getpid()
@@ -76,11 +76,11 @@ def bridge(access: Access) -> NoReturn:
             try:
                 unfinished = sweeper.sweep(alive)
                 remarks.say("the bridge is ready")
-            except Unavailable as why:
+            except TransientError as why:
                 unfinished = True
                 remarks.say(f"the bridge will try again: {why}")
             news.wait(UNFINISHED_SWEEP if unfinished else IDLE_SWEEP)
-    raise Failure("the agent's verdicts have stopped coming")
+    raise FatalError("the agent's verdicts have stopped coming")
 
 
 def _connect(access: Access) -> Monitors:
@@ -88,11 +88,11 @@ def _connect(access: Access) -> Monitors:
     while True:
         try:
             return Monitors(access)
-        except Unavailable as why:
+        except TransientError as why:
             remarks.say(f"{why}; trying again")
             time.sleep(admission.RETRY)
 
 
 def _require_osd(monitors: Monitors, number: int) -> None:
     if number not in monitors.command("osd ls"):
-        raise Failure(f"the cluster has no osd.{number}")
+        raise FatalError(f"the cluster has no osd.{number}")

@@ -8,7 +8,7 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
-from .report import Failure
+from .report import FatalError
 
 # The ping settings make librados leave a silent monitor after 3 s instead of 30.
 SETTINGS = {
@@ -19,8 +19,8 @@ SETTINGS = {
 }
 
 
-class Unavailable(Exception):
-    """A command got no good answer. It may still have taken effect, or may yet."""
+class TransientError(Exception):
+    """A step may succeed later. If it was a command, that may have taken effect, or may yet."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Monitors:
         try:
             import rados
         except ImportError as error:
-            raise Failure(f"install python3-rados: {error}") from error
+            raise FatalError(f"install python3-rados: {error}") from error
         try:
             self._rados = rados.Rados(
                 name=access.name, clustername=access.cluster, conffile=access.conf or ""
             )
         except rados.Error as error:
             where = access.conf or f"/etc/ceph/{access.cluster}.conf"
-            raise Failure(f"cannot read {where}: {error}") from error
+            raise FatalError(f"cannot read {where}: {error}") from error
         for option, value in SETTINGS.items():
             self._rados.conf_set(option, value)
         try:
@@ -58,7 +58,7 @@ class Monitors:
             self.close()
             message = f"cannot connect to the monitors as {access.name}: {error}"
             timed_out = getattr(error, "errno", None) == errno.ETIMEDOUT
-            raise (Unavailable if timed_out else Failure)(message) from error
+            raise (TransientError if timed_out else FatalError)(message) from error
         # It marks each of this client's sessions, on any monitor and across reconnections.
         self.nonce = int(self._rados.get_addrs().rstrip("]").rpartition("/")[2])
 
@@ -69,9 +69,9 @@ class Monitors:
         request = json.dumps({"prefix": prefix, "format": "json", **arguments})
         code, output, why = self._rados.mon_command(request, b"", target=target)
         if code in (-errno.EACCES, -errno.EPERM):
-            raise Failure(f"the key's capabilities do not allow `{prefix}`")
+            raise FatalError(f"the key's capabilities do not allow `{prefix}`")
         if code != 0:
-            raise Unavailable(f"`{prefix}` failed: {why or os.strerror(-code)}")
+            raise TransientError(f"`{prefix}` failed: {why or os.strerror(-code)}")
         # The store hands back its values as they are, whatever their encoding.
         return json.loads(output.decode(errors="replace")) if output.strip() else None
 
@@ -89,7 +89,7 @@ class Monitors:
         }
         # An answer in a form that this version cannot read must not pass for "none".
         if self.nonce not in nonces:
-            raise Unavailable(f"mon.{monitor} does not list even the session that asked")
+            raise TransientError(f"mon.{monitor} does not list even the session that asked")
         return nonce in nonces
 
     def addresses(self) -> set[str]:

@@ -8,7 +8,6 @@ import json
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from .queues import Queues, waiting
 from .report import Remarks

@@ -3,7 +3,7 @@
 import sys
 
 
-class Failure(Exception):
+class FatalError(Exception):
     """Ends the program with this message."""
 
 

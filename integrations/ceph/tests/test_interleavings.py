@@ -11,13 +11,13 @@ from fakes import BRIDGE, NEW
 
 from safetimer_ceph import admission
 from safetimer_ceph.bridge import Bridge
-from safetimer_ceph.monitors import Unavailable
-from safetimer_ceph.report import Failure
+from safetimer_ceph.monitors import TransientError
+from safetimer_ceph.report import FatalError
 
 SEEDS = range(300)
 
 
-class Ended(Exception):
+class KilledError(Exception):
     pass
 
 
@@ -33,7 +33,7 @@ class Actor(fakes.Monitors):
         self.paused.acquire()
 
     def live(self, work):
-        with contextlib.suppress(Ended, Failure):
+        with contextlib.suppress(KilledError, FatalError):
             work(self)
         self.done = True
         self.paused.release()
@@ -51,12 +51,12 @@ class Actor(fakes.Monitors):
         self.paused.release()
         self.turn.acquire()
         if self.killed:
-            raise Ended
+            raise KilledError
         fate = self.play.random.random()
         if fate < 0.3:
             self.play.lingering.append((self.nonce, prefix, arguments))
             if fate < 0.1:
-                raise Unavailable("no answer")
+                raise TransientError("no answer")
             self.connection += 1
         return super().command(prefix, **arguments)
 
@@ -70,7 +70,7 @@ class Play:
     def bridge(self, monitors):
         bridge = Bridge(monitors, self.world.is_dead, BRIDGE)
         while True:
-            with contextlib.suppress(Unavailable):
+            with contextlib.suppress(TransientError):
                 bridge.sweep(alive=())
 
     def osd(self, monitors):

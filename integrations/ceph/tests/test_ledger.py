@@ -11,14 +11,14 @@ from safetimer_ceph import admission, ledger
 from safetimer_ceph.bridge import Bridge
 
 
-class Waits(Exception):
+class WaitingError(Exception):
     pass
 
 
 class Case(unittest.TestCase):
     def setUp(self):
         self.stderr = self.enterContext(mock.patch("sys.stderr"))
-        self.enterContext(mock.patch("time.sleep", side_effect=Waits))
+        self.enterContext(mock.patch("time.sleep", side_effect=WaitingError))
         self.world = fakes.World()
         self.monitors = fakes.Monitors(self.world, 2)
         self.bridge = Bridge(self.monitors, self.world.is_dead, BRIDGE)
@@ -31,7 +31,7 @@ class Case(unittest.TestCase):
         admission.admit(self.monitors, self.world.is_dead, 0, NEW)
 
     def assert_waits(self, reason):
-        self.assertRaises(Waits, self.admit)
+        self.assertRaises(WaitingError, self.admit)
         self.assertIn(reason, self.stderr.write.call_args.args[0])
 
 
