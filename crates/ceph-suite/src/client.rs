@@ -1,6 +1,6 @@
 //! Drives `integrations/ceph/tests/lab/client.py`.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,24 +11,24 @@ use crate::{PATIENCE, eventually};
 
 pub struct Client {
     process: Process,
-    serial: Cell<u64>,
+    serial: AtomicU64,
 }
 
 impl Client {
     pub(crate) fn new(process: Process) -> Self {
-        let serial = Cell::new(0);
+        let serial = AtomicU64::new(0);
         Self { process, serial }
     }
 
     pub fn ask(&self, verb: &str, arguments: Value) -> Result<()> {
-        self.serial.set(self.serial.get() + 1);
-        let request = json!([self.serial.get(), verb, arguments]);
+        let serial = self.serial.fetch_add(1, Relaxed) + 1;
+        let request = json!([serial, verb, arguments]);
         self.process.write_stdin(format!("{request}\n").as_bytes())
     }
 
     /// The answer to the last request.
     pub fn answer(&self, within: Duration) -> Result<Value> {
-        let start = format!("{{\"serial\": {},", self.serial.get());
+        let start = format!("{{\"serial\": {},", self.serial.load(Relaxed));
         let wanted = |line: &Line| line.stream == Stream::Stdout && line.text.starts_with(&start);
         let line = self.process.wait_for_line(wanted, within)?;
         let mut answer: Value = serde_json::from_str(&line.text)?;

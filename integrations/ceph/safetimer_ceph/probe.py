@@ -52,12 +52,14 @@ class Probe:
         return why
 
     def _look(self) -> set[int]:
-        status = json.loads(self._ask("status"))
-        ops = json.loads(self._ask("dump_ops_in_flight"))["ops"]
-        if status["state"] != "active":
-            ops = []
-        elif not self._shards:
+        if not self._shards:
+            # A starting OSD logs an error for each command that it does not know yet.
+            if "dump_op_pq_state" not in json.loads(self._ask("help")):
+                return set()
             self._shards = len(json.loads(self._ask("dump_op_pq_state")))
+        status = json.loads(self._ask("status"))
+        active = status["state"] == "active"
+        ops = json.loads(self._ask("dump_ops_in_flight"))["ops"] if active else []
         queues = waiting(ops, self._shards, status["newest_map"])
         standing = self._queues.standing(queues, self._peering_steps() if queues else 0)
         return {shard for shard, pgs in standing.items() if any(map(self._serves, sorted(pgs)))}

@@ -24,6 +24,7 @@ class Scripted(Probe):
 
     def _ask(self, prefix, feeding=True, **arguments):
         answers = {
+            "help": {"dump_op_pq_state": ""},
             "status": {"state": self.state, "newest_map": 7},
             "dump_ops_in_flight": {"ops": self.ops},
             "dump_op_pq_state": {"OSD:ShardedOpWQ:0": {}, "OSD:ShardedOpWQ:1": {}},

@@ -34,10 +34,14 @@ fn a_stalled_dispatch_queue_fences_its_osd_and_no_other() -> Result<()> {
     let osds = cluster.start_osds([true; 3])?;
     let bridge = cluster.start_bridge("x")?;
     let stall = cluster.admin.write_through(|| {
-        osds[0].stall_workers(|| says(&bridge, "marked osd.0 down and dead").map(drop))
+        osds[0].stall_workers(|| {
+            // The one writer may be waiting for an operation that had already left the queue.
+            cluster.admin.call("flood", json!({"count": 8}))?;
+            says(&bridge, "marked osd.0 down and dead").map(drop)
+        })
     })?;
     println!("stalled workers held a write for {stall:.2?}");
-    says(&osds[0].process, "watchdog")?;
+    says(&osds[0].process, "fenced: it missed the deadline")?;
     assert_running(&osds[1..])
 }
 
