@@ -6,12 +6,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use safetimer_lab::{Host, Lab, Node, Process};
 use serde_json::{Value, json};
 
 use crate::setup::{self, ceph, command, integration, safetimer, script};
-use crate::{Client, Options, Osd, eventually, says};
+use crate::{Client, Options, Osd, PATIENCE, eventually, says};
 
 const OSD_HOSTS: [&str; 3] = ["a", "b", "c"];
 const POOL: &str = "lab";
@@ -91,8 +91,8 @@ impl Cluster {
             jobs.push(self.osd_host(id).spawn(&mkfs)?);
         }
         for job in jobs {
-            let status = job.wait(crate::PATIENCE)?;
-            anyhow::ensure!(status.success(), "mkfs failed: {:?}", job.lines());
+            let status = job.wait(PATIENCE)?;
+            ensure!(status.success(), "mkfs failed: {:?}", job.lines());
         }
         Ok(())
     }
@@ -163,8 +163,9 @@ impl Cluster {
     pub fn await_boot(&self, id: usize, osd: &Osd, after: u64) -> Result<OsdState> {
         eventually(&format!("osd.{id} boots"), || {
             let ended = osd.process.status()?;
-            anyhow::ensure!(ended.is_none(), "it ended: {:#?}", osd.process.lines());
-            Ok(self.state(id)?).map(|state| state.up && state.up_from > after)
+            ensure!(ended.is_none(), "it ended: {:#?}", osd.process.lines());
+            let state = self.state(id)?;
+            Ok(state.up && state.up_from > after)
         })?;
         self.state(id)
     }
@@ -209,7 +210,7 @@ impl Cluster {
                 return Ok(name);
             }
         }
-        anyhow::bail!("osd.{id} is the primary of nothing")
+        bail!("osd.{id} is the primary of nothing")
     }
 
     pub fn client(&self, node: &Node) -> Result<Client> {

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from . import ledger
 from .admission import IsDead
 from .ledger import Incarnation, Ledger, Order
-from .monitors import Monitors, TransientError
+from .monitors import MissingError, Monitors, TransientError
 from .report import FatalError, Remarks, say
 
 
@@ -73,8 +73,7 @@ class Bridge:
         for osd in osds:
             if not self._has_ended(records, osd):
                 continue
-            metadata = self._monitors.command("osd metadata", id=osd)
-            booted = Incarnation.from_mark(metadata.get("container_name"))
+            booted = self._last_booted(osd)
             if booted is None:
                 say(f"osd.{osd} last booted without SafeTimer, and is left to Ceph")
                 self._settle(records, [osd])
@@ -84,6 +83,14 @@ class Bridge:
             self._send(doomed, addresses)
             self._settle(records, doomed)
         ledger.remove(self._monitors, key)
+
+    def _last_booted(self, osd: int) -> Incarnation | None:
+        try:
+            metadata = self._monitors.command("osd metadata", id=osd)
+        except MissingError:
+            # It has been destroyed, and must not hold up the orders against others.
+            return None
+        return Incarnation.from_mark(metadata.get("container_name"))
 
     def _send(self, osds: list[int], addresses: set[str]) -> None:
         """Returns only if the order was sent once and answered, so that no copy is left to land."""

@@ -23,6 +23,10 @@ class TransientError(Exception):
     """A step may succeed later. If it was a command, that may have taken effect, or may yet."""
 
 
+class MissingError(TransientError):
+    """What a command asked about does not exist."""
+
+
 @dataclass(frozen=True)
 class Access:
     cluster: str
@@ -71,7 +75,8 @@ class Monitors:
         if code in (-errno.EACCES, -errno.EPERM):
             raise FatalError(f"the key's capabilities do not allow `{prefix}`")
         if code != 0:
-            raise TransientError(f"`{prefix}` failed: {why or os.strerror(-code)}")
+            kind = MissingError if code == -errno.ENOENT else TransientError
+            raise kind(f"`{prefix}` failed: {why or os.strerror(-code)}")
         # The store hands back its values as they are, whatever their encoding.
         return json.loads(output.decode(errors="replace")) if output.strip() else None
 

@@ -2,7 +2,7 @@
 
 from safetimer_ceph import ledger
 from safetimer_ceph.ledger import Incarnation
-from safetimer_ceph.monitors import Quorum
+from safetimer_ceph.monitors import MissingError, Quorum
 
 OLD = Incarnation("osd.0", "01d")
 NEW = Incarnation("osd.0", "2e3")
@@ -16,6 +16,7 @@ class World:
         self.store = {f"{ledger.ROOT}lives/0/{OLD.id}": OLD.mark()}
         self.booted = OLD.mark()
         self.dead = {OLD}
+        self.destroyed = False
         self.flags = []
         self.dead_epoch = 0
         self.sessions = set()
@@ -31,6 +32,8 @@ class World:
         if prefix == "config-key dump":
             return dict(self.store)
         if prefix == "osd metadata":
+            if self.destroyed:
+                raise MissingError
             return {"container_name": self.booted} if self.booted else {}
         if prefix == "osd dump":
             return {

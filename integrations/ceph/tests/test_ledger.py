@@ -58,6 +58,10 @@ class Sweeps(Case):
         self.world.booted = None
         self.assertEqual(self.sweep(), [])
 
+    def test_nor_that_of_a_destroyed_one(self):
+        self.world.destroyed = True
+        self.assertEqual(self.sweep(), [])
+
     def test_nor_if_the_one_that_booted_has_lost_its_record(self):
         self.world.booted = NEW.mark()
         self.assertEqual(self.sweep(), [])

@@ -126,7 +126,7 @@ fn an_osd_waits_for_the_monitor_that_has_the_first_copy_of_a_resent_order() -> R
     let holder = monitors.iter().find(holds).expect("it names its monitor");
     cluster.monitors[holder].freeze()?;
     scene.bridge.write_stdin(b"resend\n")?;
-    says(&scene.bridge, "is in doubt")?;
+    says(&scene.bridge, "may have been sent twice")?;
     assert_eq!(scene.bridge.wait(PATIENCE)?.code(), Some(1));
 
     let osd = scene.restart(&format!("mon.{holder} is out of the quorum"))?;
