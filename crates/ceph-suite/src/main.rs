@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use safetimer_ceph_suite::{Cluster, Options, Osd, PATIENCE, eventually};
 use safetimer_lab::{Process, Signal};
 
-const SECTIONS: [&str; 4] = ["stock", "untuned", "tuned", "throughput"];
+const SECTIONS: [&str; 5] = ["stock", "untuned", "tuned", "writes", "reads"];
+const WRITE: &[&str] = &["write", "-b", "4096", "--no-cleanup"];
 
 const STOCK: Options = Options {
     timeout: None,
@@ -70,14 +71,29 @@ impl Rig {
         Ok(())
     }
 
-    /// Operations a second.
-    fn bench(&self, arguments: &[&str]) -> Result<f64> {
-        let report = self.cluster.rados(&[&["bench", "3"], arguments].concat())?;
-        let rate = report
-            .lines()
-            .find_map(|it| it.strip_prefix("Average IOPS:"));
-        Ok(rate.context("no rate in the report")?.trim().parse()?)
+    /// Operations a second, and microseconds of CPU that the OSDs' hosts spent on each.
+    fn bench(&self, arguments: &[&str]) -> Result<[f64; 2]> {
+        let before = self.cpu()?;
+        let report = self.cluster.rados(&[&["bench", "2"], arguments].concat())?;
+        let made = number_after(&report, " made:")?;
+        let rate = number_after(&report, "Average IOPS:")?;
+        Ok([rate, (self.cpu()? - before) / made])
     }
+
+    fn cpu(&self) -> Result<f64> {
+        let of_host = |id| {
+            let stat = self.cluster.osd_host(id).cgroup().join("cpu.stat");
+            number_after(&std::fs::read_to_string(stat)?, "usage_usec")
+        };
+        (0..self.osds.len()).map(of_host).sum()
+    }
+}
+
+fn number_after(text: &str, label: &str) -> Result<f64> {
+    let word = (text.split_once(label)).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(word
+        .with_context(|| format!("no {label:?} in {text}"))?
+        .parse()?)
 }
 
 fn spread(mut values: Vec<f64>, digits: usize) -> String {
@@ -108,23 +124,26 @@ fn stalls(name: &str, options: Options, faults: &[Fault], trials: usize) -> Resu
 }
 
 /// In memory, so that no disk hides what the gates and probes cost.
-fn throughput() -> Result<()> {
+fn throughput(name: &str, arguments: &[&str]) -> Result<()> {
     let store = "memstore";
     let rigs = [STOCK, GATED].map(|options| Rig::start(Options { store, ..options }));
     let rigs = rigs.into_iter().collect::<Result<Vec<_>>>()?;
-    let write = ["write", "-b", "4096", "--no-cleanup"];
-    let mut rates = [[vec![], vec![]], [vec![], vec![]]];
-    for round in 0..7 {
+    for rig in &rigs {
+        rig.bench(WRITE)?;
+    }
+    let mut runs = [vec![], vec![]];
+    for round in 0..11 {
         for side in [round % 2, 1 - round % 2] {
-            rates[0][side].push(rigs[side].bench(&write)?);
-            rates[1][side].push(rigs[side].bench(&["rand"])?);
+            runs[side].push(rigs[side].bench(arguments)?);
         }
     }
-    for (name, [stock, gated]) in ["writes", "reads"].into_iter().zip(rates) {
+    for (index, unit) in ["a second", "CPU in us"].into_iter().enumerate() {
+        let [stock, gated] =
+            (runs.each_ref()).map(|it| Vec::from_iter(it.iter().map(|it| it[index])));
         let ratios = gated.iter().zip(&stock).map(|(a, b)| a / b).collect();
-        println!("4 KiB {name} a second, stock: {}", spread(stock, 0));
-        println!("4 KiB {name} a second, SafeTimer: {}", spread(gated, 0));
-        println!("4 KiB {name}, ratio in a round: {}", spread(ratios, 3));
+        println!("{name}, {unit}, stock: {}", spread(stock, 0));
+        println!("{name}, {unit}, SafeTimer: {}", spread(gated, 0));
+        println!("{name}, {unit}, ratio in a round: {}", spread(ratios, 3));
     }
     Ok(())
 }
@@ -141,7 +160,8 @@ fn main() -> Result<()> {
             "stock" => stalls("stock", STOCK, &both[..1], 3)?,
             "untuned" => stalls("untuned", Options { tuned, ..GATED }, &both, 3)?,
             "tuned" => stalls("tuned", GATED, &both, 5)?,
-            "throughput" => throughput()?,
+            "writes" => throughput("4 KiB writes", WRITE)?,
+            "reads" => throughput("4 KiB reads", &["rand"])?,
             _ => bail!("{section:?} is not one of {SECTIONS:?}"),
         }
     }
