@@ -15,13 +15,15 @@ use crate::mailbox::Mailbox;
 
 /// A process's sockets close just before its exit shows, and the exit is the better cause.
 const EXIT_GRACE: Duration = Duration::from_millis(20);
+/// Each change of stand sends a heartbeat, so an application must not be able to flap quickly.
+const STAND_GAP: Duration = Duration::from_millis(10);
 
 /// Why the application no longer follows its role.
 enum Parting {
     Left,
     HungUp,
-    /// With the reply that says why.
-    Over(Reply),
+    /// It has been told that it is refused, or has ended.
+    Over,
 }
 
 impl Client {
@@ -30,7 +32,7 @@ impl Client {
         Own { id, seat }: Own<'_>,
         role: &str,
         priority: Option<u8>,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<()> {
         let role = parse_name("role", role)?;
         let feed = seat.follow(role)?;
         let parting = self.stand_by(Own { id, seat }, role, priority, &feed);
@@ -47,17 +49,16 @@ impl Client {
             }
             self.command(Command::End(id, cause));
         }
-        Ok(match parting? {
-            Parting::Over(reply) => Some(reply),
-            Parting::Left if held.is_some() => Some(loop {
+        match parting? {
+            Parting::Left if held.is_some() => loop {
                 feed.collect();
                 if let Some(ended) = seat.ended() {
-                    break ended;
+                    return self.write(&ended);
                 }
                 clock::wait([feed.bell.as_fd()], Instant::NEVER);
-            }),
-            Parting::Left | Parting::HungUp => None,
-        })
+            },
+            Parting::Left | Parting::HungUp | Parting::Over => Ok(()),
+        }
     }
 
     fn stand_by(
@@ -68,10 +69,11 @@ impl Client {
         feed: &Mailbox<Reply>,
     ) -> Result<Parting> {
         if !seat.joined_with_role {
+            std::thread::sleep(STAND_GAP);
             let mut candidacy = Candidacy::new(role);
             candidacy.priority = priority.unwrap_or(candidacy.priority);
             if let Err(refusal) = self.ask_engine(|reply| Message::Stand(id, candidacy, reply))? {
-                return Ok(Parting::Over(Reply::Refused(refusal)));
+                return (self.write(&Reply::Refused(refusal))).map(|()| Parting::Over);
             }
         }
         self.write(&Reply::Wait { millis: None })?;
@@ -79,10 +81,10 @@ impl Client {
             let sources = [feed.bell.as_fd(), self.stream.get_ref().as_fd()];
             let [_, readable] = clock::wait(sources, Instant::NEVER);
             for news in feed.collect() {
-                if matches!(news, Reply::Ended { .. }) {
-                    return Ok(Parting::Over(news));
-                }
                 self.write(&news)?;
+                if matches!(news, Reply::Ended { .. }) {
+                    return Ok(Parting::Over);
+                }
             }
             if readable {
                 break;
