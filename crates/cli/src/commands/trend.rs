@@ -1,8 +1,36 @@
 //! `safetimer trend`.
 
-#[derive(clap::Args)]
-pub struct Options {}
+use std::path::PathBuf;
 
-pub fn run(_options: &Options) -> anyhow::Result<u8> {
-    anyhow::bail!("`trend` is not built yet")
+use safetimer_compare::{Dataset, Trend};
+
+use super::compare::input::{Input, fraction};
+use super::compare::output::Output;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It exits with 1 for a shift for the worse, 2 for bad input, and otherwise 0."
+)]
+pub struct Options {
+    /// A file of results over time, or a folder with a file for each run
+    file: PathBuf,
+    /// A shift that is shown to be within this is listed, but is no regression
+    #[arg(long, default_value = "2%", value_name = "PERCENT", value_parser = fraction)]
+    margin: f64,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<u8> {
+    options.output.check([&options.file])?;
+    let history = Dataset::read(&options.file, &options.input.reading())?;
+    let trend = Trend::of(history, options.margin)?;
+    options.output.write(
+        || serde_json::to_string(&trend),
+        |all| trend.report(all),
+        |all| trend.html(all),
+    )?;
+    Ok(trend.regressed().into())
 }

@@ -1,0 +1,293 @@
+//! Did a change slow this workload?
+
+mod headroom;
+mod nightly;
+mod pairing;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::data::{Dataset, Notes, Series};
+use crate::stats::{self, ALPHA, Difference, Method};
+use crate::units::{Better, Unit};
+use crate::words;
+
+pub use headroom::Load;
+pub(crate) use headroom::{Headroom, Outlook};
+pub use nightly::Nights;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// `same` means shown to be within this fraction.
+    pub margin: f64,
+    pub load: Load,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            margin: 0.02,
+            load: Load::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Verdict {
+    Worse,
+    Better,
+    Inconclusive,
+    Same,
+}
+
+impl Verdict {
+    /// Nothing but the interval decides, so the two cannot disagree.
+    pub fn of((low, high): (f64, f64), margin: f64, better: Better) -> Self {
+        match better {
+            _ if -margin <= low && high <= margin => Self::Same,
+            _ if low <= 0.0 && 0.0 <= high => Self::Inconclusive,
+            Better::Lower if low > 0.0 => Self::Worse,
+            Better::Higher if high < 0.0 => Self::Worse,
+            _ => Self::Better,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Worse => "worse",
+            Self::Better => "better",
+            Self::Inconclusive => "inconclusive",
+            Self::Same => "same",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    /// Measured as it stands.
+    Total,
+    /// The control's change.
+    Platform,
+    /// The change relative to the control.
+    Software,
+    /// One query of a nightly suite.
+    Query,
+}
+
+/// One metric's runs on both sides.
+#[derive(Clone, Debug)]
+pub(crate) struct Pair {
+    pub name: String,
+    pub kind: Kind,
+    /// The labels, measure and unit.
+    pub outline: Series,
+    pub better: Option<Better>,
+    pub runs: [Vec<f64>; 2],
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Metric {
+    pub name: String,
+    /// These three are null when the median before is zero.
+    pub change: Option<f64>,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    pub p: Option<f64>,
+    pub verdict: Verdict,
+    pub kind: Kind,
+    pub unit: String,
+    pub better: Better,
+    pub before: f64,
+    pub after: f64,
+    /// The interval in the metric's unit.
+    pub difference: Option<(f64, f64)>,
+    pub runs: [usize; 2],
+    pub single_run: bool,
+    pub more_runs: Option<usize>,
+    pub method: Method,
+    #[serde(skip)]
+    pub pair: Pair,
+}
+
+impl Metric {
+    fn judge(pair: Pair, alpha: f64, margin: f64) -> Self {
+        let found = Difference::of(&pair.runs[0], &pair.runs[1], alpha);
+        let relative = found.before != 0.0 || found.interval == Some((0.0, 0.0));
+        let (base, margin) = if relative {
+            (found.before.abs(), margin)
+        } else {
+            (1.0, 0.0)
+        };
+        let better = pair.better.unwrap_or(Better::Lower);
+        let verdict =
+            (found.interval).map_or(Verdict::Inconclusive, |it| Verdict::of(it, margin, better));
+        let runs = [pair.runs[0].len(), pair.runs[1].len()];
+        let fewest = runs[0].min(runs[1]);
+        let more = || {
+            found
+                .runs_needed(alpha, margin)
+                .saturating_sub(fewest)
+                .max(1)
+        };
+        let interval = found.interval.filter(|_| relative);
+        Self {
+            name: pair.name.clone(),
+            change: (relative || found.after == 0.0).then_some(found.change),
+            low: interval.map(|it| it.0),
+            high: interval.map(|it| it.1),
+            p: found.p,
+            verdict,
+            kind: pair.kind,
+            unit: pair.outline.unit.symbol.clone(),
+            better,
+            before: found.before,
+            after: found.after,
+            difference: found.interval.map(|it| (it.0 * base, it.1 * base)),
+            runs,
+            single_run: fewest == 1,
+            more_runs: (verdict == Verdict::Inconclusive).then(more),
+            method: found.method,
+            pair,
+        }
+    }
+
+    pub fn measure(&self) -> &Unit {
+        &self.pair.outline.unit
+    }
+}
+
+/// The change in the geometric mean of the medians. A median of zero or less has no place in it.
+fn geomean<'a>(metrics: impl Iterator<Item = &'a Metric>) -> Option<f64> {
+    let logs = Vec::from_iter(metrics.map(|it| (it.after / it.before).ln()));
+    (!logs.is_empty()).then(|| stats::mean(&logs).exp_m1())
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Comparison {
+    version: u32,
+    pub(crate) before: String,
+    pub(crate) after: String,
+    pub(crate) metrics: Vec<Metric>,
+    pub(crate) geomean: Option<f64>,
+    pub(crate) geomeans: BTreeMap<String, f64>,
+    pub(crate) margin: f64,
+    /// The queries of nightly suites that did not clearly change. Those that did are in `metrics`.
+    pub(crate) queries: Vec<Metric>,
+    pub(crate) headroom: Vec<Headroom>,
+    #[serde(flatten)]
+    pub(crate) notes: Notes,
+    #[serde(skip)]
+    pub(crate) nightly: bool,
+    #[serde(skip)]
+    asked_for_headroom: bool,
+}
+
+/// The share of the chance of a false alarm that goes to single queries.
+const QUERIES_SHARE: f64 = 0.2;
+
+impl Comparison {
+    /// Compares two files or folders.
+    pub fn of(before: Dataset, after: Dataset, settings: &Settings) -> Result<Self> {
+        let sides = [before.source.clone(), after.source.clone()];
+        let machine = [before.machine_cpu.clone(), after.machine_cpu.clone()];
+        let (pairs, notes) = pairing::pair(before, after)?;
+        Self::judge(sides, pairs, notes, settings).with_headroom(&settings.load, machine)
+    }
+
+    /// Compares two columns, labels or commands of one file. If it has only two, they need no naming.
+    pub fn within(both: Dataset, sides: Option<[&str; 2]>, settings: &Settings) -> Result<Self> {
+        let [before, after] = pairing::split(both, sides)?;
+        Self::of(before, after, settings)
+    }
+
+    /// Compares the nights on either side of a date.
+    pub fn nightly(history: Dataset, nights: &Nights, settings: &Settings) -> Result<Self> {
+        let (sides, pairs, notes) = nightly::pair(history, nights)?;
+        let mut found = Self::judge(sides, pairs, notes, settings);
+        found.nightly = true;
+        found.with_headroom(&settings.load, Default::default())
+    }
+
+    /// Forecasts from the CPU figures in the settings alone.
+    pub fn of_load(settings: &Settings) -> Result<Self> {
+        Self::judge(Default::default(), Vec::new(), Notes::default(), settings)
+            .with_headroom(&settings.load, Default::default())
+    }
+
+    /// Whether a metric got worse, or a forecast that was asked for leaves too little CPU.
+    pub fn regressed(&self) -> bool {
+        let short = |it: &Headroom| it.outlook != Outlook::Fits && it.cost_change > 0.0;
+        self.metrics.iter().any(|it| it.verdict == Verdict::Worse)
+            || (self.asked_for_headroom && self.headroom.iter().any(short))
+    }
+
+    fn with_headroom(mut self, load: &Load, machine: [Vec<f64>; 2]) -> Result<Self> {
+        self.headroom = headroom::forecast(&self.metrics, machine, load, &mut self.notes)?;
+        self.asked_for_headroom = load.is_asked();
+        Ok(self)
+    }
+
+    fn judge(sides: [String; 2], pairs: Vec<Pair>, mut notes: Notes, settings: &Settings) -> Self {
+        let queries = pairs.iter().filter(|it| it.kind == Kind::Query).count() as f64;
+        let others = pairs.len() as f64 - queries;
+        // Bonferroni's correction, because it gives intervals that all hold at once.
+        let alpha = |kind| match kind {
+            Kind::Query => ALPHA * QUERIES_SHARE / queries,
+            _ if queries > 0.0 => ALPHA * (1.0 - QUERIES_SHARE) / others,
+            _ => ALPHA / others,
+        };
+        let guessed = pairs
+            .iter()
+            .filter(|it| it.better.is_none() && it.kind == Kind::Total);
+        note_direction(guessed.map(|it| &it.name), &mut notes);
+        let judge = |pair: Pair| {
+            let alpha = alpha(pair.kind);
+            Metric::judge(pair, alpha, settings.margin)
+        };
+        let (metrics, queries): (Vec<_>, _) = (pairs.into_iter().map(judge))
+            .partition(|it| it.kind != Kind::Query || it.verdict <= Verdict::Better);
+
+        let counted = |it: &&Metric| it.kind == Kind::Total && it.before > 0.0 && it.after > 0.0;
+        let counted = metrics.iter().filter(counted);
+        let mut units = BTreeMap::<_, Vec<&Metric>>::new();
+        for metric in counted.clone() {
+            // Without a unit, only what the same column measured belongs together.
+            let outline = &metric.pair.outline;
+            let key = match &metric.unit {
+                unit if !unit.is_empty() => unit.clone(),
+                _ if metric.pair.better.is_none() || outline.stem().is_empty() => "value".into(),
+                _ => outline.measure.clone(),
+            };
+            units.entry(key).or_default().push(metric);
+        }
+        let unnamed = |it: &&Metric| it.unit.is_empty() && it.pair.better.is_none();
+        let by_unit = |(unit, all): (String, Vec<_>)| Some((unit, geomean(all.into_iter())?));
+        let [before, after] = sides;
+        Self {
+            version: crate::JSON_VERSION,
+            before,
+            after,
+            geomean: geomean(counted.clone().filter(|it| it.pair.outline.is_time()))
+                .or_else(|| geomean(counted.filter(unnamed))),
+            geomeans: units.into_iter().filter_map(by_unit).collect(),
+            metrics,
+            queries,
+            margin: settings.margin,
+            notes,
+            ..Self::default()
+        }
+    }
+}
+
+pub(crate) fn note_direction<'a>(guessed: impl Iterator<Item = &'a String>, notes: &mut Notes) {
+    let names = words::list(guessed);
+    if !names.is_empty() {
+        notes.say(format!(
+            "Lower is taken to be better for {names}; --higher-is-better NAME overrules that."
+        ));
+    }
+}

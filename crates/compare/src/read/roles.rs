@@ -1,0 +1,229 @@
+//! Decides what each column of a table is for.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, ensure};
+
+use super::grid::{Column, Grid};
+use super::{Reading, date, number};
+use crate::units::Unit;
+use crate::words::{self, Vocabulary};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Value,
+    /// Tells series apart.
+    Label,
+    Date,
+    /// The time of day, beside a date.
+    Clock,
+    Run,
+    Commit,
+    Unit,
+    Direction,
+    /// Says that a row succeeded.
+    Status,
+    /// Says that a row failed.
+    Fault,
+    Ignored,
+}
+
+fn mostly(cells: &[&str], share: f64, test: impl Fn(&str) -> bool) -> bool {
+    cells.iter().filter(|it| test(it)).count() as f64 >= share * cells.len() as f64
+}
+
+fn distinct(cells: &[&str]) -> usize {
+    HashSet::<_>::from_iter(cells).len()
+}
+
+fn is_hash(cell: &str) -> bool {
+    cell.len() >= 7 && cell.bytes().all(|it| it.is_ascii_hexdigit())
+}
+
+/// Whether the column goes 0, 1, 2 or the like.
+fn counts_rows(column: &Column) -> bool {
+    let numbers = column.cells().map(|it| it.parse::<i32>().map(i64::from));
+    let mut steps = numbers.clone().zip(numbers.clone().skip(1));
+    let from_start = matches!(numbers.clone().next(), Some(Ok(0 | 1)));
+    numbers.count() > if from_start { 2 } else { 7 }
+        && steps.all(|step| matches!(step, (Ok(a), Ok(b)) if b == a + 1))
+}
+
+/// `run 3` or `Trial_2`, as the name of one of several columns of runs.
+pub fn is_numbered_run(name: &str) -> bool {
+    let stem = Unit::split_name(name).0;
+    let bare = stem.trim_end_matches(|it: char| it.is_ascii_digit());
+    let word =
+        words::RUN.is(bare) || words::SERIAL.is(bare) || ["", "r"].contains(&&*words::fold(bare));
+    bare.len() < stem.len() && word
+}
+
+fn numeric(column: &Column, cells: &[&str]) -> Role {
+    let name = column.name.as_str();
+    let whole = cells.iter().all(|it| it.parse::<u64>().is_ok());
+    let dates = mostly(cells, 0.9, |it| date::from_number(it).is_some());
+    let stem = Unit::split_name(name);
+    let unnamed = name.starts_with("column ") || words::fold(&stem.0) == "time";
+    let stamps = unnamed && cells.len() > 2 && cells.is_sorted() && cells[0].len() >= 8;
+    let is = |list: &Vocabulary| list.ends(name) && !stem.1.is_stated();
+    let measured = words::TIME.within(name) || words::GAIN.within(name);
+    if dates && (words::DATE.ends(&stem.0) || words::DATE.is(name) || stamps) {
+        Role::Date
+    } else if words::COMMIT.within(name) && !measured && !stem.1.is_stated() {
+        Role::Commit
+    } else if words::RUN.is(name) && whole {
+        Role::Run
+    } else if words::QUERY.within(name) && whole && (is(&words::QUERY) || is(&words::SERIAL)) {
+        Role::Label
+    } else if (is(&words::SERIAL) && whole && !measured) || is(&words::SPREAD) || name == "#" {
+        Role::Ignored
+    } else if words::DATE.is(name) {
+        Role::Ignored
+    } else if words::ENVIRONMENT.is(name) || (is(&words::PARAMETER) && !measured) {
+        // A size that varies from row to row was measured, not set.
+        let set = !words::fold(name).ends_with("size") || distinct(cells) * 2 <= cells.len();
+        if set { Role::Label } else { Role::Value }
+    } else if counts_rows(column) && !measured && !stem.1.is_stated() && !words::VALUE.is(name) {
+        Role::Ignored
+    } else {
+        Role::Value
+    }
+}
+
+fn infer(column: &Column, place: usize, rows: usize) -> Role {
+    let (name, cells) = (column.name.as_str(), column.sample());
+    let folded = words::fold(name);
+    let flag = |it: &str| words::YES.is(it) || words::NO.is(it);
+    let outcome = |it: &str| flag(it) || words::FAILURE.within(it);
+    let http = |it: &str| it.parse().is_ok_and(|code: u16| (100..600).contains(&code));
+    let numbers = mostly(&cells, 0.5, number::is_number);
+    if cells.is_empty() {
+        Role::Ignored
+    } else if folded == "unit" || (folded == "units" && !numbers) || folded.ends_with("timeunit") {
+        Role::Unit
+    } else if folded.ends_with("better") || folded == "direction" && mostly(&cells, 1.0, is_way) {
+        Role::Direction
+    } else if words::FAULT.is(name)
+        && (!numbers || cells.iter().all(|it| it.parse::<i16>().is_ok()))
+    {
+        Role::Fault
+    } else if words::STATUS.is(name)
+        && (mostly(&cells, 1.0, flag) || !numbers)
+        && cells.iter().any(|it| outcome(it))
+        || folded.starts_with("status") && mostly(&cells, 1.0, http)
+    {
+        Role::Status
+    } else if mostly(&cells, 0.6, date::is_date) && !words::ENVIRONMENT.ends(name) {
+        Role::Date
+    } else if mostly(&cells, 0.9, is_hash) && !mostly(&cells, 0.9, number::is_number) {
+        Role::Commit
+    } else if numbers && !(words::NAME.is(name) && !mostly(&cells, 1.0, number::is_number)) {
+        numeric(column, &cells)
+    } else if words::COMMIT.within(name) {
+        Role::Commit
+    } else if words::RUN.is(name) || words::DATE.is(name) {
+        Role::Run
+    } else if words::NAME.within(name) || words::METRIC.is(name) {
+        Role::Label
+    } else if words::REMARK.ends(name)
+        || (place > 0 && column.filled().count() * 2 < rows)
+        || (distinct(&cells) == cells.len() && (words::SERIAL.ends(name) || rows > 5000))
+    {
+        Role::Ignored
+    } else if mostly(&cells, 1.0, |it| is_numbered_run(it) && it.len() > 2) {
+        Role::Run
+    } else {
+        Role::Label
+    }
+}
+
+fn is_way(cell: &str) -> bool {
+    let cell = cell.to_lowercase();
+    cell.contains("higher") || cell.contains("lower")
+}
+
+pub fn assign(grid: &Grid, reading: &Reading) -> Result<Vec<Role>> {
+    let all = || grid.columns.iter().map(|it| it.name.as_str());
+    let per = reading.per.as_slice();
+    for flag in [&reading.values, &reading.by, reading.date.as_slice(), per].concat() {
+        ensure!(
+            all().any(|name| words::same(&flag, name))
+                || ["file", "row", "day", "none"].contains(&flag.as_str()),
+            "it has no column {flag:?}. Its columns are {}",
+            words::list(all())
+        );
+    }
+    let role = |(place, column): (usize, &Column)| {
+        let named = |flags: &[String]| flags.iter().any(|it| words::same(it, &column.name));
+        match infer(column, place, grid.lines.len()) {
+            _ if named(&reading.values) => Role::Value,
+            _ if named(&reading.ignore) => Role::Ignored,
+            _ if named(&reading.by) => Role::Label,
+            _ if named(reading.date.as_slice()) => Role::Date,
+            Role::Date if reading.date.is_some() => Role::Ignored,
+            Role::Date if reading.per.as_deref() == Some("day") => Role::Date,
+            _ if named(per) => Role::Run,
+            Role::Run if all().any(|name| per.iter().any(|it| words::same(it, name))) => {
+                Role::Ignored
+            }
+            Role::Value if !reading.values.is_empty() => Role::Ignored,
+            role => role,
+        }
+    };
+    let mut roles = Vec::from_iter(grid.columns.iter().enumerate().map(role));
+    for single in [Role::Date, Role::Run, Role::Commit, Role::Unit] {
+        let later = roles.iter_mut().filter(|it| **it == single).skip(1);
+        later.for_each(|it| *it = Role::Ignored);
+    }
+    if let Some(day) = roles.iter().position(|it| *it == Role::Date)
+        && let Some(next) = grid.columns.get(day + 1)
+        && ["time", "start", "starttime", "hour", "uhrzeit"].contains(&&*words::fold(&next.name))
+        && roles.iter().filter(|it| **it == Role::Value).count() > 1
+        && mostly(&next.sample(), 1.0, |it| date::time_of_day(it).is_some())
+    {
+        roles[day + 1] = Role::Clock;
+    }
+    // With nothing else to measure, a column of numbers is the measurement whatever its name.
+    if !roles.contains(&Role::Value) && reading.values.is_empty() {
+        let free = |(column, role): &(&Column, &mut Role)| {
+            let flags = reading.ignore.iter().chain(&reading.by);
+            let cells = column.sample();
+            matches!(role, Role::Label | Role::Ignored)
+                && !cells.is_empty()
+                && mostly(&cells, 0.5, number::is_number)
+                && (grid.columns.len() == 1 || !words::SERIAL.ends(&column.name))
+                && !flags.into_iter().any(|it| words::same(it, &column.name))
+        };
+        if let Some((_, role)) = grid.columns.iter().zip(&mut roles).rfind(free) {
+            *role = Role::Value;
+        }
+    }
+    ensure!(
+        roles.contains(&Role::Value),
+        "none of its columns ({}) holds measurements; name one with --value",
+        words::list(all())
+    );
+    Ok(roles)
+}
+
+/// For the user: what was taken for what.
+pub fn describe(grid: &Grid, roles: &[Role]) -> String {
+    let titles = [
+        ("values", &[Role::Value][..]),
+        ("labels", &[Role::Label]),
+        ("dates", &[Role::Date, Role::Clock]),
+        ("runs", &[Role::Run]),
+        ("commits", &[Role::Commit]),
+        ("units", &[Role::Unit]),
+        ("direction", &[Role::Direction]),
+        ("outcome", &[Role::Status, Role::Fault]),
+        ("ignored", &[Role::Ignored]),
+    ];
+    let part = |(title, wanted): (&str, &[Role])| {
+        let columns = grid.columns.iter().zip(roles);
+        let shown = |it: &(&Column, &Role)| wanted.contains(it.1) && it.0.filled().next().is_some();
+        let names = words::list(columns.filter(shown).map(|it| &it.0.name));
+        (!names.is_empty()).then(|| format!("{title}: {names}"))
+    };
+    Vec::from_iter(titles.into_iter().filter_map(part)).join("; ")
+}

@@ -1,0 +1,335 @@
+//! Turns a table, long or wide, into series.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+
+use super::grid::{Column, Grid, is_missing};
+use super::number::{self, Marks};
+use super::roles::{self, Role};
+use super::{MOST_SERIES, Reading, date};
+use crate::data::{Dataset, Label, Moment, Notes, Point, Series};
+use crate::units::{Better, Unit};
+use crate::words::{self, count};
+
+struct Table<'a> {
+    grid: &'a Grid,
+    roles: Vec<Role>,
+    reading: &'a Reading,
+}
+
+/// Rows that share a fault, for one line about them all.
+#[derive(Default)]
+struct Tally {
+    rows: usize,
+    first: String,
+}
+
+impl Tally {
+    fn add(&mut self, line: u32, cell: &str) {
+        if self.rows == 0 {
+            self.first = format!("{:?} on line {line}", words::excerpt(cell));
+        }
+        self.rows += 1;
+    }
+
+    fn report(&self, notes: &mut Notes, what: &str) {
+        if self.rows > 0 {
+            let (rows, first) = (count(self.rows, "row"), &self.first);
+            notes.warn(format!("left out {rows} {what}, such as {first}."));
+        }
+    }
+}
+
+/// The cells, with each blank taking the value above it, as under a merged cell.
+fn filled_down(column: &Column) -> impl Iterator<Item = &str> {
+    column.cells().scan("", |above, cell| {
+        if !cell.is_empty() {
+            *above = cell;
+        }
+        Some(*above)
+    })
+}
+
+fn has_failed(role: Role, cell: &str) -> bool {
+    match role {
+        _ if is_missing(cell) => false,
+        Role::Fault => !words::NO.is(cell) && !["none", "ok"].contains(&&*words::fold(cell)),
+        _ => {
+            let http = cell.parse().is_ok_and(|code: u16| code >= 400);
+            http || words::NO.is(cell) || words::FAILURE.within(cell)
+        }
+    }
+}
+
+impl<'a> Table<'a> {
+    fn columns(&self, role: Role) -> impl Iterator<Item = &'a Column> {
+        let all = self.grid.columns.iter().zip(&self.roles);
+        all.filter(move |it| *it.1 == role).map(|it| it.0)
+    }
+
+    fn day_first<'b>(
+        &self,
+        cells: impl Iterator<Item = &'b str> + Clone,
+        notes: &mut Notes,
+    ) -> bool {
+        if let Some(given) = self.reading.day_first {
+            return given;
+        }
+        let (day_first, certain) = date::order(cells.clone());
+        if !certain && let Some(cell) = cells.last() {
+            let (order, other) = if day_first {
+                ("day", "mdy")
+            } else {
+                ("month", "dmy")
+            };
+            notes.warn(format!(
+                "dates such as {cell} are read with the {order} first; --date-order {other} \
+                 overrules that."
+            ));
+        }
+        day_first
+    }
+
+    /// What the cells of each row share. Its value is NaN if the row must not count.
+    fn rows(&self, notes: &mut Notes) -> Vec<Point> {
+        let blank = |line: &u32| Point {
+            line: *line,
+            ..Point::default()
+        };
+        let mut rows = Vec::from_iter(self.grid.lines.iter().map(blank));
+        if let Some(column) = self.columns(Role::Date).next() {
+            let day_first = self.day_first(column.filled(), notes);
+            let merged = column.filled().count() * 3 <= rows.len() * 2;
+            let clock = self.columns(Role::Clock).next();
+            let mut undated = Tally::default();
+            for (place, (row, above)) in rows.iter_mut().zip(filled_down(column)).enumerate() {
+                let cell = if merged { above } else { column.get(place) };
+                let time = date::parse(cell, day_first).or_else(|| date::from_number(cell));
+                let later = clock.and_then(|it| date::time_of_day(it.get(place)));
+                row.time = time.map(|it| Moment {
+                    utc: it.utc + later.unwrap_or(0),
+                    ..it
+                });
+                if time.is_none() {
+                    undated.add(row.line, cell);
+                    row.value = f64::NAN;
+                }
+            }
+            undated.report(notes, "with no date");
+        }
+        for role in [Role::Run, Role::Commit] {
+            for column in self.columns(role) {
+                let mut last: Rc<str> = "".into();
+                for (row, cell) in rows.iter_mut().zip(filled_down(column)) {
+                    if *last != *cell {
+                        last = cell.into();
+                    }
+                    let slot = if role == Role::Run {
+                        &mut row.run
+                    } else {
+                        &mut row.commit
+                    };
+                    *slot = Some(last.clone());
+                }
+            }
+        }
+        for role in [Role::Status, Role::Fault] {
+            for column in self.columns(role) {
+                let mut failed = Tally::default();
+                for (row, cell) in rows.iter_mut().zip(column.cells()) {
+                    if has_failed(role, cell) {
+                        failed.add(row.line, cell);
+                        row.value = f64::NAN;
+                    }
+                }
+                failed.report(notes, &format!("that failed, going by {}", column.name));
+            }
+        }
+        rows
+    }
+
+    /// Each distinct set of labels, and which of them each row has.
+    fn groups(&self) -> Result<(Vec<Vec<Label>>, Vec<usize>)> {
+        let columns = Vec::from_iter(self.columns(Role::Label));
+        let mut cells = Vec::from_iter(columns.iter().map(|it| filled_down(it)));
+        let (mut groups, mut places) = (Vec::new(), HashMap::new());
+        let mut rows = Vec::with_capacity(self.grid.lines.len());
+        for _ in &self.grid.lines {
+            let key = Vec::from_iter(cells.iter_mut().filter_map(Iterator::next));
+            rows.push(*places.entry(key).or_insert_with_key(|key| {
+                let labels = columns.iter().zip(key);
+                groups.push(
+                    labels
+                        .map(|(it, value)| Label::new(&it.name, value))
+                        .collect(),
+                );
+                groups.len() - 1
+            }));
+            ensure!(
+                groups.len() <= MOST_SERIES,
+                "its labels make more than the limit of {MOST_SERIES} series; --ignore one of {}",
+                words::list(columns.iter().map(|it| &it.name))
+            );
+        }
+        Ok((groups, rows))
+    }
+
+    fn decimal_comma(&self, column: &Column, elsewhere: Option<bool>, notes: &mut Notes) -> bool {
+        if let Some(given) = self.reading.decimal_comma.or(self.grid.decimal_comma) {
+            return given;
+        }
+        let marks = Marks::of(column.sample());
+        let known = marks.decimal_comma().or(elsewhere);
+        let comma = known.unwrap_or(marks.likeliest(self.grid.semicolons));
+        match marks.doubtful.filter(|_| known.is_none()) {
+            Some(cell) if comma || cell.contains(',') || self.grid.semicolons => {
+                let value = number::parse(cell, comma).map_or(f64::NAN, |it| it.0);
+                let other = if comma { "point" } else { "comma" };
+                notes.warn(format!(
+                    "{cell} in {} is read as {value}; --decimal {other} overrules that.",
+                    column.name
+                ));
+            }
+            _ if comma => notes.say("numbers have a decimal comma.".into()),
+            _ => {}
+        }
+        comma
+    }
+
+    fn direction(&self, row: usize) -> Option<Better> {
+        let column = self.columns(Role::Direction).next()?;
+        let high = |text: &str| {
+            let text = text.to_lowercase();
+            ["high", "big", "large", "more", "up"]
+                .iter()
+                .any(|it| text.contains(it))
+        };
+        let higher = match column.get(row) {
+            cell if is_missing(cell) => return None,
+            cell if words::YES.is(cell) => high(&column.name),
+            cell if words::NO.is(cell) => !high(&column.name),
+            cell => high(cell),
+        };
+        Some(if higher {
+            Better::Higher
+        } else {
+            Better::Lower
+        })
+    }
+}
+
+/// In a long table with a bare `value`, a label names what was measured, and may carry its unit.
+fn name_by_label(series: &mut Series) {
+    let names = |label: &Label| {
+        words::METRIC.is(&label.column)
+            || (words::NAME.is(&label.column) && Unit::split_name(&label.value).1.is_stated())
+    };
+    if series.stem().is_empty()
+        && let Some(place) = series.labels.iter().rposition(names)
+    {
+        series.measure = series.labels.remove(place).value;
+        if !series.unit.is_stated() {
+            series.unit = Unit::split_name(&series.measure).1;
+        }
+    }
+}
+
+pub fn read(mut grid: Grid, reading: &Reading) -> Result<Dataset> {
+    let mut found = std::mem::take(&mut grid.notes);
+    let table = Table {
+        roles: roles::assign(&grid, reading)?,
+        grid: &grid,
+        reading,
+    };
+    let mut set = Dataset::default();
+    let rows = table.rows(&mut found);
+    let (groups, group_of) = table.groups()?;
+    let columns = Vec::from_iter(table.columns(Role::Value));
+    let elsewhere = Marks::of(columns.iter().flat_map(|it| it.sample())).decimal_comma();
+    let units = table.columns(Role::Unit).next();
+
+    // Columns such as `run 1`, `run 2`, or one for each date, are all one measure.
+    let headers = columns.iter().map(|it| it.name.as_str());
+    let dated = columns.len() > 1 && headers.clone().all(date::is_date);
+    let day_first = dated && table.day_first(headers.clone(), &mut found);
+    let runs = headers.filter(|it| roles::is_numbered_run(it)).count() > 1;
+    if dated || runs {
+        found.say("each numbered or dated column is one run.".into());
+    }
+    for column in &columns {
+        let (stem, header_unit) = Unit::split_name(&column.name);
+        if runs && words::SUMMARY.is(&stem) {
+            continue;
+        }
+        let comma = table.decimal_comma(column, elsewhere, &mut found);
+        let one_run = dated || (runs && roles::is_numbered_run(&column.name));
+        let alone = columns.len() == 1 && column.name.starts_with("column ");
+        let measure = if one_run || alone {
+            "value"
+        } else {
+            &column.name
+        };
+        let time = date::parse(&column.name, day_first).filter(|_| dated);
+        let mut places: Vec<Vec<(&str, usize)>> = vec![Vec::new(); groups.len()];
+        let (mut unread, mut blanks) = (Tally::default(), 0);
+        for (row, cell) in column.cells().enumerate() {
+            let mut point = rows[row].clone();
+            let parsed = number::parse(cell, comma).filter(|it| {
+                it.1.is_empty() || {
+                    places[group_of[row]].iter().any(|seen| seen.0 == it.1)
+                        || number::is_number(cell)
+                }
+            });
+            match parsed {
+                None if point.value.is_nan() => {}
+                None if is_missing(cell) => blanks += 1,
+                None => unread.add(point.line, cell),
+                Some(_) => {}
+            }
+            let (value, symbol) = parsed.unwrap_or((f64::NAN, ""));
+            let symbol = match units {
+                Some(units) if symbol.is_empty() && !header_unit.is_stated() => units.get(row),
+                _ => symbol,
+            };
+            point.value += value;
+            point.time = time.or(point.time);
+            let seen = &mut places[group_of[row]];
+            let place = match seen.iter().find(|it| it.0 == symbol) {
+                Some(found) => found.1,
+                None => {
+                    let unit = match symbol {
+                        "" => header_unit.clone(),
+                        _ => Unit::named(symbol),
+                    };
+                    let labels = groups[group_of[row]].clone();
+                    let mut series = Series::new(labels, measure, unit, Vec::new());
+                    series.better = table.direction(row);
+                    name_by_label(&mut series);
+                    seen.push((symbol, set.series.len()));
+                    set.series.push(series);
+                    ensure!(
+                        set.series.len() <= MOST_SERIES && seen.len() <= 100,
+                        "it makes more than the limit of {MOST_SERIES} series, or of 100 units each"
+                    );
+                    set.series.len() - 1
+                }
+            };
+            set.series[place].points.push(point);
+        }
+        unread.report(&mut found, &format!("where {} is no number", column.name));
+        if blanks > 0 {
+            let rows = count(blanks, "row");
+            found.say(format!("{} is blank or NA in {rows}.", column.name));
+        }
+    }
+    set.series = crate::data::merge(set.series);
+    let (size, parts) = (
+        count(rows.len(), "row"),
+        roles::describe(&grid, &table.roles),
+    );
+    (set.notes).say(format!("{}, {size}; {parts}.", grid.format));
+    set.notes.absorb(found);
+    Ok(set)
+}

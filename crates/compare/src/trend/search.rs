@@ -1,0 +1,299 @@
+//! Cuts a series in too many places, and then removes each cut that its neighbourhood cannot justify.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use statrs::distribution::{Binomial, DiscreteCDF};
+
+use super::fit::Term::{Left, Line, Right, Step};
+use super::fit::{Fit, Term, Window};
+use super::noise::Noise;
+use crate::stats::{self, ALPHA, normal_tails, t_critical};
+
+/// A level lasts for at least this many points. Anything shorter is a spike.
+pub const SHORTEST: usize = 3;
+/// A cut is judged on at most this many points of each side, which keeps the whole search linear.
+const REACH: usize = 256;
+/// What a slope must add to the likelihood, in the units of [`Fit::score`].
+const SLOPE_PRICE: f64 = 8.0;
+/// Places that fit worse than the best by less than this make up a 95% interval for a step's place.
+const PLACE_DOUBT: f64 = 7.35;
+
+const NO_CHANGE: &[&[Term]] = &[&[], &[Line]];
+const BENDS: &[&[Term]] = &[&[Left], &[Right], &[Left, Right]];
+const STEPS: &[&[Term]] = &[
+    &[Step],
+    &[Line, Step],
+    &[Left, Step],
+    &[Right, Step],
+    &[Left, Right, Step],
+];
+
+#[derive(Clone, Debug)]
+pub struct Boundary {
+    /// Otherwise only the slope changes.
+    pub is_step: bool,
+    pub levels: [f64; 2],
+    /// Half the width of the step's 95% interval.
+    pub reach: f64,
+    /// Corrected for the number of places that were tried.
+    pub p: f64,
+    pub place: (usize, usize),
+    strength: f64,
+}
+
+pub struct Segment {
+    pub start: usize,
+    pub end: usize,
+    /// The fitted level at the first and last point.
+    pub ends: [f64; 2],
+    pub boundary: Option<Boundary>,
+}
+
+/// For each length of a first part, the squares that its mean explains, or its line if `sloped`.
+fn explained(values: impl Iterator<Item = f64>, sloped: bool) -> Vec<f64> {
+    let (mut sum, mut moment, mut all) = (0.0, 0.0, vec![0.0]);
+    for (at, value) in values.enumerate() {
+        let n = at as f64 + 1.0;
+        (sum, moment) = (sum + value, moment + at as f64 * value);
+        let tilt = || (moment - sum * (n - 1.0) / 2.0).powi(2) / (n * (n * n - 1.0) / 12.0);
+        all.push(sum * sum / n + if sloped && at > 0 { tilt() } else { 0.0 });
+    }
+    all
+}
+
+/// Each allowed cut of a range, with the squares that it explains beyond the mean.
+fn gains(values: &[f64], range: Range<usize>, sloped: bool) -> impl Iterator<Item = (usize, f64)> {
+    let (start, n) = (range.start, range.len());
+    let mean = stats::mean(&values[range.clone()]);
+    let centred = values[range].iter().map(move |it| it - mean);
+    let (left, right) = (
+        explained(centred.clone(), sloped),
+        explained(centred.rev(), sloped),
+    );
+    (SHORTEST..=n - SHORTEST).map(move |at| (start + at, left[at] + right[n - at]))
+}
+
+fn best_cut(values: &[f64], range: Range<usize>, sloped: bool) -> (usize, f64) {
+    let best = gains(values, range, sloped).max_by(|a, b| a.1.total_cmp(&b.1));
+    best.expect("a range has room for two levels")
+}
+
+/// Seeded binary segmentation: the best cuts of overlapping ranges of every size, strongest first.
+fn candidates(clean: &[f64]) -> Vec<usize> {
+    let n = clean.len();
+    let least = (2.0 * (n as f64).ln() - 4.0).max(4.0);
+    let (mut found, mut size) = (Vec::new(), 8);
+    while size <= 2 * REACH && (size < 2 * n || size == 8) {
+        for start in (0..n).step_by(size / 2) {
+            let end = n.min(start + size);
+            let range = end.saturating_sub(size)..end;
+            let (at, gain) = best_cut(clean, range.clone(), false);
+            if gain > least {
+                found.push((gain, at, range));
+            }
+        }
+        size *= 2;
+    }
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut cuts = BTreeSet::new();
+    for (_, at, range) in found {
+        if cuts.range(range.start + 1..range.end).next().is_none() {
+            cuts.insert(at);
+        }
+    }
+    cuts.into_iter().collect()
+}
+
+struct Search<'a> {
+    noise: &'a Noise,
+    /// The gain in score that noise alone reaches somewhere, with the allowed chance.
+    threshold: f64,
+    /// The number of spikes up, and down, before each point.
+    spikes: [Vec<u32>; 2],
+}
+
+impl Search<'_> {
+    /// The chance that a side is only a streak of the outliers, or of the second mode, seen elsewhere.
+    fn streak(&self, fit: &Fit, range: &Range<usize>, at: usize) -> f64 {
+        let (mut short, mut long, mut edge) = (range.start..at, at..range.end, 0.5);
+        if short.len() > long.len() {
+            (short, long, edge) = (long, short, -0.5);
+        }
+        let (raw, fitted) = (&self.noise.raw, |i: usize| {
+            fit.at(i as f64 - at as f64 + 0.5)
+        });
+        // The long side's line, carried on over the short side.
+        let carried = |i: usize| {
+            let slope = (fit.at(3.0 * edge) - fit.at(edge)) / (2.0 * edge);
+            fit.at(edge) + slope * (i as f64 - at as f64 + 0.5 - edge)
+        };
+        let gap = stats::median(short.clone().map(|i| raw[i] - carried(i)));
+        let beyond = |departure: f64| departure / gap > 0.5;
+        let hits = short
+            .clone()
+            .filter(|i| beyond(raw[*i] - carried(*i)))
+            .count();
+        let strays = long
+            .clone()
+            .filter(|i| beyond(raw[*i] - fitted(*i)))
+            .count();
+        let around = at.saturating_sub(REACH)..raw.len().min(at + REACH);
+        let spikes = &self.spikes[usize::from(gap < 0.0)];
+        let spike_rate = f64::from(spikes[around.end] - spikes[around.start]) / around.len() as f64;
+        let rate = (strays as f64 / long.len() as f64).max(spike_rate);
+        match Binomial::new(rate, short.len() as u64) {
+            Ok(streaks) if hits > 0 => streaks.sf(hits as u64 - 1) * raw.len() as f64,
+            _ => 1.0,
+        }
+    }
+
+    fn judge(&self, range: Range<usize>, at: usize) -> (Boundary, f64, bool) {
+        let clean = &self.noise.clean;
+        let least = self.noise.least_correlation;
+        let window = Window::new(&clean[range.clone()], at - range.start, least);
+        let [none, bend, step] = [NO_CHANGE, BENDS, STEPS].map(|it| window.best(it, SLOPE_PRICE));
+        // Beside a slope, a jump has to prove itself against a mere bend.
+        let handicap = if step.slopes > 0 { self.threshold } else { 0.0 };
+        let is_step = step.score + handicap < bend.score;
+        let fit = if is_step { step } else { bend };
+        let gain = (none.score - fit.score).max(0.0);
+        let mut strength = gain / self.threshold;
+        let mut p = normal_tails(gain.sqrt()) * clean.len() as f64;
+        if strength >= 1.0 {
+            let streak = self.streak(&fit, &range, at);
+            p = p.max(streak);
+            strength = if streak > STREAK_ALPHA {
+                0.999
+            } else {
+                strength
+            };
+        }
+        let boundary = Boundary {
+            is_step,
+            levels: [-1e-9, 1e-9].map(|it| fit.at(it)),
+            reach: step.error,
+            p: p.min(1.0),
+            place: (at, at),
+            strength,
+        };
+        (boundary, fit.score, fit.slopes > 0)
+    }
+
+    /// Moves a cut to the best place between its neighbours.
+    fn settle(&self, range: Range<usize>) -> (usize, Boundary) {
+        let [level, sloped] =
+            [false, true].map(|it| best_cut(&self.noise.clean, range.clone(), it).0);
+        let first = self.judge(range.clone(), level);
+        let second = (sloped != level && first.2).then(|| self.judge(range, sloped));
+        match second {
+            Some(second) if second.1 < first.1 => (sloped, second.0),
+            _ => (level, first.0),
+        }
+    }
+
+    /// Fills in the intervals of a cut that stays.
+    fn finish(&self, range: Range<usize>, at: usize, boundary: &mut Boundary) {
+        let (left, right) = ((at - range.start) as f64, (range.end - at) as f64);
+        let variance = boundary.reach.powi(2) / (1.0 / left + 1.0 / right);
+        let sloped = self.judge(range.clone(), at).2;
+        let all = Vec::from_iter(gains(&self.noise.clean, range.clone(), sloped));
+        let here = all.iter().find(|it| it.0 == at).map_or(f64::MAX, |it| it.1);
+        let near = all.iter().filter(|it| here - it.1 < PLACE_DOUBT * variance);
+        boundary.place = near.fold((at, at), |(low, high), it| (low.min(it.0), high.max(it.0)));
+        boundary.reach *= t_critical(ALPHA, left + right - 2.0);
+    }
+}
+
+/// The chance allowed for a streak. Its test is crude, and only backs up the other.
+const STREAK_ALPHA: f64 = 0.02;
+
+/// With no shift in the series, the chance of a cut is about `alpha`.
+pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
+    let n = noise.clean.len();
+    let spikes = [1.0, -1.0].map(|side: f64| {
+        let all = noise.raw.iter().zip(&noise.clean);
+        let counts = all.scan(0, |seen, (raw, clean)| {
+            *seen += u32::from((raw - clean) * side > 0.0);
+            Some(*seen)
+        });
+        [0].into_iter().chain(counts).collect()
+    });
+    let search = Search {
+        noise,
+        threshold: t_critical(alpha / n as f64, f64::INFINITY).powi(2),
+        spikes,
+    };
+    let range = |cuts: &[Cut], i: usize| {
+        let start = i.checked_sub(1).map_or(0, |it| cuts[it].at);
+        let end = cuts.get(i + 1).map_or(n, |it| it.at);
+        start.max(cuts[i].at.saturating_sub(REACH))..end.min(cuts[i].at + REACH)
+    };
+    let unjudged = |at| Cut { at, judged: None };
+    let mut cuts = Vec::from_iter(candidates(&noise.clean).into_iter().map(unjudged));
+    // Once nothing is weak, cuts get a few more rounds to answer their neighbours' moves.
+    let mut calm = 0;
+    while calm < 3 {
+        for i in 0..cuts.len() {
+            let range = range(&cuts, i);
+            if cuts[i].judged.as_ref().is_none_or(|it| it.0 != range) {
+                let (at, boundary) = search.settle(range.clone());
+                cuts[i] = Cut {
+                    at,
+                    judged: Some((range, boundary)),
+                };
+            }
+        }
+        // Of weak neighbours only the weakest goes, since the others may stand once it has.
+        let strengths = Vec::from_iter(
+            cuts.iter()
+                .flat_map(|it| &it.judged)
+                .map(|it| it.1.strength),
+        );
+        let strength = |i: usize| strengths.get(i).copied().unwrap_or(f64::INFINITY);
+        let (mut i, mut dropped) = (0, false);
+        cuts.retain(|_| {
+            let lowest =
+                strength(i) <= strength(i + 1) && (i == 0 || strength(i) <= strength(i - 1));
+            dropped = strength(i) < 1.0 && lowest && !dropped;
+            i += 1;
+            !dropped
+        });
+        calm = if cuts.len() == strengths.len() {
+            calm + 1
+        } else {
+            0
+        };
+    }
+
+    let starts = [0].into_iter().chain(cuts.iter().map(|it| it.at));
+    let ends = Vec::from_iter(cuts.iter().map(|it| it.at).chain([n]));
+    let boundaries = cuts.iter().map(|cut| {
+        let (range, mut boundary) = cut.judged.clone()?;
+        search.finish(range, cut.at, &mut boundary);
+        Some(boundary)
+    });
+    let segment = |((start, end), boundary): ((usize, usize), _)| {
+        let (values, middle) = (&noise.clean[start..end], (end - start) / 2);
+        // Claiming a drift takes as much evidence as claiming a shift.
+        let fit =
+            Window::new(values, middle, noise.least_correlation).best(NO_CHANGE, search.threshold);
+        Segment {
+            start,
+            end,
+            ends: [0, end - start - 1].map(|it| fit.at(it as f64 - middle as f64 + 0.5)),
+            boundary,
+        }
+    };
+    (starts
+        .zip(ends)
+        .zip([None].into_iter().chain(boundaries))
+        .map(segment))
+    .collect()
+}
+
+struct Cut {
+    at: usize,
+    /// The range that it was last judged in, and the result.
+    judged: Option<(Range<usize>, Boundary)>,
+}

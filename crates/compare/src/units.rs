@@ -1,0 +1,201 @@
+//! Units of measure, and which way is better.
+
+use serde::Serialize;
+
+use crate::words;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Dimension {
+    #[default]
+    Unknown,
+    Time,
+    Rate,
+    Bytes,
+    ByteRate,
+    Percent,
+    /// Comparable only with the same symbol.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unit {
+    pub symbol: String,
+    pub dimension: Dimension,
+    /// One of this unit in seconds, bytes, or either's rate a second.
+    pub scale: f64,
+}
+
+impl Default for Unit {
+    fn default() -> Self {
+        Self::named("")
+    }
+}
+
+fn seconds(symbol: &str) -> Option<f64> {
+    Some(match symbol.trim_end_matches('.') {
+        "ps" => 1e-12,
+        "ns" | "nsec" | "nanos" | "nanosecond" | "nanoseconds" => 1e-9,
+        "us" | "µs" | "μs" | "usec" | "usecs" | "micros" | "microsecond" | "microseconds" => 1e-6,
+        "ms" | "msec" | "msecs" | "millis" | "millisecond" | "milliseconds" => 1e-3,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        _ => return None,
+    })
+}
+
+fn bytes(symbol: &str) -> Option<f64> {
+    let sizes = [
+        ("bytes", 1.0),
+        ("byte", 1.0),
+        ("b", 1.0),
+        ("bits", 0.125),
+        ("bit", 0.125),
+    ];
+    let strip = |(name, size): &(&str, f64)| Some((symbol.strip_suffix(name)?, *size));
+    let (prefix, size) = sizes.iter().find_map(strip)?;
+    let (letter, base) = prefix
+        .strip_suffix('i')
+        .map_or((prefix, 1000f64), |letter| (letter, 1024.0));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|it| *it == letter)?;
+    Some(size * base.powi(power as i32))
+}
+
+fn known(symbol: &str) -> Option<(Dimension, f64)> {
+    let lower = symbol.to_lowercase().replace(" per ", "/");
+    if let Some((top, bottom)) = lower.split_once('/') {
+        let (top, bottom) = (top.trim(), bottom.trim());
+        return match (seconds(top), bytes(top), seconds(bottom)) {
+            (Some(time), _, None) => Some((Dimension::Time, time)),
+            (_, Some(size), None) => Some((Dimension::Bytes, size)),
+            (_, Some(size), Some(time)) => Some((Dimension::ByteRate, size / time)),
+            (None, None, Some(time)) => {
+                let many = match top {
+                    "k" | "kops" | "kreq" | "k ops" => 1e3,
+                    "m" | "mops" | "m ops" => 1e6,
+                    _ => 1.0,
+                };
+                Some((Dimension::Rate, many / time))
+            }
+            _ => None,
+        };
+    }
+    Some(match lower.as_str() {
+        "%" | "pct" | "percent" => (Dimension::Percent, 1.0),
+        "qps" | "rps" | "tps" | "iops" | "fps" | "pps" | "hz" => (Dimension::Rate, 1.0),
+        "kqps" | "krps" | "kiops" | "kpps" => (Dimension::Rate, 1e3),
+        "kbps" => (Dimension::ByteRate, 125.0),
+        "mbps" => (Dimension::ByteRate, 125e3),
+        "gbps" => (Dimension::ByteRate, 125e6),
+        other => match seconds(other) {
+            Some(time) => (Dimension::Time, time),
+            None => (Dimension::Bytes, bytes(other)?),
+        },
+    })
+}
+
+impl Unit {
+    /// Any text is a unit here, if only one that converts to no other.
+    pub fn named(symbol: &str) -> Self {
+        let symbol = symbol.trim();
+        let (dimension, scale) = match symbol {
+            "" => (Dimension::Unknown, 1.0),
+            _ => known(symbol).unwrap_or((Dimension::Other, 1.0)),
+        };
+        Self {
+            symbol: symbol.into(),
+            dimension,
+            scale,
+        }
+    }
+
+    pub fn known(symbol: &str) -> Option<Self> {
+        known(symbol.trim()).map(|_| Self::named(symbol))
+    }
+
+    /// Splits a name such as `latency (ms)`, `latency_ms` or `ops_per_sec` into a stem and a unit.
+    pub fn split_name(name: &str) -> (String, Self) {
+        if let Some(open) = name.rfind(['(', '['])
+            && let Some((inside, rest)) = name[open + 1..].split_once([')', ']'])
+            && let Some(unit) = Self::known(inside.trim_start_matches("in "))
+        {
+            return (format!("{}{rest}", name[..open].trim_end()), unit);
+        }
+        if let Some(stem) = name.strip_suffix('%').or(name.strip_prefix('%')) {
+            return (stem.trim().into(), Self::named("%"));
+        }
+        let words = words::split(&name.replace('/', " per "));
+        let words = Vec::from_iter(words.iter().map(String::as_str));
+        let found = match words[..] {
+            [ref stem @ .., top, "per", bottom] => {
+                Self::known(&format!("{top}/{bottom}")).map(|unit| (stem, unit))
+            }
+            [ref stem @ .., top, bottom @ ("s" | "sec")]
+                if ["ops", "req", "kb", "mb", "gb", "mib"].contains(&top) =>
+            {
+                Self::known(&format!("{top}/{bottom}")).map(|unit| (stem, unit))
+            }
+            // These more often mean a minimum, or the second of two variants.
+            [.., "min" | "b" | "h" | "bit" | "ps"] | [] => None,
+            [ref stem @ .., last] => Self::known(last).map(|unit| (stem, unit)),
+        };
+        match found {
+            Some(([], unit)) => (name.into(), unit),
+            Some((stem, unit)) => (stem.join(" "), unit),
+            None => (name.into(), Self::default()),
+        }
+    }
+
+    pub fn is_stated(&self) -> bool {
+        self.dimension != Dimension::Unknown
+    }
+
+    /// What to multiply by to get to `other`. A missing unit is taken to be the other one.
+    pub fn factor_to(&self, other: &Self) -> Option<f64> {
+        if !self.is_stated() || !other.is_stated() {
+            return Some(1.0);
+        }
+        let alike = self.dimension != Dimension::Other || words::same(&self.symbol, &other.symbol);
+        (self.dimension == other.dimension && alike).then_some(self.scale / other.scale)
+    }
+}
+
+/// Converts without the last-digit error that would make 0.007 s differ from 7 ms.
+pub fn convert(value: f64, factor: f64) -> f64 {
+    let product = value * factor;
+    if factor == 1.0 || !product.is_normal() {
+        return product;
+    }
+    format!("{product:.13e}").parse().unwrap_or(product)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+impl Better {
+    pub fn of(name: &str, unit: &Unit) -> Option<Self> {
+        let name = format!("{name} {}", unit.symbol);
+        let cost = words::COST.within(&name);
+        match unit.dimension {
+            Dimension::Time => Some(Self::Lower),
+            Dimension::ByteRate => Some(Self::Higher),
+            Dimension::Rate if !cost => Some(Self::Higher),
+            _ if words::split(&name).iter().any(|it| {
+                ["idle", "free", "score", "throughput", "bandwidth"].contains(&it.as_str())
+            }) =>
+            {
+                Some(Self::Higher)
+            }
+            _ if cost || words::TIME.within(&name) => Some(Self::Lower),
+            _ if words::GAIN.within(&name) => Some(Self::Higher),
+            Dimension::Bytes => Some(Self::Lower),
+            _ => None,
+        }
+    }
+}

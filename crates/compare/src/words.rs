@@ -1,0 +1,145 @@
+//! What the names of columns and metrics usually mean.
+
+/// The lower-case words of a name, split at punctuation and at humps: `p99LatencyMs` has three.
+pub fn split(name: &str) -> Vec<String> {
+    let mut words = vec![String::new()];
+    let mut after_lower = false;
+    for letter in name.chars() {
+        if !letter.is_alphanumeric() || (after_lower && letter.is_uppercase()) {
+            words.push(String::new());
+        }
+        if let Some(word) = words.last_mut().filter(|_| letter.is_alphanumeric()) {
+            word.extend(letter.to_lowercase());
+        }
+        after_lower = letter.is_lowercase() || letter.is_ascii_digit();
+    }
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+/// A name without its case and punctuation.
+pub fn fold(name: &str) -> String {
+    let letters = name.chars().filter(|it| it.is_alphanumeric());
+    letters.flat_map(char::to_lowercase).collect()
+}
+
+/// Whether a user's flag names this column.
+pub fn same(flag: &str, column: &str) -> bool {
+    flag == column || (!fold(flag).is_empty() && fold(flag) == fold(column))
+}
+
+/// A list of words, with spaces between them.
+pub struct Vocabulary(&'static str);
+
+impl Vocabulary {
+    fn holds(&self, word: &str) -> bool {
+        self.0.split(' ').any(|it| it == word)
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        self.holds(&fold(name))
+    }
+
+    pub fn ends(&self, name: &str) -> bool {
+        self.is(name) || split(name).last().is_some_and(|word| self.holds(word))
+    }
+
+    pub fn within(&self, name: &str) -> bool {
+        split(name).iter().any(|word| self.holds(word))
+    }
+}
+
+pub const TIME: Vocabulary = Vocabulary(
+    "time times latency latencies lat duration runtime elapsed delay wall walltime rtt ttfb pause \
+     p50 p75 p90 p95 p99 p999",
+);
+pub const COST: Vocabulary = Vocabulary(
+    "error errors err fail failed failures miss misses faults drops dropped loss retries timeouts \
+     retransmits cpu memory mem rss heap alloc allocs allocations size cycles instructions cost \
+     overhead jitter switches gc energy",
+);
+pub const GAIN: Vocabulary = Vocabulary(
+    "throughput tput goodput ops qps rps tps iops fps pps tpm tpmc bandwidth bw score speed \
+     speedup rate hit hits accuracy efficiency idle free flops gflops mips ipc availability",
+);
+pub const VALUE: Vocabulary =
+    Vocabulary("value values val result results measurement reading y wert valeur valor");
+pub const METRIC: Vocabulary =
+    Vocabulary("metric metrics metricname measure stat statistic counter kpi variable");
+pub const NAME: Vocabulary = Vocabulary(
+    "name benchmark bench test case query workload scenario suite operation op command endpoint \
+     series metric config configuration",
+);
+pub const QUERY: Vocabulary =
+    Vocabulary("query queries q statement sql test testcase case task step");
+pub const CONFIGURATION: Vocabulary =
+    Vocabulary("config configuration instance cluster platform version host machine");
+pub const RUN: Vocabulary = Vocabulary(
+    "run runid runno runnumber night nightly day trial rep repeat repetition round replicate \
+     session boot build buildid buildno buildnumber job jobid",
+);
+pub const COMMIT: Vocabulary = Vocabulary("commit sha sha1 hash revision rev changeset");
+pub const SERIAL: Vocabulary = Vocabulary(
+    "id uuid index idx i n no nr num seq sequence iteration iterations iter sample row line pid \
+     seed attempt try unnamed0 pr port week year month",
+);
+pub const PARAMETER: Vocabulary = Vocabulary(
+    "threads thread clients connections concurrency workers nodes cores cpus procs replicas shards \
+     batch batchsize blocksize payload size scale sf depth qd users version kernel release",
+);
+pub const ENVIRONMENT: Vocabulary = Vocabulary(
+    "version kernel release tag branch os host hostname machine node runner compiler jdk image \
+     mitigations",
+);
+pub const REMARK: Vocabulary = Vocabulary(
+    "note notes comment comments remark remarks description message subject url link author",
+);
+pub const SPREAD: Vocabulary =
+    Vocabulary("stddev stdev std sd stderr sem variance deviation mad ci cv");
+pub const DATE: Vocabulary = Vocabulary(
+    "date day night timestamp datetime ts epoch when at started created datum fecha unixtime",
+);
+pub const STATUS: Vocabulary = Vocabulary("status state outcome result ok success passed valid");
+pub const FAULT: Vocabulary =
+    Vocabulary("exit exitcode exitstatus rc returncode error failed aborted");
+pub const FAILURE: Vocabulary = Vocabulary(
+    "fail failed failure error err aborted abort timeout timedout crashed crash killed cancelled \
+     canceled skipped oom invalid incomplete",
+);
+pub const YES: Vocabulary = Vocabulary("true yes y 1 ok pass passed success");
+pub const NO: Vocabulary = Vocabulary("false no n 0");
+pub const SUMMARY: Vocabulary = Vocabulary(
+    "total totals grandtotal sum average avg mean median min max stdev stddev geomean count summe \
+     gesamt mittelwert",
+);
+pub const EARLIER: Vocabulary =
+    Vocabulary("before old base baseline unpatched un control pre original");
+pub const LATER: Vocabulary = Vocabulary("after new patched candidate treatment post");
+
+/// As in "1 run" and "3 runs".
+pub fn count(number: usize, noun: &str) -> String {
+    match (number, noun) {
+        (1, _) | (_, "series") => format!("{number} {noun}"),
+        (_, "query") => format!("{number} queries"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// The first few of a list that may be long.
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(SHOWN).map(|it| excerpt(it.as_ref()));
+    let first = Vec::from_iter(first).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
