@@ -19,6 +19,9 @@ const SLOPE_PRICE: f64 = 8.0;
 /// Places that fit worse than the best by less than this make up a 95% interval for a step's place.
 const PLACE_DOUBT: f64 = 7.35;
 
+/// The chance allowed for a streak. Its test is crude, and only backs up the other.
+const STREAK_ALPHA: f64 = 0.005;
+
 const NO_CHANGE: &[&[Term]] = &[&[], &[Line]];
 const BENDS: &[&[Term]] = &[&[Left], &[Right], &[Left, Right]];
 const STEPS: &[&[Term]] = &[
@@ -29,7 +32,7 @@ const STEPS: &[&[Term]] = &[
     &[Left, Right, Step],
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Boundary {
     /// Otherwise only the slope changes.
     pub is_step: bool,
@@ -39,8 +42,8 @@ pub struct Boundary {
     /// Corrected for the number of places that were tried.
     pub p: f64,
     pub place: (usize, usize),
-    strength: f64,
-}
+    /// Under 1, the cut goes.
+strength: f64, fit: Fit, }
 
 pub struct Segment {
     pub start: usize,
@@ -142,13 +145,15 @@ impl Search<'_> {
         let spikes = &self.spikes[usize::from(gap < 0.0)];
         let spike_rate = f64::from(spikes[around.end] - spikes[around.start]) / around.len() as f64;
         let rate = (strays as f64 / long.len() as f64).max(spike_rate);
-        match Binomial::new(rate, short.len() as u64) {
-            Ok(streaks) if hits > 0 => streaks.sf(hits as u64 - 1) * raw.len() as f64,
+        // A streak may be anywhere, but only one can reach the present. That is where news matters.
+let places = if short.end == raw.len() { SHORTEST } else { raw.len() };
+match Binomial::new(rate, short.len() as u64) {
+            Ok(streaks) if hits > 0 => streaks.sf(hits as u64 - 1) * places as f64,
             _ => 1.0,
         }
     }
 
-    fn judge(&self, range: Range<usize>, at: usize) -> (Boundary, f64, bool) {
+    fn judge(&self, range: Range<usize>, at: usize) -> Boundary {
         let clean = &self.noise.clean;
         let least = self.noise.least_correlation;
         let window = Window::new(&clean[range.clone()], at - range.start, least);
@@ -169,34 +174,34 @@ impl Search<'_> {
                 strength
             };
         }
-        let boundary = Boundary {
-            is_step,
+        Boundary { is_step,
             levels: [-1e-9, 1e-9].map(|it| fit.at(it)),
             reach: step.error,
             p: p.min(1.0),
             place: (at, at),
-            strength,
-        };
-        (boundary, fit.score, fit.slopes > 0)
+            strength, fit, }
     }
 
     /// Moves a cut to the best place between its neighbours.
-    fn settle(&self, range: Range<usize>) -> (usize, Boundary) {
-        let [level, sloped] =
-            [false, true].map(|it| best_cut(&self.noise.clean, range.clone(), it).0);
-        let first = self.judge(range.clone(), level);
-        let second = (sloped != level && first.2).then(|| self.judge(range, sloped));
-        match second {
-            Some(second) if second.1 < first.1 => (sloped, second.0),
-            _ => (level, first.0),
+    fn settle(&self, range: Range<usize>, at: usize) -> (usize, Boundary) {
+        let mut best = (at, self.judge(range.clone(), at));
+        for sloped in [false, true] {
+            let other = best_cut(&self.noise.clean, range.clone(), sloped).0;
+            if other != best.0 && (!sloped || best.1.fit.slopes > 0) {
+                let boundary = self.judge(range.clone(), other);
+                if boundary.fit.score < best.1.fit.score {
+                    best = (other, boundary);
+                }
+            }
         }
+        best
     }
 
     /// Fills in the intervals of a cut that stays.
     fn finish(&self, range: Range<usize>, at: usize, boundary: &mut Boundary) {
         let (left, right) = ((at - range.start) as f64, (range.end - at) as f64);
         let variance = boundary.reach.powi(2) / (1.0 / left + 1.0 / right);
-        let sloped = self.judge(range.clone(), at).2;
+        let sloped = boundary.fit.slopes > 0;
         let all = Vec::from_iter(gains(&self.noise.clean, range.clone(), sloped));
         let here = all.iter().find(|it| it.0 == at).map_or(f64::MAX, |it| it.1);
         let near = all.iter().filter(|it| here - it.1 < PLACE_DOUBT * variance);
@@ -205,8 +210,7 @@ impl Search<'_> {
     }
 }
 
-/// The chance allowed for a streak. Its test is crude, and only backs up the other.
-const STREAK_ALPHA: f64 = 0.02;
+
 
 /// With no shift in the series, the chance of a cut is about `alpha`.
 pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
@@ -237,7 +241,7 @@ pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
         for i in 0..cuts.len() {
             let range = range(&cuts, i);
             if cuts[i].judged.as_ref().is_none_or(|it| it.0 != range) {
-                let (at, boundary) = search.settle(range.clone());
+                let (at, boundary) = search.settle(range.clone(), cuts[i].at);
                 cuts[i] = Cut {
                     at,
                     judged: Some((range, boundary)),

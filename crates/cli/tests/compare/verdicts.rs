@@ -1,0 +1,72 @@
+//! Verdicts and exit codes.
+
+use super::*;
+
+#[test]
+fn the_exit_code_follows_the_verdict() {
+    let desk = Desk::new();
+    for (header, after, flags, verdict, code) in [
+        ("latency", 110.0, "", "worse", 1),
+        ("latency", 90.0, "", "better", 0),
+        ("latency", 100.1, "", "same", 0),
+        ("latency", 110.0, " --margin 15%", "same", 0),
+        ("latency", 100.1, " --margin 0.1%", "inconclusive", 0),
+        ("ops_per_sec", 90.0, "", "worse", 1),
+        ("widgets", 90.0, " --higher-is-better widgets", "worse", 1),
+    ] {
+        desk.write("a", column(header, around(100.0, 9)));
+        desk.write("b", column(header, around(after, 9)));
+        let outcome = desk.run(&format!("compare a b --json{flags}"));
+        assert_eq!(
+            outcome.json()["metrics"][0]["verdict"],
+            verdict,
+            "{header} {after}{flags}"
+        );
+        assert_eq!(outcome.code, code);
+    }
+}
+
+#[test]
+fn too_few_runs_say_how_many_more() {
+    let two = compare("100\n101\n", "200\n201\n");
+    assert_eq!(two["metrics"][0]["verdict"], "inconclusive");
+    assert_eq!(two["metrics"][0]["more_runs"], 1);
+
+    let noisy = compare("100\n90\n110\n", "104\n94\n115\n");
+    near(&noisy["metrics"][0]["more_runs"], 100.0, 30.0);
+}
+
+#[test]
+fn more_metrics_widen_each_interval() {
+    let low = |metrics: usize| {
+        let side = |level| {
+            table("name,ms", around(level, 9), |_, it| {
+                Vec::from_iter((0..metrics).map(|name| format!("m{name},{it}"))).join("\n")
+            })
+        };
+        compare(side(100.0), side(105.0))["metrics"][0]["low"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(low(50) < low(1));
+}
+
+#[test]
+fn zero_negative_and_constant_values_have_verdicts() {
+    for (before, after, verdict, change) in [
+        ("0\n0\n0\n0\n", "0\n0\n0\n0\n", "same", Some(0.0)),
+        ("7\n7\n7\n", "7\n7\n7\n", "same", Some(0.0)),
+        ("0\n0\n0\n0\n", "3\n3\n3\n3\n", "worse", None),
+        ("4\n4\n4\n4\n", "0\n0\n0\n0\n", "better", Some(-1.0)),
+        (
+            "-10\n-11\n-9\n-10\n",
+            "-5\n-6\n-4\n-5\n",
+            "worse",
+            Some(0.5),
+        ),
+    ] {
+        let result = compare(before, after);
+        assert_eq!(result["metrics"][0]["verdict"], verdict, "{result}");
+        assert_eq!(result["metrics"][0]["change"].as_f64(), change);
+    }
+}
