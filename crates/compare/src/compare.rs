@@ -1,6 +1,7 @@
 //! Did a change slow this workload?
 
 mod headroom;
+mod metric;
 mod nightly;
 mod pairing;
 
@@ -9,13 +10,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::data::{Dataset, Notes, Series};
-use crate::stats::{self, ALPHA, Difference, Method};
-use crate::units::{Better, Unit};
+use crate::data::{Dataset, Notes};
+use crate::stats::{self, ALPHA};
 use crate::words;
 
 pub use headroom::Load;
 pub(crate) use headroom::{Headroom, Outlook};
+pub(crate) use metric::{Kind, Metric, Pair, Verdict};
 pub use nightly::Nights;
 
 #[derive(Clone, Debug)]
@@ -34,132 +35,6 @@ impl Default for Settings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Verdict {
-    Worse,
-    Better,
-    Inconclusive,
-    Same,
-}
-
-impl Verdict {
-    /// Nothing but the interval decides, so the two cannot disagree.
-    pub fn of((low, high): (f64, f64), margin: f64, better: Better) -> Self {
-        match better {
-            _ if -margin <= low && high <= margin => Self::Same,
-            _ if low <= 0.0 && 0.0 <= high => Self::Inconclusive,
-            Better::Lower if low > 0.0 => Self::Worse,
-            Better::Higher if high < 0.0 => Self::Worse,
-            _ => Self::Better,
-        }
-    }
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Worse => "worse",
-            Self::Better => "better",
-            Self::Inconclusive => "inconclusive",
-            Self::Same => "same",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Kind {
-    /// Measured as it stands.
-    Total,
-    /// The control's change.
-    Platform,
-    /// The change relative to the control.
-    Software,
-    /// One query of a nightly suite.
-    Query,
-}
-
-/// One metric's runs on both sides.
-#[derive(Clone, Debug)]
-pub(crate) struct Pair {
-    pub name: String,
-    pub kind: Kind,
-    /// The labels, measure and unit.
-    pub outline: Series,
-    pub better: Option<Better>,
-    pub runs: [Vec<f64>; 2],
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Metric {
-    pub name: String,
-    /// These three are null when the median before is zero.
-    pub change: Option<f64>,
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-    pub p: Option<f64>,
-    pub verdict: Verdict,
-    pub kind: Kind,
-    pub unit: String,
-    pub better: Better,
-    pub before: f64,
-    pub after: f64,
-    /// The interval in the metric's unit.
-    pub difference: Option<(f64, f64)>,
-    pub runs: [usize; 2],
-    pub single_run: bool,
-    pub more_runs: Option<usize>,
-    pub method: Method,
-    #[serde(skip)]
-    pub pair: Pair,
-}
-
-impl Metric {
-    fn judge(pair: Pair, alpha: f64, margin: f64) -> Self {
-        let found = Difference::of(&pair.runs[0], &pair.runs[1], alpha);
-        let relative = found.before != 0.0 || found.interval == Some((0.0, 0.0));
-        let (base, margin) = if relative {
-            (found.before.abs(), margin)
-        } else {
-            (1.0, 0.0)
-        };
-        let better = pair.better.unwrap_or(Better::Lower);
-        let verdict =
-            (found.interval).map_or(Verdict::Inconclusive, |it| Verdict::of(it, margin, better));
-        let runs = [pair.runs[0].len(), pair.runs[1].len()];
-        let fewest = runs[0].min(runs[1]);
-        let more = || {
-            found
-                .runs_needed(alpha, margin)
-                .saturating_sub(fewest)
-                .max(1)
-        };
-        let interval = found.interval.filter(|_| relative);
-        Self {
-            name: pair.name.clone(),
-            change: (relative || found.after == 0.0).then_some(found.change),
-            low: interval.map(|it| it.0),
-            high: interval.map(|it| it.1),
-            p: found.p,
-            verdict,
-            kind: pair.kind,
-            unit: pair.outline.unit.symbol.clone(),
-            better,
-            before: found.before,
-            after: found.after,
-            difference: found.interval.map(|it| (it.0 * base, it.1 * base)),
-            runs,
-            single_run: fewest == 1,
-            more_runs: (verdict == Verdict::Inconclusive).then(more),
-            method: found.method,
-            pair,
-        }
-    }
-
-    pub fn measure(&self) -> &Unit {
-        &self.pair.outline.unit
-    }
-}
-
 /// The change in the geometric mean of the medians. A median of zero or less has no place in it.
 fn geomean<'a>(metrics: impl Iterator<Item = &'a Metric>) -> Option<f64> {
     let logs = Vec::from_iter(metrics.map(|it| (it.after / it.before).ln()));
@@ -175,7 +50,7 @@ pub struct Comparison {
     pub(crate) geomean: Option<f64>,
     pub(crate) geomeans: BTreeMap<String, f64>,
     pub(crate) margin: f64,
-    /// The queries of nightly suites that did not clearly change. Those that did are in `metrics`.
+    /// The queries of nightly suites with no change of their own. The others are in `metrics`.
     pub(crate) queries: Vec<Metric>,
     pub(crate) headroom: Vec<Headroom>,
     #[serde(flatten)]
@@ -248,21 +123,21 @@ impl Comparison {
             let alpha = alpha(pair.kind);
             Metric::judge(pair, alpha, settings.margin)
         };
-        let (metrics, queries): (Vec<_>, _) = (pairs.into_iter().map(judge))
-            .partition(|it| it.kind != Kind::Query || it.verdict <= Verdict::Better);
+        let all = Vec::from_iter(pairs.into_iter().map(judge));
+        let listed = |it: &Metric| {
+            it.pair
+                .suite
+                .is_none_or(|suite| it.stands_out_from(&all[suite]))
+        };
+        let mut listed = Vec::from_iter(all.iter().map(listed)).into_iter();
+        let (metrics, queries): (Vec<_>, _) =
+            all.into_iter().partition(|_| listed.next() == Some(true));
 
         let counted = |it: &&Metric| it.kind == Kind::Total && it.before > 0.0 && it.after > 0.0;
         let counted = metrics.iter().filter(counted);
         let mut units = BTreeMap::<_, Vec<&Metric>>::new();
         for metric in counted.clone() {
-            // Without a unit, only what the same column measured belongs together.
-            let outline = &metric.pair.outline;
-            let key = match &metric.unit {
-                unit if !unit.is_empty() => unit.clone(),
-                _ if metric.pair.better.is_none() || outline.stem().is_empty() => "value".into(),
-                _ => outline.measure.clone(),
-            };
-            units.entry(key).or_default().push(metric);
+            units.entry(metric.pair.group()).or_default().push(metric);
         }
         let unnamed = |it: &&Metric| it.unit.is_empty() && it.pair.better.is_none();
         let by_unit = |(unit, all): (String, Vec<_>)| Some((unit, geomean(all.into_iter())?));

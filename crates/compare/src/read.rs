@@ -76,8 +76,11 @@ fn finish(read: Result<Dataset>, source: &str, reading: &Reading) -> Result<Data
     let why = set.notes.warnings.iter().take(3).map(String::as_str);
     ensure!(
         !set.series.is_empty(),
-        "{source}: there is no usable result. {}",
-        Vec::from_iter(why).join(" ")
+        "{source}: there is no usable result: {}",
+        match Vec::from_iter(why).join(" ") {
+            why if why.is_empty() => "no row has a value".into(),
+            why => why,
+        }
     );
     if let Some(symbol) = &reading.unit {
         for series in set.series.iter_mut().filter(|it| !it.unit.is_stated()) {
@@ -123,6 +126,9 @@ fn file(path: &Path, reading: &Reading) -> Result<Dataset> {
 fn parse(text: &str, reading: &Reading) -> Result<Dataset> {
     if text.contains('\r') {
         return parse(&text.replace("\r\n", "\n").replace('\r', "\n"), reading);
+    }
+    if text.contains('\u{a0}') {
+        return parse(&text.replace('\u{a0}', " "), reading);
     }
     ensure!(!text.trim().is_empty(), "it is empty");
     if json::recognises(text) {

@@ -3,6 +3,9 @@
 mod difference;
 mod ranks;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 use statrs::function::erf::erfc;
 
@@ -88,8 +91,23 @@ pub(crate) fn t_tails(t: f64, freedom: f64) -> f64 {
 
 /// The distance from zero that Student's t exceeds with chance `alpha`.
 pub(crate) fn t_critical(alpha: f64, freedom: f64) -> f64 {
-    let t = StudentsT::new(0.0, 1.0, freedom.min(1e4));
-    t.map_or(f64::INFINITY, |it| -it.inverse_cdf(alpha / 2.0))
+    thread_local! {
+    // The inverse is slow, and the metrics of one report ask for the same few.
+    static KNOWN: RefCell<HashMap<(u64, u64), f64>> = RefCell::default();
+    }
+    let freedom = freedom.min(1e4);
+    let find = || {
+        let t = StudentsT::new(0.0, 1.0, freedom);
+        t.map_or(f64::INFINITY, |it| -it.inverse_cdf(alpha / 2.0))
+    };
+    if freedom.fract() != 0.0 {
+        return find();
+    }
+    KNOWN.with_borrow_mut(|known| {
+        *known
+            .entry((alpha.to_bits(), freedom as u64))
+            .or_insert_with(find)
+    })
 }
 
 /// Whether each value leans clearly on the one before, which an interval does not allow for.

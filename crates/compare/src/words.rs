@@ -65,23 +65,22 @@ pub const GAIN: Vocabulary = Vocabulary(
 pub const VALUE: Vocabulary =
     Vocabulary("value values val result results measurement reading y wert valeur valor");
 pub const METRIC: Vocabulary =
-    Vocabulary("metric metrics metricname measure stat statistic counter kpi variable");
+    Vocabulary("metric metrics metricname measure measurement stat statistic counter kpi variable");
 pub const NAME: Vocabulary = Vocabulary(
     "name benchmark bench test case query workload scenario suite operation op command endpoint \
      series metric config configuration",
 );
-pub const QUERY: Vocabulary =
-    Vocabulary("query queries q statement sql test testcase case task step");
+pub const QUERY: Vocabulary = Vocabulary("query queries q statement sql test testcase case task");
 pub const CONFIGURATION: Vocabulary =
     Vocabulary("config configuration instance cluster platform version host machine");
 pub const RUN: Vocabulary = Vocabulary(
     "run runid runno runnumber night nightly day trial rep repeat repetition round replicate \
-     session boot build buildid buildno buildnumber job jobid",
+     session boot build buildid buildno buildnumber job jobid pipeline",
 );
 pub const COMMIT: Vocabulary = Vocabulary("commit sha sha1 hash revision rev changeset");
 pub const SERIAL: Vocabulary = Vocabulary(
     "id uuid index idx i n no nr num seq sequence iteration iterations iter sample row line pid \
-     seed attempt try unnamed0 pr port week year month",
+     seed attempt try unnamed0 pr port number step week year month",
 );
 pub const PARAMETER: Vocabulary = Vocabulary(
     "threads thread clients connections concurrency workers nodes cores cpus procs replicas shards \

@@ -236,31 +236,33 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
     );
 
     let mut pairs = Vec::new();
-    let mut add = |name: String, kind, outline: &Series, unit: Option<Unit>, nights: &Nightly| {
-        pairs.push(Pair {
-            name,
-            kind,
-            better: outline.direction(&history.reading),
-            outline: Series {
-                unit: unit.unwrap_or(outline.unit.clone()),
-                ..outline.outline()
-            },
-            runs: sides(nights),
-        });
+    let pair = |name: String, kind, outline: &Series, nights: &Nightly| Pair {
+        name,
+        kind,
+        better: outline.direction(&history.reading),
+        suite: None,
+        outline: outline.outline(),
+        runs: sides(nights),
     };
+    let mut queries = Vec::new();
     let names = data::names(ours.iter().map(|it| &it.outline));
     let measures = ours
         .iter()
         .any(|it| it.outline.measure != ours[0].outline.measure);
     let mut shown = vec![false; controls.len()];
     for (suite, name) in ours.iter().zip(&names) {
-        add(
+        for (query, nights) in suite.queries.iter().filter(|_| suite.queries.len() > 1) {
+            queries.push(Pair {
+                suite: Some(pairs.len()),
+                ..pair(query.name(measures), Kind::Query, query, nights)
+            });
+        }
+        pairs.push(pair(
             name.clone(),
             Kind::Total,
             &suite.outline,
-            None,
             &suite.nights(),
-        );
+        ));
         let ordinary = |it: &&Label| Some(&it.column) != column.as_ref();
         let fits = |base: &Suite| {
             let (ours, theirs) = (&suite.outline, &base.outline);
@@ -274,12 +276,18 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
                 let mut named = base.outline.outline();
                 named.labels.push(Label::new("control", pinned));
                 let name = format!("{} (platform)", named.name(measures));
-                add(name, Kind::Platform, &base.outline, None, &base.nights());
+                pairs.push(pair(name, Kind::Platform, &base.outline, &base.nights()));
             }
             let ratios = suite.relative_to(base, &pooled);
             if !sides(&ratios).iter().any(Vec::is_empty) {
-                let (name, unit) = (format!("{name} (software)"), Some(Unit::named("×")));
-                add(name, Kind::Software, &suite.outline, unit, &ratios);
+                let mut software = pair(
+                    format!("{name} (software)"),
+                    Kind::Software,
+                    &suite.outline,
+                    &ratios,
+                );
+                software.outline.unit = Unit::named("×");
+                pairs.push(software);
             }
         } else if let Some(pinned) = pinned {
             notes.warn(format!(
@@ -287,11 +295,7 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
             ));
         }
     }
-    for suite in ours.iter().filter(|it| it.queries.len() > 1) {
-        for (query, nights) in &suite.queries {
-            add(query.name(measures), Kind::Query, query, None, nights);
-        }
-    }
+    pairs.append(&mut queries);
 
     notes.say(format!(
         "Each night counts as one run, and {} is left out.",

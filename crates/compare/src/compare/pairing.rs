@@ -207,6 +207,7 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
         pairs.push(Pair {
             name: name.clone(),
             kind: Kind::Total,
+            suite: None,
             better: old
                 .direction(&before.reading)
                 .or(new.direction(&before.reading)),

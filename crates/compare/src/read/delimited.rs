@@ -50,10 +50,21 @@ fn is_datum(cell: &str) -> bool {
     number::is_number(cell) || date::is_date(cell)
 }
 
+/// What stands in place of a number, and could not be a column's name.
+fn is_spoilt(cell: &str) -> bool {
+    let failure = words::FAILURE.is(cell) && !["error", "failed", "timeout"].contains(&cell);
+    let infinite = cell.parse::<f64>().is_ok();
+    is_missing(cell) || failure || infinite || is_formula_error(cell)
+}
+
+fn is_formula_error(cell: &str) -> bool {
+    cell == "#N/A" || (cell.starts_with('#') && cell.ends_with(['!', '?']) && !cell.contains(' '))
+}
+
 fn is_comment(row: &StringRecord) -> bool {
     let first = cells(row).next().unwrap_or("");
     let numbered = first.strip_prefix('#').is_some_and(number::is_number) && row.len() > 1;
-    (first.starts_with('#') && !numbered && first != "#N/A") || first.starts_with("//")
+    (first.starts_with('#') && !numbered && !is_formula_error(first)) || first.starts_with("//")
 }
 
 fn commonest(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
@@ -127,9 +138,8 @@ fn header(rows: &[(usize, StringRecord)], forced: Option<bool>) -> Option<(Vec<S
     let is_data = |row: &StringRecord| {
         let mut both = cells(row).zip(cells(&rows[first].1));
         both.any(|(cell, datum)| {
-            let lacks = !cell.is_empty() && (is_missing(cell) || words::FAILURE.is(cell));
-            let lacks = lacks && !cell.eq_ignore_ascii_case("error") && is_datum(datum);
-            lacks || (date::is_date(cell) && date::is_date(datum))
+            let same = cell == datum || date::is_date(cell) && date::is_date(datum);
+            !cell.is_empty() && (same || (is_spoilt(cell) && is_datum(datum)))
         })
     };
     let is_units = |row: &StringRecord| {

@@ -11,10 +11,37 @@ use super::{Reading, tabular};
 use crate::data::{Dataset, Label, Point, Series};
 use crate::gather;
 use crate::units::Unit;
-use crate::words::count;
+use crate::words::{self, count};
+
+fn is_remark(line: &str) -> bool {
+    let line = line.trim_start();
+    line.is_empty() || ["#", "//", "```"].iter().any(|it| line.starts_with(it))
+}
+
+/// Blanks comment lines, and turns the `NaN` and `Infinity` that Python writes into `null`.
+fn standard(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for line in text.lines() {
+        let suspect = line.contains("NaN") || line.contains("Infinity");
+        if suspect && !is_remark(line) {
+            let mut quoted = false;
+            for piece in line.split_inclusive('"') {
+                let words = ["NaN", "-Infinity", "Infinity"].iter().filter(|_| !quoted);
+                result += &words.fold(piece.to_owned(), |piece, word| piece.replace(word, "null"));
+                let escapes = piece.bytes().rev().skip(1).take_while(|it| *it == b'\\');
+                quoted ^= escapes.count() % 2 == 0;
+            }
+        } else if !is_remark(line) {
+            result += line;
+        }
+        result.push('\n');
+    }
+    result
+}
 
 pub fn recognises(text: &str) -> bool {
-    let text = text.trim_start();
+    let remarks = text.split_inclusive('\n').take_while(|it| is_remark(it));
+    let text = text[remarks.map(str::len).sum()..].trim_start();
     let opens = |it: char| it.is_ascii_digit() || "{[]-".contains(it);
     let inside = text.strip_prefix('[').map(str::trim_start);
     let stamped = text.lines().next().is_some_and(|it| it.contains("] "));
@@ -31,13 +58,13 @@ struct Timed {
     command: String,
     times: Vec<f64>,
     #[serde(default)]
-    exit_codes: Vec<Option<i32>>,
+    exit_codes: Vec<Option<f64>>,
 }
 
 fn hyperfine(export: Hyperfine, set: &mut Dataset) {
     set.notes.say("hyperfine's JSON.".into());
     for result in export.results {
-        let succeeded = |run: usize| result.exit_codes.get(run).is_none_or(|it| *it == Some(0));
+        let succeeded = |run: usize| result.exit_codes.get(run).is_none_or(|it| *it == Some(0.0));
         let times = result.times.iter().enumerate();
         let points = Vec::from_iter(
             times
@@ -77,8 +104,7 @@ fn flatten<'a>(name: String, value: &'a Value, cells: &mut Cells<'a>) {
 
 impl Records {
     /// A record with arrays of numbers makes a row for each place in them.
-    fn add(&mut self, line: usize, record: &Value) -> Result<()> {
-        let mut cells = Vec::new();
+    fn add<'a>(&mut self, line: usize, record: &'a Value, mut cells: Cells<'a>) -> Result<()> {
         flatten(String::new(), record, &mut cells);
         let numbers = |items: &&Vec<Value>| items.iter().any(Value::is_number);
         let arrays = cells.iter().filter_map(|it| it.1.as_array());
@@ -119,8 +145,19 @@ impl Records {
         let fields = document.as_object().into_iter().flat_map(|it| it.values());
         let inner = fields.filter_map(Value::as_array).filter(is_table);
         match document.as_array().or(inner.max_by_key(|it| it.len())) {
-            Some(records) => records.iter().try_for_each(|it| self.add(line, it)),
-            None => self.add(line, document),
+            Some(records) => {
+                // What describes the whole document, such as its date, describes each record.
+                let mut shared = Vec::new();
+                flatten(String::new(), document, &mut shared);
+                shared.retain(|(name, value)| {
+                    value.is_string()
+                        || (value.is_number() && (words::DATE.ends(name) || words::RUN.is(name)))
+                });
+                records
+                    .iter()
+                    .try_for_each(|it| self.add(line, it, shared.clone()))
+            }
+            None => self.add(line, document, Vec::new()),
         }
     }
 }
@@ -130,7 +167,8 @@ pub fn read(text: &str, reading: &Reading) -> Result<Dataset> {
     let mut records = Records::default();
     records.grid.format = "JSON".into();
     records.grid.decimal_comma = Some(false);
-    let mut stream = Deserializer::from_str(text).into_iter::<Value>();
+    let text = standard(text);
+    let mut stream = Deserializer::from_str(&text).into_iter::<Value>();
     let (mut line, mut counted) = (1, 0);
     while let Some(document) = stream.next() {
         let document = match document {
@@ -144,9 +182,12 @@ pub fn read(text: &str, reading: &Reading) -> Result<Dataset> {
         counted = stream.byte_offset();
         if document.get(gather::MARK).is_some() {
             gather::read(document, line, &mut set)?;
-        } else if document.get("results").is_some()
-            && let Ok(export) = Hyperfine::deserialize(&document)
+        } else if ["command", "times"]
+            .iter()
+            .all(|it| document["results"][0].get(it).is_some())
         {
+            let export =
+                Hyperfine::deserialize(&document).context("this is not as hyperfine writes it")?;
             hyperfine(export, &mut set);
         } else {
             records.add_document(line, &document)?;

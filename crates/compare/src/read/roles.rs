@@ -40,13 +40,15 @@ fn is_hash(cell: &str) -> bool {
     cell.len() >= 7 && cell.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
-/// Whether the column goes 0, 1, 2 or the like.
-fn counts_rows(column: &Column) -> bool {
-    let numbers = column.cells().map(|it| it.parse::<i32>().map(i64::from));
-    let mut steps = numbers.clone().zip(numbers.clone().skip(1));
-    let from_start = matches!(numbers.clone().next(), Some(Ok(0 | 1)));
-    numbers.count() > if from_start { 2 } else { 7 }
-        && steps.all(|step| matches!(step, (Ok(a), Ok(b)) if b == a + 1))
+/// Whether the column is a counter or an axis. One that is named like a measurement must be plainly so.
+fn counts_rows(column: &Column, measured: bool) -> bool {
+    let numbers = column.cells().map(|it| it.parse::<u32>().map(i64::from));
+    let Ok(numbers) = numbers.collect::<Result<Vec<_>, _>>() else {
+        return false;
+    };
+    let even = numbers.windows(3).all(|it| it[2] - it[1] == it[1] - it[0]);
+    let plain = numbers.len() > 2 && even && matches!(numbers[..], [0, ..] | [1, 2, ..]);
+    numbers.is_sorted_by(|a, b| a < b) && (plain || (!measured && numbers.len() >= 12))
 }
 
 /// `run 3` or `Trial_2`, as the name of one of several columns of runs.
@@ -79,11 +81,19 @@ fn numeric(column: &Column, cells: &[&str]) -> Role {
         Role::Ignored
     } else if words::DATE.is(name) {
         Role::Ignored
+    } else if words::fold(name).ends_with("version") || (whole && words::NAME.is(name)) {
+        Role::Label
     } else if words::ENVIRONMENT.is(name) || (is(&words::PARAMETER) && !measured) {
-        // A size that varies from row to row was measured, not set.
-        let set = !words::fold(name).ends_with("size") || distinct(cells) * 2 <= cells.len();
+        // A size or a fraction that varies from row to row was measured, not set.
+        let set = (whole && !words::fold(name).ends_with("size"))
+            || distinct(cells) * 2 <= cells.len().max(2);
         if set { Role::Label } else { Role::Value }
-    } else if counts_rows(column) && !measured && !stem.1.is_stated() && !words::VALUE.is(name) {
+    } else if !words::VALUE.is(name)
+        && counts_rows(
+            column,
+            measured || stem.1.is_stated() || words::COST.within(name),
+        )
+    {
         Role::Ignored
     } else {
         Role::Value
@@ -188,7 +198,7 @@ pub fn assign(grid: &Grid, reading: &Reading) -> Result<Vec<Role>> {
         let free = |(column, role): &(&Column, &mut Role)| {
             let flags = reading.ignore.iter().chain(&reading.by);
             let cells = column.sample();
-            matches!(role, Role::Label | Role::Ignored)
+            (matches!(role, Role::Label | Role::Ignored) || grid.columns.len() == 1)
                 && !cells.is_empty()
                 && mostly(&cells, 0.5, number::is_number)
                 && (grid.columns.len() == 1 || !words::SERIAL.ends(&column.name))

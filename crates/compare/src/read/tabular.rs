@@ -222,12 +222,14 @@ impl<'a> Table<'a> {
 
 /// In a long table with a bare `value`, a label names what was measured, and may carry its unit.
 fn name_by_label(series: &mut Series) {
+    let has_unit = |label: &Label| Unit::split_name(&label.value).1.is_stated();
     let names = |label: &Label| {
-        words::METRIC.is(&label.column)
-            || (words::NAME.is(&label.column) && Unit::split_name(&label.value).1.is_stated())
+        words::METRIC.is(&label.column) || (words::NAME.is(&label.column) && has_unit(label))
     };
     if series.stem().is_empty()
-        && let Some(place) = series.labels.iter().rposition(names)
+        && let Some((place, _)) = (series.labels.iter().enumerate())
+            .filter(|it| names(it.1))
+            .max_by_key(|it| has_unit(it.1))
     {
         series.measure = series.labels.remove(place).value;
         if !series.unit.is_stated() {

@@ -1,5 +1,7 @@
 //! A comparison for people.
 
+use std::collections::HashMap;
+
 use super::html::Figure;
 use super::{MOST_ROWS, Report, Table, format, plot};
 use crate::compare::{Comparison, Headroom, Kind, Metric, Outlook, Verdict};
@@ -163,6 +165,23 @@ impl Comparison {
         }
     }
 
+    /// A unit with a single metric has no mean worth showing.
+    fn means(&self) -> Option<String> {
+        let totals = || self.metrics.iter().filter(|it| it.kind == Kind::Total);
+        let mut sizes = HashMap::<String, usize>::new();
+        totals().for_each(|it| *sizes.entry(it.pair.group()).or_default() += 1);
+        let several = |unit: &str| sizes.get(unit).is_some_and(|it| *it > 1);
+        let means = self.geomeans.iter().map(|(unit, it)| (unit.as_str(), *it));
+        let across = self
+            .geomean
+            .filter(|all| means.clone().all(|it| it.1 != *all));
+        let means = means
+            .filter(|it| several(it.0))
+            .chain(across.map(|it| ("all times", it)));
+        let means = Vec::from_iter(means.map(|it| format!("{:+.2}% ({})", it.1 * 100.0, it.0)));
+        (!means.is_empty()).then(|| format!("Geometric mean: {}.", means.join(", ")))
+    }
+
     fn legend(&self, shown: &[&Metric]) -> Vec<String> {
         let any = |test: fn(&Metric) -> bool| shown.iter().any(|it| test(it));
         let tested = self.metrics.len() + self.queries.len();
@@ -229,30 +248,11 @@ impl Comparison {
         if !all && !self.queries.is_empty() {
             let queries = count(self.queries.len(), "query");
             report.paragraph(&format!(
-                "Taken singly, {queries} showed no clear change; --all lists them."
+                "Taken singly, {queries} showed no change of their own; --all lists them."
             ));
         }
-        if self
-            .metrics
-            .iter()
-            .filter(|it| it.kind == Kind::Total)
-            .count()
-            > self.geomeans.len()
-        {
-            let mut means =
-                Vec::from_iter(self.geomeans.iter().map(|(unit, it)| (unit.as_str(), *it)));
-            let several = self
-                .geomean
-                .filter(|all| means.iter().all(|it| it.1 != *all));
-            means.extend(several.map(|it| ("all times", it)));
-            let means = Vec::from_iter(
-                means
-                    .iter()
-                    .map(|it| format!("{:+.2}% ({})", it.1 * 100.0, it.0)),
-            );
-            if !means.is_empty() {
-                report.paragraph(&format!("Geometric mean: {}.", means.join(", ")));
-            }
+        if let Some(means) = self.means() {
+            report.paragraph(&means);
         }
         let mut headroom = Vec::from_iter(self.headroom.iter().flat_map(forecast));
         if !headroom.is_empty() {

@@ -43,7 +43,9 @@ pub struct Boundary {
     pub p: f64,
     pub place: (usize, usize),
     /// Under 1, the cut goes.
-strength: f64, fit: Fit, }
+    strength: f64,
+    fit: Fit,
+}
 
 pub struct Segment {
     pub start: usize,
@@ -146,8 +148,12 @@ impl Search<'_> {
         let spike_rate = f64::from(spikes[around.end] - spikes[around.start]) / around.len() as f64;
         let rate = (strays as f64 / long.len() as f64).max(spike_rate);
         // A streak may be anywhere, but only one can reach the present. That is where news matters.
-let places = if short.end == raw.len() { SHORTEST } else { raw.len() };
-match Binomial::new(rate, short.len() as u64) {
+        let places = if short.end == raw.len() {
+            SHORTEST
+        } else {
+            raw.len()
+        };
+        match Binomial::new(rate, short.len() as u64) {
             Ok(streaks) if hits > 0 => streaks.sf(hits as u64 - 1) * places as f64,
             _ => 1.0,
         }
@@ -174,12 +180,15 @@ match Binomial::new(rate, short.len() as u64) {
                 strength
             };
         }
-        Boundary { is_step,
+        Boundary {
+            is_step,
             levels: [-1e-9, 1e-9].map(|it| fit.at(it)),
             reach: step.error,
             p: p.min(1.0),
             place: (at, at),
-            strength, fit, }
+            strength,
+            fit,
+        }
     }
 
     /// Moves a cut to the best place between its neighbours.
@@ -209,8 +218,6 @@ match Binomial::new(rate, short.len() as u64) {
         boundary.reach *= t_critical(ALPHA, left + right - 2.0);
     }
 }
-
-
 
 /// With no shift in the series, the chance of a cut is about `alpha`.
 pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
