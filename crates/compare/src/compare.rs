@@ -100,6 +100,12 @@ impl Comparison {
             || (self.asked_for_headroom && self.headroom.iter().any(short))
     }
 
+    /// The worst forecast, if one was asked for.
+    pub(crate) fn outlook(&self) -> Option<Outlook> {
+        let all = self.headroom.iter().map(|it| it.outlook);
+        all.max().filter(|_| self.asked_for_headroom)
+    }
+
     fn with_headroom(mut self, load: &Load, machine: [Vec<f64>; 2]) -> Result<Self> {
         self.headroom = headroom::forecast(&self.metrics, machine, load, &mut self.notes)?;
         self.asked_for_headroom = load.is_asked();

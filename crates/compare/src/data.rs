@@ -67,6 +67,11 @@ impl Point {
             ..Self::default()
         }
     }
+
+    /// The number of its day, with the clock set back by `offset` seconds.
+    pub fn night(&self, offset: i64) -> Option<i64> {
+        self.time.map(|it| (it.local() - offset).div_euclid(DAY))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -77,7 +77,7 @@ impl Dataset {
         }
     }
 
-    fn follows_time(&self, column: &str) -> bool {
+    pub(crate) fn follows_time(&self, column: &str) -> bool {
         let dated = self.points().any(|it| it.time.is_some());
         let position = |it: &Point| match it.time {
             Some(time) => time.utc,
@@ -187,12 +187,9 @@ impl Batch {
         if self == Self::Row {
             return series.usable().map(|it| it.value).collect();
         }
-        let day = |it: &Point| {
-            it.time
-                .map(|it| (it.local() - night_offset).div_euclid(DAY))
-        };
+
         let medians = series.medians(|it| match self {
-            Self::Day => (day(it), 0, None),
+            Self::Day => (it.night(night_offset), 0, None),
             Self::File => (None, it.file, None),
             _ => (None, it.file, it.run.clone()),
         });

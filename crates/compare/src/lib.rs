@@ -10,6 +10,7 @@ mod grouping;
 mod read;
 mod report;
 mod stats;
+mod suite;
 mod trend;
 mod units;
 mod words;

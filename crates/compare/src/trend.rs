@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::compare::{Verdict, note_direction};
 use crate::data::{self, Dataset, Notes, Point, Series};
 use crate::stats::{self, ALPHA};
+use crate::suite;
 use crate::units::{Better, Unit};
 use crate::words::{self, count};
 use noise::Noise;
@@ -237,7 +238,20 @@ impl History {
 impl Trend {
     /// A shift that is shown to be within `margin`, a fraction, is listed but is no regression.
     pub fn of(mut set: Dataset, margin: f64) -> Result<Self> {
-        set.settle_history(|_| false);
+        let queries = suite::query_columns(&set, None);
+        let by_hand = !set.reading.by.is_empty();
+
+        set.settle_history(|column| queries.iter().any(|it| it == column));
+        let means = suite::means(&set);
+        if !means.is_empty() {
+            set.notes.say(format!(
+                "geomean is each night's geometric mean over {}.",
+                queries.join(" and ")
+            ));
+            set.series.retain(|_| !by_hand);
+        }
+        set.settle_history(|column| !queries.iter().any(|it| it == column));
+        set.series.splice(..0, means);
         let (names, mut notes) = (data::names(set.series.iter()), set.notes);
         let alpha = SERIES_ALPHA.min(ALPHA / 2.0 / names.len() as f64);
         let directions = Vec::from_iter(set.series.iter().map(|it| it.direction(&set.reading)));

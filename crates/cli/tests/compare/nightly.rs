@@ -32,7 +32,7 @@ fn each_configuration_is_judged_on_the_nights_of_the_window() {
         _ => 1.0,
     });
     let result = Desk::new().write("a", text).json(AT);
-    assert_eq!(names(&result["metrics"])[..2], ["r3", "i3"]);
+    assert_eq!(names(&result["metrics"]), ["r3", "i3"]);
     near(&metric(&result, "i3")["change"], 0.05, 0.005);
     assert_eq!(metric(&result, "i3")["verdict"], "worse");
     assert_eq!(metric(&result, "i3")["runs"], serde_json::json!([7, 7]));
@@ -99,4 +99,17 @@ fn a_kernel_that_changes_on_the_day_does_not_split_the_series() {
     });
     let result = Desk::new().write("a", text).json(AT);
     assert_eq!(metric(&result, "ms")["verdict"], "worse");
+}
+
+#[test]
+fn trend_follows_each_suite_as_well_as_its_queries() {
+    let text = history(&["2.3"], |config, _, _, day| match (config, day) {
+        ("i3", 14..) => 1.05,
+        _ => 1.0,
+    });
+    let desk = Desk::new();
+    let result = desk.write("a", text).json("trend a --by config");
+    assert_eq!(names(&result["series"]), ["r3 geomean", "i3 geomean"]);
+    assert_eq!(result["series"][1]["changes"][0]["date"], "2018-01-14");
+    assert_eq!(names(&desk.json("trend a")["series"]).len(), 26);
 }

@@ -171,3 +171,13 @@ fn bad_input_names_its_cause() {
     desk.refuses("compare good missing", "missing");
     desk.refuses("compare good good --value time", "no column \"time\"");
 }
+
+#[test]
+fn a_spoilt_first_value_is_not_a_header() {
+    for cell in ["#DIV/0!", "inf", "NA"] {
+        let text = column(&format!("ms\n{cell}"), around(1.0, 5));
+        assert_eq!(names(&compare(&text, &text)["metrics"]), ["ms"]);
+    }
+    let json = "# from Python\n{\"ms\": NaN, \"name\": \"NaN\"}\n{\"ms\": 2, \"name\": \"NaN\"}\n";
+    mentions(&compare(json, json)["notes"], "blank or NA in 1 row");
+}

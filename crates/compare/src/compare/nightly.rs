@@ -1,6 +1,6 @@
 //! The nightly method. All of a night's queries share its weather, so a night is one run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Kind, Pair};
 use crate::data::{self, DAY, Dataset, Label, Notes, Series, day_text};
 use crate::read::parse_day;
-use crate::stats;
+use crate::suite::{Nightly, pool, query_columns};
 use crate::units::Unit;
 use crate::words::{self, count};
 
@@ -22,58 +22,9 @@ pub struct Nights {
     pub control: Option<String>,
 }
 
-/// Each night's value, by its distance in days from the change.
-type Nightly = BTreeMap<i64, f64>;
-
+/// Nights count from the day of the change.
 fn sides(nights: &Nightly) -> [Vec<f64>; 2] {
     [nights.range(..0), nights.range(1..)].map(|side| side.map(|it| *it.1).collect())
-}
-
-/// The geometric mean of the queries for each night. A query that misses a night is made up for by
-/// its usual distance from the others; otherwise losing a slow query would look like a speed-up.
-fn pool(queries: &[&Nightly]) -> Nightly {
-    const ROUNDS: usize = 20;
-    let logs = queries.iter().all(|it| it.values().all(|it| *it > 0.0));
-    let scaled = |(night, it): (&i64, &f64)| (*night, if logs { it.ln() } else { *it });
-    let queries = Vec::from_iter(
-        queries
-            .iter()
-            .map(|it| Vec::from_iter(it.iter().map(scaled))),
-    );
-    let (mut nights, mut usual) = (Nightly::new(), vec![0.0; queries.len()]);
-    for _ in 0..ROUNDS {
-        let mut rests = BTreeMap::<i64, Vec<f64>>::new();
-        for (query, usual) in queries.iter().zip(&mut usual) {
-            let own = |(night, value): &(i64, f64)| value - nights.get(night).unwrap_or(&0.0);
-            *usual = query.iter().map(own).sum::<f64>() / query.len() as f64;
-            for (night, value) in query {
-                rests.entry(*night).or_default().push(value - *usual);
-            }
-        }
-        nights = rests.iter().map(|it| (*it.0, stats::mean(it.1))).collect();
-        if queries.iter().all(|it| it.len() == nights.len()) {
-            break;
-        }
-    }
-    let level = stats::mean(&usual);
-    let restored = |value: f64| if logs { value.exp() } else { value };
-    (nights.iter().map(|it| (*it.0, restored(level + it.1)))).collect()
-}
-
-/// The columns whose values are the queries of a suite, and not its configurations.
-fn query_columns(history: &Dataset, control: Option<&str>) -> Vec<String> {
-    const MANY: usize = 8;
-    let mut labels = history.labels();
-    labels.retain(|column, values| values.len() > 1 && Some(column.as_str()) != control);
-    let several = labels.len() > 1;
-    let is_query = |column: &str, values: usize| {
-        let asked = history.wants(column).map(|keep| !keep);
-        let member = words::NAME.ends(column) && values >= MANY && several;
-        let member = words::QUERY.within(column) || member;
-        asked.unwrap_or(member && !words::CONFIGURATION.within(column))
-    };
-    labels.retain(|column, values| is_query(column, values.len()));
-    labels.into_keys().collect()
 }
 
 /// One configuration, with its queries.
@@ -125,10 +76,7 @@ fn suites(history: &mut Dataset, pooled: &[String], offset: i64, at: i64) -> Vec
             suites.len() - 1
         });
         series.convert_to(&suites[place].outline.unit);
-        let night = |it: &data::Point| {
-            it.time
-                .map_or(0, |it| (it.local() - offset).div_euclid(DAY) - at)
-        };
+        let night = |it: &data::Point| it.night(offset).map_or(0, |it| it - at);
         let nights = Nightly::from_iter(series.medians(night));
         if sides(&nights).iter().any(Vec::is_empty) {
             lone.push(series.name(true));
@@ -179,7 +127,7 @@ fn narrow(history: &mut Dataset, nights: &Nights, offset: i64) -> Result<(i64, [
     })?;
     let reach = (nights.window.as_secs() / DAY as u64).min(100_000) as i64;
     ensure!(reach > 0, "--window must be at least a day, as in 7d");
-    let day = |it: &data::Point| it.time.map(|it| (it.local() - offset).div_euclid(DAY));
+    let day = |it: &data::Point| it.night(offset);
     let days = history.points().filter_map(day);
     let (first, last) = (days.clone().min().zip(days.max())).with_context(|| {
         format!(

@@ -47,6 +47,27 @@ fn settle(sides: &mut [Dataset; 2]) {
     }
 }
 
+/// What is true of both sides is said once.
+fn gather_notes(sides: &mut [Dataset; 2], notes: &mut Notes) {
+    let [mut before, mut after] = sides.each_mut().map(|it| std::mem::take(&mut it.notes));
+    let [ours, theirs] = sides.each_ref().map(|it| format!("{}: ", it.source));
+    for line in &mut before.read {
+        let Some(fact) = line.strip_prefix(&ours) else {
+            continue;
+        };
+        if let Some(twin) = after
+            .read
+            .iter()
+            .position(|it| it.strip_prefix(&theirs) == Some(fact))
+        {
+            after.read.remove(twin);
+            *line = format!("Both sides: {fact}");
+        }
+    }
+    notes.absorb(before);
+    notes.absorb(after);
+}
+
 fn metadata(sides: &[Dataset; 2], notes: &mut Notes) {
     for (key, before) in &sides[0].metadata {
         let Some(after) = sides[1].metadata.get(key).filter(|it| *it != before) else {
@@ -153,7 +174,7 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
     let mut sides = [before, after];
     let mut notes = Notes::default();
     settle(&mut sides);
-    (sides.iter_mut()).for_each(|it| notes.absorb(std::mem::take(&mut it.notes)));
+    gather_notes(&mut sides, &mut notes);
     metadata(&sides, &mut notes);
     let offset = sides[0].night_offset().max(sides[1].night_offset());
     let [mut before, mut after] = sides;

@@ -230,9 +230,13 @@ impl Comparison {
         };
         let mut report = Report::new(&title, worst.unwrap_or(Verdict::Same));
         let shown = self.shown(all);
-        if !shown.is_empty() {
-            report.summary(&self.summary());
-        }
+        let outlook = self.outlook().map(|it| match it {
+            Outlook::Fits => "There is enough CPU headroom.",
+            Outlook::Tight => "CPU headroom will be short.",
+            Outlook::Saturated => "The CPU will saturate.",
+        });
+        let summary = (!shown.is_empty()).then(|| self.summary());
+        report.summary(&Vec::from_iter(summary.as_deref().into_iter().chain(outlook)).join(" "));
         let mut table = Table::new(&COLUMNS);
         if self.nightly {
             table.columns[6].0 = "Nights";

@@ -14,6 +14,8 @@ use crate::stats::{self, ALPHA, normal_tails, t_critical};
 pub const SHORTEST: usize = 3;
 /// A cut is judged on at most this many points of each side, which keeps the whole search linear.
 const REACH: usize = 256;
+/// A cut may also move within this many points, where the rest of its range cannot pull at it.
+const NEAR: usize = 12;
 /// What a slope must add to the likelihood, in the units of [`Fit::score`].
 const SLOPE_PRICE: f64 = 8.0;
 /// Places that fit worse than the best by less than this make up a 95% interval for a step's place.
@@ -194,8 +196,9 @@ impl Search<'_> {
     /// Moves a cut to the best place between its neighbours.
     fn settle(&self, range: Range<usize>, at: usize) -> (usize, Boundary) {
         let mut best = (at, self.judge(range.clone(), at));
-        for sloped in [false, true] {
-            let other = best_cut(&self.noise.clean, range.clone(), sloped).0;
+        let near = range.start.max(at.saturating_sub(NEAR))..range.end.min(at + NEAR);
+        for (within, sloped) in [(&near, false), (&range, false), (&range, true)] {
+            let other = best_cut(&self.noise.clean, within.clone(), sloped).0;
             if other != best.0 && (!sloped || best.1.fit.slopes > 0) {
                 let boundary = self.judge(range.clone(), other);
                 if boundary.fit.score < best.1.fit.score {
@@ -213,7 +216,16 @@ impl Search<'_> {
         let sloped = boundary.fit.slopes > 0;
         let all = Vec::from_iter(gains(&self.noise.clean, range.clone(), sloped));
         let here = all.iter().find(|it| it.0 == at).map_or(f64::MAX, |it| it.1);
-        let near = all.iter().filter(|it| here - it.1 < PLACE_DOUBT * variance);
+        let plausible = |it: &&(usize, f64)| (here - it.1).abs() < PLACE_DOUBT * variance;
+        // Far from the cut, a place that fits as well is another change.
+        let span = NEAR.max(
+            ((PLACE_DOUBT * variance) / (boundary.levels[1] - boundary.levels[0]).powi(2) * 4.0)
+                as usize,
+        );
+        let near = all
+            .iter()
+            .filter(plausible)
+            .filter(|it| it.0.abs_diff(at) <= span);
         boundary.place = near.fold((at, at), |(low, high), it| (low.min(it.0), high.max(it.0)));
         boundary.reach *= t_critical(ALPHA, left + right - 2.0);
     }
