@@ -88,6 +88,15 @@ impl Label {
         }
     }
 
+    /// Whether a user means this label, by `VALUE` or `COLUMN=VALUE`.
+    pub fn is(&self, name: &str) -> bool {
+        let alike = |value: &str| value.eq_ignore_ascii_case(&self.value);
+        alike(name)
+            || name
+                .split_once('=')
+                .is_some_and(|it| words::same(it.0, &self.column) && alike(it.1))
+    }
+
     fn text(&self) -> String {
         match self.value.parse::<f64>() {
             Ok(_) => format!("{}={}", self.column, self.value),
@@ -145,6 +154,7 @@ impl Series {
             parts.push(self.measure.clone());
         }
         parts.retain(|it| !it.is_empty());
+        parts.dedup();
         match parts.is_empty() {
             true => "value".into(),
             false => parts.join(" "),

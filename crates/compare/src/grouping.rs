@@ -62,7 +62,7 @@ impl Dataset {
         columns.sort_by_key(|it| std::cmp::Reverse(it.1.len()));
         for (column, values) in columns.iter().filter(|it| !stay(&it.0)) {
             let keep = self.wants(column).unwrap_or_else(|| match values.len() {
-                1 => words::NAME.ends(column),
+                1 => words::names_series(column),
                 _ => !self.follows_time(column),
             });
             if !keep {
@@ -99,11 +99,24 @@ impl Dataset {
         }
         let in_turn = handovers > 0 && overlaps * 5 <= handovers;
         let points = self.points().count() as f64 / self.series.len() as f64;
-        if words::NAME.ends(column) && !words::CONFIGURATION.ends(column) {
+        if words::names_series(column) && !words::CONFIGURATION.ends(column) {
             return in_turn && points < 2.0;
         }
-        let fleeting = points < 4.0 && words::ENVIRONMENT.ends(column) && overlaps < handovers;
+        let fleeting = dated && words::ENVIRONMENT.within(column) && self.has_one_a_day(column);
         fleeting || (in_turn && (dated || points < 4.0 || words::ENVIRONMENT.within(column)))
+    }
+
+    /// Whether most days have a single value of this label, as when CI takes whichever host is free.
+    fn has_one_a_day(&self, column: &str) -> bool {
+        let mut days = HashMap::<_, BTreeSet<_>>::new();
+        for series in &self.series {
+            for point in &series.points {
+                days.entry(point.night(0))
+                    .or_default()
+                    .insert(series.label(column));
+            }
+        }
+        days.values().filter(|it| it.len() > 1).count() * 5 <= days.len()
     }
 
     /// How far to set the clock back so that a night which spans midnight has one date.
@@ -125,7 +138,7 @@ impl Series {
     /// This series' labels and measure without the one that a user named, if it has that one.
     pub fn without(&self, name: &str) -> Option<(Vec<Label>, String)> {
         let mut labels = self.labels.clone();
-        if let Some(place) = labels.iter().position(|it| words::same(name, &it.value)) {
+        if let Some(place) = labels.iter().position(|it| it.is(name)) {
             labels.remove(place);
             return Some((labels, self.measure.clone()));
         }

@@ -4,6 +4,7 @@ mod date;
 mod delimited;
 mod go;
 mod grid;
+mod header;
 mod json;
 mod number;
 mod roles;

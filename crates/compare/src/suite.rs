@@ -1,8 +1,9 @@
 //! A suite of queries as one figure a night.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::data::{DAY, Dataset, Moment, Point, Series};
+use crate::data::{DAY, Dataset, Label, Moment, Point, Series};
+use crate::units::Unit;
 use crate::{stats, words};
 
 /// So many names in a column are a suite's queries.
@@ -42,18 +43,44 @@ pub fn pool(queries: &[&Nightly]) -> Nightly {
     (nights.iter().map(|it| (*it.0, restored(level + it.1)))).collect()
 }
 
+/// Like `q7`, `Query 14a` or `tpcds-q23b`.
+fn is_numbered_query(name: &str) -> bool {
+    let name = words::fold(&Unit::split_name(name).0);
+    let number = name.trim_start_matches(|it: char| !it.is_ascii_digit());
+    let word = &name[..name.len() - number.len()];
+    (1..=4).contains(&number.len()) && (word.ends_with('q') || word.ends_with("query"))
+}
+
+/// A wide table has a column for each query. This makes a label of them, as in a long one.
+pub fn label_queries(history: &mut Dataset) {
+    let is_query = |it: &Series| is_numbered_query(&it.measure);
+    let measures = history
+        .series
+        .iter()
+        .filter(|it| is_query(it))
+        .map(|it| &it.measure);
+    // Fewer could be quartiles.
+    if BTreeSet::from_iter(measures).len() > 4 {
+        for series in history.series.iter_mut().filter(|it| is_query(it)) {
+            let query = std::mem::replace(&mut series.measure, "value".into());
+            series.labels.push(Label::new("query", &query));
+        }
+    }
+}
+
 /// The columns whose values are the queries of a suite, and not its configurations.
 pub fn query_columns(history: &Dataset, control: Option<&str>) -> Vec<String> {
     let mut labels = history.labels();
     labels.retain(|column, values| values.len() > 1 && Some(column.as_str()) != control);
     let several = labels.len() > 1;
-    let is_query = |column: &str, values: usize| {
+    labels.retain(|column, values| {
         let asked = (history.wants(column)).map(|keep| !keep && !history.follows_time(column));
-        let member = words::NAME.ends(column) && values >= MANY && several;
-        let member = words::QUERY.within(column) || member;
+        let many =
+            words::names_series(column) && values.len() >= if several { MANY } else { 3 * MANY };
+        let member =
+            many || words::QUERY.within(column) || values.iter().all(|it| is_numbered_query(it));
         asked.unwrap_or(member && !words::CONFIGURATION.within(column))
-    };
-    labels.retain(|column, values| is_query(column, values.len()));
+    });
     labels.into_keys().collect()
 }
 
@@ -91,9 +118,7 @@ pub fn means(history: &Dataset) -> Vec<Series> {
         };
         let queries = Vec::from_iter(queries.iter().filter(|it| !it.is_empty()));
         outline.points = pool(&queries).into_iter().map(point).collect();
-        outline
-            .labels
-            .push(crate::data::Label::new("suite", "geomean"));
+        outline.labels.push(Label::new("suite", "geomean"));
         outline
     };
     suites.retain(|it| it.1.len() >= MANY || (it.1.len() > 1 && !history.reading.by.is_empty()));

@@ -1,20 +1,24 @@
 //! When did a series shift?
 
+mod cuts;
 mod fit;
 mod noise;
 mod search;
+mod timeline;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::compare::{Verdict, note_direction};
 use crate::data::{self, Dataset, Notes, Point, Series};
-use crate::stats::{self, ALPHA};
+use crate::stats::ALPHA;
 use crate::suite;
 use crate::units::{Better, Unit};
 use crate::words::{self, count};
+use cuts::SHORTEST;
 use noise::Noise;
-use search::{SHORTEST, Segment};
+use search::Segment;
+use timeline::timeline;
 
 /// The chance of a false shift that one series is allowed, if the number of series allows as much.
 const SERIES_ALPHA: f64 = 0.01;
@@ -78,70 +82,6 @@ pub struct Trend {
     pub(crate) margin: f64,
     #[serde(flatten)]
     pub(crate) notes: Notes,
-}
-
-/// The points in order of time with their indices. Repeats of one run become their median.
-fn timeline(mut points: Vec<Point>, per: Option<&str>, notes: &mut Notes) -> Vec<(usize, Point)> {
-    points.sort_by_key(|it| (it.file, it.line));
-    let mut last = None;
-    for point in &mut points {
-        point.time = point.time.or(last);
-        last = point.time;
-    }
-    let numbered = |it: &Point| it.run.as_ref().and_then(|it| it.parse::<u64>().ok());
-    if !points.is_sorted_by_key(|it| it.time) {
-        notes.say("The rows were sorted by date, and indices count in that order.".into());
-        if points.is_sorted_by_key(|it| std::cmp::Reverse(it.time)) {
-            points.reverse();
-        }
-        points.sort_by_key(|it| it.time);
-    } else if last.is_none() && !points.is_sorted_by_key(|it| (it.file, numbered(it))) {
-        // Numbers that start again are repeats within something else, and say nothing of time.
-        let mut sorted = points.clone();
-        sorted.sort_by_key(|it| (it.file, numbered(it)));
-        if sorted.is_sorted_by(|a, b| a.file != b.file || numbered(a) < numbered(b)) {
-            notes.say("The rows were sorted by run, and indices count in that order.".into());
-            points = sorted;
-        }
-    }
-    let day = |it: &Point| it.time.map(data::Moment::day);
-    let together = |a: &Point, b: &Point| match per {
-        Some("row") => false,
-        Some("day") => day(a).is_some() && day(a) == day(b),
-        Some("file") => a.file == b.file,
-        Some(_) => a.run.is_some() && a.run == b.run,
-        None if a.commit.is_some() => a.commit == b.commit && a.time == b.time,
-        None if a.time.is_some() => a.time == b.time,
-        None => a.run.is_some() && a.run == b.run,
-    };
-    let one_file = |a: &Point, b: &Point| a.file == b.file;
-    let enough = |batches: usize| batches >= 2 * SHORTEST;
-    let batches: Vec<&[Point]> =
-        if per.is_none() && last.is_none() && enough(points.chunk_by(one_file).count()) {
-            points.chunk_by(one_file).collect()
-        } else if per.is_some() || enough(points.chunk_by(together).count()) {
-            points.chunk_by(together).collect()
-        } else {
-            points.chunks(1).collect()
-        };
-    if batches.len() < points.len() {
-        notes.say("Repeats of one run count once, by their median; --per row counts each.".into());
-    }
-    let (mut rows, mut index) = (Vec::with_capacity(batches.len()), 0);
-    for batch in batches {
-        let value = stats::median(batch.iter().map(|it| it.value).filter(|it| !it.is_nan()));
-        if !value.is_nan() {
-            rows.push((
-                index,
-                Point {
-                    value,
-                    ..batch[0].clone()
-                },
-            ));
-        }
-        index += batch.len();
-    }
-    rows
 }
 
 impl History {
@@ -238,6 +178,7 @@ impl History {
 impl Trend {
     /// A shift that is shown to be within `margin`, a fraction, is listed but is no regression.
     pub fn of(mut set: Dataset, margin: f64) -> Result<Self> {
+        suite::label_queries(&mut set);
         let queries = suite::query_columns(&set, None);
         let by_hand = !set.reading.by.is_empty();
 

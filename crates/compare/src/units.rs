@@ -123,7 +123,9 @@ impl Unit {
         {
             return (format!("{}{rest}", name[..open].trim_end()), unit);
         }
-        if let Some(stem) = name.strip_suffix('%').or(name.strip_prefix('%')) {
+        if let Some(stem) = name.strip_suffix('%').or(name.strip_prefix('%'))
+            && stem.parse::<f64>().is_err()
+        {
             return (stem.trim().into(), Self::named("%"));
         }
         let words = words::split(&name.replace('/', " per "));

@@ -80,7 +80,7 @@ pub const RUN: Vocabulary = Vocabulary(
 pub const COMMIT: Vocabulary = Vocabulary("commit sha sha1 hash revision rev changeset");
 pub const SERIAL: Vocabulary = Vocabulary(
     "id uuid index idx i n no nr num seq sequence iteration iterations iter sample row line pid \
-     seed attempt try unnamed0 pr port number step week year month",
+     seed attempt try unnamed0 pr port repetitions number step week year month",
 );
 pub const PARAMETER: Vocabulary = Vocabulary(
     "threads thread clients connections concurrency workers nodes cores cpus procs replicas shards \
@@ -114,6 +114,11 @@ pub const SUMMARY: Vocabulary = Vocabulary(
 pub const EARLIER: Vocabulary =
     Vocabulary("before old base baseline unpatched un control pre original");
 pub const LATER: Vocabulary = Vocabulary("after new patched candidate treatment post");
+
+/// Whether a column's values say what was run, and not where.
+pub fn names_series(column: &str) -> bool {
+    NAME.ends(column) && !ENVIRONMENT.within(column)
+}
 
 /// As in "1 run" and "3 runs".
 pub fn count(number: usize, noun: &str) -> String {

@@ -113,3 +113,19 @@ fn trend_follows_each_suite_as_well_as_its_queries() {
     assert_eq!(result["series"][1]["changes"][0]["date"], "2018-01-14");
     assert_eq!(names(&desk.json("trend a")["series"]).len(), 26);
 }
+
+#[test]
+fn queries_may_be_columns_and_hosts_may_take_turns() {
+    let text = table("date,host,q1,q2,q3,q4,q5", around(100.0, 25), |at, it| {
+        let time = if at > 12 { it * 1.1 } else { it };
+        format!(
+            "2018-01-{},ci-{}{}",
+            at + 1,
+            at % 3,
+            format!(",{time}").repeat(5)
+        )
+    });
+    let result = Desk::new().write("a", text).json(AT);
+    assert_eq!(names(&result["metrics"]), ["all queries"]);
+    assert_eq!(result["metrics"][0]["runs"][0], 7);
+}

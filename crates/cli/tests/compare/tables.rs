@@ -22,6 +22,7 @@ fn every_spelling_of_a_table_reads_alike() {
         format!("sep=;\n{}", plain.replace(',', ";")),
         format!("Nightly results,\nExported 3 Jan,\n,\n{plain}\nAverage,1375\n"),
         format!("Host:,db1\nRuns:,7\n\n{plain}"),
+        format!("Kernel,4.14\nCores,8\n{plain}"),
         format!("# made by a script\n{plain}7,NA\n8,\n9,#N/A\n"),
         rows("Run;Time (ms)", &|at, it| {
             format!("{at};{}", thousands(it, ".", ","))
@@ -180,4 +181,17 @@ fn a_spoilt_first_value_is_not_a_header() {
     }
     let json = "# from Python\n{\"ms\": NaN, \"name\": \"NaN\"}\n{\"ms\": 2, \"name\": \"NaN\"}\n";
     mentions(&compare(json, json)["notes"], "blank or NA in 1 row");
+}
+
+#[test]
+fn runs_may_be_columns() {
+    for header in ["benchmark,run 1,run 2,run 3\n", "benchmark,1,2,3\n", ""] {
+        let side = |rows: &str| format!("{header}{rows}");
+        let result = compare(
+            side("a,10.1,9.9,10.0\nb,5.1,5.0,4.9\n"),
+            side("a,20.2,19.9,20.0\nb,5.1,5.0,4.9\n"),
+        );
+        assert_eq!(names(&result["metrics"]), ["a", "b"]);
+        assert_eq!(metric(&result, "a")["verdict"], "worse");
+    }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Kind, Pair};
 use crate::data::{self, DAY, Dataset, Label, Notes, Series, day_text};
 use crate::read::parse_day;
-use crate::suite::{Nightly, pool, query_columns};
+use crate::suite::{Nightly, label_queries, pool, query_columns};
 use crate::units::Unit;
 use crate::words::{self, count};
 
@@ -96,7 +96,7 @@ fn suites(history: &mut Dataset, pooled: &[String], offset: i64, at: i64) -> Vec
 fn take_control(history: &mut Dataset, name: &str) -> Result<(Dataset, Option<String>)> {
     let choices = words::list(history.labels().into_values().flatten());
     let mut labels = history.series.iter().flat_map(|it| &it.labels);
-    let column = labels.find(|it| words::same(name, &it.value));
+    let column = labels.find(|it| it.is(name));
     let column = column.map(|it| it.column.clone());
     let mut control = Dataset::default();
     for series in std::mem::take(&mut history.series) {
@@ -161,6 +161,7 @@ fn narrow(history: &mut Dataset, nights: &Nights, offset: i64) -> Result<(i64, [
 pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<Pair>, Notes)> {
     let offset = history.night_offset();
     let (at, periods) = narrow(&mut history, nights, offset)?;
+    label_queries(&mut history);
     let pinned = nights.control.as_deref();
     let taken = pinned.map(|name| take_control(&mut history, name));
     let (mut control, column) = taken.transpose()?.unwrap_or_default();
@@ -193,7 +194,10 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
         runs: sides(nights),
     };
     let mut queries = Vec::new();
-    let names = data::names(ours.iter().map(|it| &it.outline));
+    let mut names = data::names(ours.iter().map(|it| &it.outline));
+    if names == ["value"] && !pooled.is_empty() {
+        names[0] = "all queries".into();
+    }
     let measures = ours
         .iter()
         .any(|it| it.outline.measure != ours[0].outline.measure);
@@ -222,7 +226,10 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
             let base = &controls[place];
             if !std::mem::replace(&mut shown[place], true) {
                 let mut named = base.outline.outline();
-                named.labels.push(Label::new("control", pinned));
+                named.labels.push(Label::new(
+                    "control",
+                    pinned.rsplit('=').next().unwrap_or(pinned),
+                ));
                 let name = format!("{} (platform)", named.name(measures));
                 pairs.push(pair(name, Kind::Platform, &base.outline, &base.nights()));
             }

@@ -31,7 +31,7 @@ fn settle(sides: &mut [Dataset; 2]) {
         for (column, values) in &labels[side] {
             let theirs = labels[other].get(column);
             let constant = values.len() == 1 && theirs.is_none_or(|it| it.len() == 1);
-            let named = words::NAME.ends(column);
+            let named = words::names_series(column);
             let shared = match theirs {
                 Some(theirs) if !named => !theirs.is_disjoint(values),
                 _ => values.iter().any(|it| known[other].contains(&loose(it))),

@@ -1,6 +1,6 @@
 //! Dates as people, spreadsheets and programs write them.
 
-use chrono::{Month, NaiveDate, NaiveTime, Weekday};
+use chrono::{Month, NaiveDate, NaiveDateTime, NaiveTime, Weekday};
 
 use crate::data::{DAY, Moment};
 
@@ -11,9 +11,9 @@ fn clock(text: &str) -> Option<(&str, &str, i64, i32)> {
     };
     let date = text[..colon].trim_end_matches(|it: char| it.is_ascii_digit());
     let rest = &text[date.len()..];
-    let end = rest.find(|it: char| !it.is_ascii_digit() && !":.".contains(it));
+    let end = rest.find(|it: char| !it.is_ascii_digit() && !":.,".contains(it));
     let (time, mut rest) = rest.split_at(end.unwrap_or(rest.len()));
-    let mut parts = time.split([':', '.']).map(str::parse::<u8>);
+    let mut parts = time.split([':', '.', ',']).map(str::parse::<u8>);
     let (mut hour, minute) = (parts.next()?.ok()?, parts.next()?.ok()?);
     let second = parts.next().unwrap_or(Ok(0)).ok()?;
     if hour > 24 || minute > 59 {
@@ -50,6 +50,12 @@ pub fn time_of_day(text: &str) -> Option<i64> {
 pub fn parse(text: &str, day_first: bool) -> Option<Moment> {
     if text.len() > 60 {
         return None;
+    }
+    if text.starts_with(|it: char| it.is_ascii_digit())
+        && text.as_bytes().get(8) == Some(&b'T')
+        && let Ok((compact, _)) = NaiveDateTime::parse_and_remainder(text, "%Y%m%dT%H%M%S")
+    {
+        return Some(Moment::at(compact.and_utc().timestamp()));
     }
     let (before, after, seconds, offset) = clock(text.trim_start_matches('\''))?;
     let (mut numbers, mut month) = (Vec::with_capacity(3), None);
@@ -177,6 +183,8 @@ mod tests {
             "Sat Jan 13 02:00:00 UTC 2018",
             "Sat, 13 Jan 2018 02:00:00 +0100",
             "20180113",
+            "20180113T020000Z",
+            "2018-01-13 02:00:00,123",
             "1515808800",
             "1515808800000",
             "43113",

@@ -1,13 +1,11 @@
-//! Finds the table in CSV, TSV and their kin: its delimiter, its header, and the rows that are data.
-
-use std::collections::BTreeMap;
+//! Finds the table in CSV, TSV and their kin: its delimiter, and the rows that are data.
 
 use anyhow::{Context, Result, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::grid::{Grid, is_missing};
-use super::{Reading, date, number};
-use crate::units::Unit;
+use super::grid::Grid;
+use super::header::{cells, commonest, header, is_comment, is_datum};
+use super::{Reading, number};
 use crate::words::{self, count};
 
 /// The delimiter of a single column.
@@ -42,37 +40,6 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<(usize, Str
     })
 }
 
-fn cells(row: &StringRecord) -> impl Iterator<Item = &str> + Clone {
-    row.iter().map(|it| it.trim().trim_matches('"'))
-}
-
-fn is_datum(cell: &str) -> bool {
-    number::is_number(cell) || date::is_date(cell)
-}
-
-/// What stands in place of a number, and could not be a column's name.
-fn is_spoilt(cell: &str) -> bool {
-    let failure = words::FAILURE.is(cell) && !["error", "failed", "timeout"].contains(&cell);
-    let infinite = cell.parse::<f64>().is_ok();
-    is_missing(cell) || failure || infinite || is_formula_error(cell)
-}
-
-fn is_formula_error(cell: &str) -> bool {
-    cell == "#N/A" || (cell.starts_with('#') && cell.ends_with(['!', '?']) && !cell.contains(' '))
-}
-
-fn is_comment(row: &StringRecord) -> bool {
-    let first = cells(row).next().unwrap_or("");
-    let numbered = first.strip_prefix('#').is_some_and(number::is_number) && row.len() > 1;
-    (first.starts_with('#') && !numbered && !is_formula_error(first)) || first.starts_with("//")
-}
-
-fn commonest(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
-    let mut counts = BTreeMap::new();
-    values.for_each(|it| *counts.entry(it).or_insert(0) += 1);
-    counts.into_iter().max_by_key(|it| it.1)
-}
-
 fn survey(text: &str, delimiter: u8) -> Vec<(usize, StringRecord)> {
     let rows = records(text, delimiter).map_while(Result::ok);
     rows.take(SURVEYED).collect()
@@ -102,7 +69,7 @@ fn delimiter(text: &str, grid: &mut Grid) -> u8 {
         return if header.len() > 1 { b',' } else { NONE };
     }
     let firsts = Vec::from_iter(rows.iter().filter_map(|it| it[0].parse::<i64>().ok()));
-    let counts = firsts.windows(2).all(|it| it[1].abs_diff(it[0]) == 1);
+    let counts = firsts.is_sorted_by(|a, b| a.checked_add(1) == Some(*b));
     if counts || rows.iter().all(|it| it.as_slice().contains('.')) && rows[0].len() > 2 {
         return b',';
     }
@@ -111,70 +78,6 @@ fn delimiter(text: &str, grid: &mut Grid) -> u8 {
         Vec::from_iter(rows[0].iter()).join(",")
     ));
     NONE
-}
-
-/// The columns' names, and the line where the data starts.
-fn header(rows: &[(usize, StringRecord)], forced: Option<bool>) -> Option<(Vec<String>, usize)> {
-    let numeric = |row: &StringRecord| !is_comment(row) && cells(row).any(number::is_number);
-    let data = || rows.iter().map(|it| &it.1).filter(|it| numeric(it));
-    let (width, _) = commonest(data().map(StringRecord::len))?;
-    let filled = |row: &StringRecord| cells(row).filter(|it| !it.is_empty()).count();
-    let (usual, _) = commonest(data().map(filled))?;
-    let heads = |row: &StringRecord| {
-        row.len() >= width && filled(row) + 1 >= usual && filled(row) >= usual.min(2)
-    };
-    let texts = |row: &StringRecord| !cells(row).any(number::is_number);
-    let mut first = rows.iter().position(|it| numeric(&it.1))?;
-    // Lines such as `Runs:,10` or `Date,2018-01-03` may come before the real header.
-    let preamble = |row: &StringRecord| {
-        !numeric(row) || !heads(row) || cells(row).next().is_some_and(|it| it.ends_with(':'))
-    };
-    let solid = rows.iter().position(|it| !preamble(&it.1)).unwrap_or(first);
-    if (rows[first..solid].iter()).any(|it| heads(&it.1) && texts(&it.1)) {
-        first = solid;
-    }
-    let names = |row: &StringRecord| Vec::from_iter(cells(row).map(String::from));
-    // A row of failures or blanks has a date or a word in common with the data; a header has not.
-    let is_data = |row: &StringRecord| {
-        let mut both = cells(row).zip(cells(&rows[first].1));
-        both.any(|(cell, datum)| {
-            let same = cell == datum || date::is_date(cell) && date::is_date(datum);
-            !cell.is_empty() && (same || (is_spoilt(cell) && is_datum(datum)))
-        })
-    };
-    let is_units = |row: &StringRecord| {
-        let mut units = cells(row).filter(|it| !it.is_empty());
-        units.all(|it| Unit::known(it.trim_matches(['(', ')', '[', ']'])).is_some())
-    };
-    let above = rows[..first].iter().enumerate().rev();
-    let above = above.filter(|(_, it)| it.1.len() >= width && !is_data(&it.1));
-    let mut above = above.filter(|(_, it)| heads(&it.1) || is_units(&it.1));
-    let line_after = |place: usize| rows[place].0 + 1;
-    match (forced, above.next()) {
-        (Some(true), None) => Some((names(&rows[first].1), line_after(first))),
-        (Some(false), _) | (_, None) => {
-            let start = rows.iter().take(first).find(|it| is_data(&it.1));
-            Some((vec![String::new(); width], start.unwrap_or(&rows[first]).0))
-        }
-        (_, Some((place, (_, row)))) => {
-            let mut found = names(row);
-            if is_units(row)
-                && let Some((_, (_, titles))) = above.next().filter(|it| it.0 + 1 == place)
-                && (width > 1 || !titles.as_slice().trim().contains(' '))
-            {
-                for (unit, title) in found.iter_mut().zip(cells(titles)) {
-                    *unit = match unit.trim_matches(['(', ')', '[', ']']) {
-                        "" => title.into(),
-                        unit => format!("{title} ({unit})"),
-                    };
-                }
-            }
-            if let Some(bare) = found[0].strip_prefix('#').filter(|it| !it.is_empty()) {
-                found[0] = bare.trim().into();
-            }
-            Some((found, line_after(place)))
-        }
-    }
 }
 
 /// Whether this row near the end is a total or a remark, going by a row of data.

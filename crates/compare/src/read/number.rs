@@ -87,7 +87,8 @@ pub fn parse(cell: &str, comma: bool) -> Option<(f64, &str)> {
 
 /// Whether the cell is a number, bare or with a known unit, in either style.
 pub fn is_number(cell: &str) -> bool {
-    let counted = |unit: &str| cell.contains(' ') && ["ops", "req", "cycles"].contains(&unit);
+    let counted =
+        |unit: &str| cell.contains(' ') && ["ops", "req", "cycles", "J", "W"].contains(&unit);
     let known = |unit: &str| unit.is_empty() || Unit::known(unit).is_some() || counted(unit);
     let parsed = parse(cell, false).or_else(|| parse(cell, true));
     parsed.is_some_and(|(_, unit)| known(unit))

@@ -77,6 +77,19 @@ fn numeric(column: &Column, cells: &[&str]) -> Role {
         Role::Run
     } else if words::QUERY.within(name) && whole && (is(&words::QUERY) || is(&words::SERIAL)) {
         Role::Label
+    } else if words::fold(name) == "n"
+        && cells.iter().all(|it| it.len() > 1)
+        && distinct(cells) * 3 <= cells.len()
+    {
+        Role::Label
+    } else if ["x", "t"].contains(&name)
+        && cells.len() > 7
+        && cells
+            .iter()
+            .map(|it| it.parse::<f64>().ok())
+            .is_sorted_by(|a, b| a < b)
+    {
+        Role::Ignored
     } else if (is(&words::SERIAL) && whole && !measured) || is(&words::SPREAD) || name == "#" {
         Role::Ignored
     } else if words::DATE.is(name) {

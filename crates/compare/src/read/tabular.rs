@@ -119,6 +119,15 @@ impl<'a> Table<'a> {
             }
             undated.report(notes, "with no date");
         }
+        for column in self
+            .columns(Role::Run)
+            .filter(|it| words::fold(&it.name).contains("date"))
+        {
+            let cell = words::excerpt(column.get(0));
+            notes.warn(format!(
+                "{cell:?} is no date that is understood, so the rows stay in their order."
+            ));
+        }
         for role in [Role::Run, Role::Commit] {
             for column in self.columns(role) {
                 let mut last: Rc<str> = "".into();
@@ -256,9 +265,13 @@ pub fn read(mut grid: Grid, reading: &Reading) -> Result<Dataset> {
     let headers = columns.iter().map(|it| it.name.as_str());
     let dated = columns.len() > 1 && headers.clone().all(date::is_date);
     let day_first = dated && table.day_first(headers.clone(), &mut found);
-    let runs = headers.filter(|it| roles::is_numbered_run(it)).count() > 1;
+    let listed = columns.len() > 2
+        && groups.len() == rows.len()
+        && table.columns(Role::Label).count() == 1
+        && headers.clone().all(|it| it.starts_with("column "));
+    let runs = listed || headers.filter(|it| roles::is_numbered_run(it)).count() > 1;
     if dated || runs {
-        found.say("each numbered or dated column is one run.".into());
+        found.say("each column of values is one run.".into());
     }
     for column in &columns {
         let (stem, header_unit) = Unit::split_name(&column.name);
@@ -266,7 +279,7 @@ pub fn read(mut grid: Grid, reading: &Reading) -> Result<Dataset> {
             continue;
         }
         let comma = table.decimal_comma(column, elsewhere, &mut found);
-        let one_run = dated || (runs && roles::is_numbered_run(&column.name));
+        let one_run = dated || listed || (runs && roles::is_numbered_run(&column.name));
         let alone = columns.len() == 1 && column.name.starts_with("column ");
         let measure = if one_run || alone {
             "value"
