@@ -70,3 +70,13 @@ fn zero_negative_and_constant_values_have_verdicts() {
         assert_eq!(result["metrics"][0]["change"].as_f64(), change);
     }
 }
+
+#[test]
+fn a_coarse_clock_does_not_prove_that_nothing_changed() {
+    let side = |slow: usize| "10\n".repeat(100 - slow) + &"11\n".repeat(slow);
+    assert_eq!(
+        compare(side(5), side(35))["metrics"][0]["verdict"],
+        "inconclusive"
+    );
+    assert_eq!(compare(side(5), side(5))["metrics"][0]["verdict"], "same");
+}

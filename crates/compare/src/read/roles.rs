@@ -60,53 +60,47 @@ pub fn is_numbered_run(name: &str) -> bool {
     bare.len() < stem.len() && word
 }
 
+/// The role of a column of numbers.
 fn numeric(column: &Column, cells: &[&str]) -> Role {
-    let name = column.name.as_str();
-    let whole = cells.iter().all(|it| it.parse::<u64>().is_ok());
-    let dates = mostly(cells, 0.9, |it| date::from_number(it).is_some());
-    let stem = Unit::split_name(name);
-    let unnamed = name.starts_with("column ") || words::fold(&stem.0) == "time";
-    let stamps = unnamed && cells.len() > 2 && cells.is_sorted() && cells[0].len() >= 8;
-    let is = |list: &Vocabulary| list.ends(name) && !stem.1.is_stated();
+    let (name, folded) = (column.name.as_str(), words::fold(&column.name));
+    let (stem, unit) = Unit::split_name(name);
+    let is = |list: &Vocabulary| list.ends(name) && !unit.is_stated();
     let measured = words::TIME.within(name) || words::GAIN.within(name);
-    if dates && (words::DATE.ends(&stem.0) || words::DATE.is(name) || stamps) {
-        Role::Date
-    } else if words::COMMIT.within(name) && !measured && !stem.1.is_stated() {
-        Role::Commit
-    } else if words::RUN.is(name) && whole {
-        Role::Run
-    } else if words::QUERY.within(name) && whole && (is(&words::QUERY) || is(&words::SERIAL)) {
-        Role::Label
-    } else if words::fold(name) == "n"
-        && cells.iter().all(|it| it.len() > 1)
-        && distinct(cells) * 3 <= cells.len()
-    {
-        Role::Label
-    } else if ["x", "t"].contains(&name)
-        && cells.len() > 7
-        && cells
+    let whole = cells.iter().all(|it| it.parse::<u64>().is_ok());
+    let repeats = |times: usize| distinct(cells) * times <= cells.len().max(2);
+
+    let unnamed = name.starts_with("column ") || words::fold(&stem) == "time";
+    let stamps = unnamed && cells.len() > 2 && cells.is_sorted() && cells[0].len() >= 8;
+    let dates = (words::DATE.ends(&stem) || words::DATE.is(name) || stamps)
+        && mostly(cells, 0.9, |it| date::from_number(it).is_some());
+
+    let query = words::QUERY.within(name) && (is(&words::QUERY) || is(&words::SERIAL));
+    let problem_size = folded == "n" && cells.iter().all(|it| it.len() > 1) && repeats(3);
+    let label =
+        folded.ends_with("version") || problem_size || (whole && (query || words::NAME.is(name)));
+    // A size or a fraction that varies from row to row was measured, not set.
+    let setting = (words::ENVIRONMENT.is(name) || (is(&words::PARAMETER) && !measured))
+        && ((whole && !folded.ends_with("size")) || repeats(2));
+
+    let rising = || {
+        cells
             .iter()
             .map(|it| it.parse::<f64>().ok())
             .is_sorted_by(|a, b| a < b)
-    {
-        Role::Ignored
-    } else if (is(&words::SERIAL) && whole && !measured) || is(&words::SPREAD) || name == "#" {
-        Role::Ignored
-    } else if words::DATE.is(name) {
-        Role::Ignored
-    } else if words::fold(name).ends_with("version") || (whole && words::NAME.is(name)) {
+    };
+    let axis = ["x", "t"].contains(&name) && cells.len() > 7 && rising();
+    let serial = name == "#" || words::DATE.is(name) || (is(&words::SERIAL) && whole && !measured);
+    let telling = measured || unit.is_stated() || words::COST.within(name);
+    let counter = || !words::VALUE.is(name) && counts_rows(column, telling);
+    if dates {
+        Role::Date
+    } else if words::COMMIT.within(name) && !measured && !unit.is_stated() {
+        Role::Commit
+    } else if words::RUN.is(name) && whole {
+        Role::Run
+    } else if label || setting {
         Role::Label
-    } else if words::ENVIRONMENT.is(name) || (is(&words::PARAMETER) && !measured) {
-        // A size or a fraction that varies from row to row was measured, not set.
-        let set = (whole && !words::fold(name).ends_with("size"))
-            || distinct(cells) * 2 <= cells.len().max(2);
-        if set { Role::Label } else { Role::Value }
-    } else if !words::VALUE.is(name)
-        && counts_rows(
-            column,
-            measured || stem.1.is_stated() || words::COST.within(name),
-        )
-    {
+    } else if serial || axis || is(&words::SPREAD) || counter() {
         Role::Ignored
     } else {
         Role::Value
@@ -140,7 +134,7 @@ fn infer(column: &Column, place: usize, rows: usize) -> Role {
         Role::Date
     } else if mostly(&cells, 0.9, is_hash) && !mostly(&cells, 0.9, number::is_number) {
         Role::Commit
-    } else if numbers && !(words::NAME.is(name) && !mostly(&cells, 1.0, number::is_number)) {
+    } else if numbers && (!words::NAME.is(name) || mostly(&cells, 1.0, number::is_number)) {
         numeric(column, &cells)
     } else if words::COMMIT.within(name) {
         Role::Commit

@@ -41,6 +41,19 @@ fn resolution(values: &[f64]) -> f64 {
     scale.map_or(0.0, f64::recip)
 }
 
+/// Spreads equal values evenly over all that would be rounded to them. Otherwise a coarse clock
+/// would seem to prove that nothing changed.
+fn unrounded(values: &[f64], step: f64) -> Vec<f64> {
+    let mut values = sorted(values.iter().copied());
+    for equal in values.chunk_by_mut(|a, b| a == b) {
+        let n = equal.len() as f64;
+        for (place, value) in equal.iter_mut().enumerate() {
+            *value += step * ((place as f64 + 0.5) / n - 0.5);
+        }
+    }
+    values
+}
+
 /// Student's interval and p-value: pooled or by Welch, whichever claims less.
 fn student(sides: [&[f64]; 2], least_variance: f64, alpha: f64) -> ((f64, f64), f64) {
     let [(n, before, u), (m, after, v)] = sides.map(|side| {
@@ -80,15 +93,24 @@ impl Difference {
         let logs = before.iter().chain(after).all(|it| *it > 0.0);
         let scaled = |it: &f64| if logs { it.ln() } else { it / base + 0.0 };
         let [x, y] = [before, after].map(|it| sorted(it.iter().map(scaled)));
+        let step = resolution(&[before, after].concat());
+        // Counts that never vary, such as allocations, are exact.
+        let exact = [&x, &y].iter().all(|it| it.first() == it.last());
+        let [u, v] = [before, after].map(|it| {
+            sorted(
+                unrounded(it, if exact { 0.0 } else { step })
+                    .iter()
+                    .map(scaled),
+            )
+        });
         let ((low, high), p);
-        if let Some(interval) = ranks::interval(&x, &y, alpha) {
+        if let Some(interval) = ranks::interval(&u, &v, alpha) {
             ((low, high), p, found.method) = (interval, ranks::test(&x, &y), Method::Ranks);
         } else if x.iter().chain(&y).all(|it| *it == x[0]) {
             ((low, high), p, found.method) = ((0.0, 0.0), 1.0, Method::T);
         } else {
             // Equal values may only have been rounded alike, so they do not prove that there is no noise.
-            let step = resolution(&[before, after].concat()) / base;
-            let least_variance = (step * step / 12.0).max(1e-24);
+            let least_variance = ((step / base).powi(2) / 12.0).max(1e-24);
             ((low, high), p) = student([&x, &y], least_variance, alpha);
             found.method = Method::T;
         }

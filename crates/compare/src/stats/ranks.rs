@@ -11,12 +11,13 @@ const EXACT_PAIRS: usize = 2500;
 /// The same with ties, in runs of both sides.
 const EXACT_TIED_RUNS: usize = 30;
 
-thread_local! {
-    static EXACT: RefCell<HashMap<(usize, usize), Rc<[f64]>>> = RefCell::default();
+type Chances = Rc<[f64]>;
+
+thread_local! { static EXACT: RefCell<HashMap<(usize, usize), Chances>> = RefCell::default();
 }
 
 /// With no shift and no ties, the chance of each number of inverted pairs, or fewer.
-fn exact(n: usize, m: usize) -> Rc<[f64]> {
+fn exact(n: usize, m: usize) -> Chances {
     let count = || {
         // The coefficients of the Gaussian binomial, one factor at a time.
         let mut ways = vec![0i128; n * m + 1];

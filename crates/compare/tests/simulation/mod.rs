@@ -91,13 +91,13 @@ pub fn runs(trials: u64, noise: Noise, sizes: [usize; 2], metrics: usize, change
         let [before, after] = [(sizes[0], 1.0), (sizes[1], 1.0 + change)].map(|(runs, factor)| {
             let mut text = String::from("benchmark,time_ms\n");
             for metric in 0..metrics {
+                // Ties come from a clock that counts in steps of 5%.
+                let (noise, digits) = match noise {
+                    Noise::Tied => (Noise::Normal, 0),
+                    other => (other, 12),
+                };
                 for it in noise.draw(runs, random) {
-                    let value = 50.0 * factor * (0.02 * it).exp();
-                    let digits = if noise == Noise::Tied && change == 0.0 {
-                        0
-                    } else {
-                        12
-                    };
+                    let value = 20.3 * factor * (0.02 * it).exp();
                     writeln!(text, "m{metric},{value:.digits$}").unwrap();
                 }
             }
