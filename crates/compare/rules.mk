@@ -3,7 +3,7 @@ FIGURES := $(CARGO) bench --package safetimer-compare --bench figures --
 .PHONY: compare-simulations compare-speed compare-turing compare-ycsb lint-compare
 
 compare-simulations:
-	$(FIGURES) compare trend
+	$(FIGURES) nights compare trend
 
 compare-speed:
 	$(FIGURES) speed

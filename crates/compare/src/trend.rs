@@ -5,6 +5,7 @@ mod fit;
 mod noise;
 mod search;
 mod timeline;
+mod weekly;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -62,6 +63,8 @@ pub(crate) struct History {
     /// How many of the last points are off the level, too few yet to be a shift.
     pub pending: usize,
     pub points: usize,
+    /// Whether a pattern of seven days, or of seven rows, was taken out first.
+    pub weekly: bool,
     pub unit: String,
     pub better: Better,
     #[serde(skip)]
@@ -92,7 +95,14 @@ impl History {
         let scaled = rows
             .iter()
             .map(|it| if logs { it.1.value.ln() } else { it.1.value });
-        let noise = Noise::of(scaled.collect());
+        let mut scaled = Vec::from_iter(scaled);
+        let weekday = |(index, point): &(usize, Point)| {
+            point
+                .night(0)
+                .map_or(index % 7, |it| it.rem_euclid(7) as usize)
+        };
+        self.weekly = weekly::remove(&mut scaled, &Vec::from_iter(rows.iter().map(weekday)));
+        let noise = Noise::of(scaled);
         let level = |it: f64| {
             if logs {
                 noise.restore(it).exp()
@@ -206,6 +216,7 @@ impl Trend {
                 drifts: Vec::new(),
                 spikes: Vec::new(),
                 pending: 0,
+                weekly: false,
                 points: rows.len(),
                 unit: series.unit.symbol.clone(),
                 better: better.unwrap_or(Better::Lower),

@@ -44,6 +44,8 @@ fn noise_alone_seldom_looks_like_a_shift() {
         Noise::Bimodal(0.2),
         Noise::Wandering(0.7),
         Noise::Drifting(10.0),
+        Noise::Weekly,
+        Noise::Growing,
     ] {
         let shifts = series(40, noise, 100, &[]);
         assert!(shifts.alarms <= 0.08, "{noise:?}: {shifts:?}");
@@ -54,6 +56,12 @@ fn noise_alone_seldom_looks_like_a_shift() {
 fn several_shifts_are_found_among_spikes() {
     let shifts = series(30, Noise::Spiky, 150, &[(40, 4.0), (70, -4.0), (110, 5.0)]);
     assert!(shifts.found > 0.9 && shifts.covered > 0.85, "{shifts:?}");
+}
+
+#[test]
+fn quiet_weekends_do_not_hide_a_shift() {
+    let shifts = series(20, Noise::Weekly, 100, &[(60, 3.0)]);
+    assert!(shifts.found > 0.8, "{shifts:?}");
 }
 
 #[test]

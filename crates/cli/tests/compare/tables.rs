@@ -41,6 +41,7 @@ fn every_spelling_of_a_table_reads_alike() {
             0 => format!("{it} ms"),
             _ => format!("{}s", it / 1e3),
         }),
+        rows("time_ms,Failed", &|_, it| format!("{it},0")),
         rows("", &|_, it| it.to_string()),
         rows("", &|at, it| format!("{at},{it}")),
         rows("id,commit,time_us", &|at, it| {

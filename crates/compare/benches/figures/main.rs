@@ -1,4 +1,5 @@
-//! Prints the tables in docs/compare.md and docs/trend.md: `compare`, `trend`, `speed` or `turing DIR`.
+//! Prints the tables in docs/compare.md and docs/trend.md:
+//! `nights`, `compare`, `trend`, `speed` or `turing DIR`.
 
 #[path = "../../tests/simulation/mod.rs"]
 mod simulation;
@@ -7,7 +8,7 @@ mod turing;
 
 use simulation::{Noise, nightly, runs, series};
 
-const TRIALS: u64 = 2000;
+const TRIALS: u64 = 1000;
 const SERIES: u64 = 500;
 
 fn row(name: &str, shares: impl IntoIterator<Item = f64>) {
@@ -24,7 +25,7 @@ fn header(titles: &str) {
     );
 }
 
-fn compare() {
+fn nights() {
     header(
         "night-to-night noise | false alarms | if each row were a run | coverage | finds 3% | finds 5% | finds sixfold",
     );
@@ -51,7 +52,12 @@ fn compare() {
             ],
         );
     }
-    header("runs, metrics | normal | heavy-tailed | spiky | bimodal | tied | least coverage");
+}
+
+fn compare() {
+    header(
+        "runs, metrics | normal | heavy-tailed | spiky | bimodal | tied | coverage, heavy-tailed | coverage, tied",
+    );
     for (sizes, metrics) in [
         ([3, 3], 1),
         ([3, 3], 10),
@@ -69,14 +75,10 @@ fn compare() {
             Noise::Tied,
         ];
         let alarms = noises.map(|it| runs(TRIALS, it, sizes, metrics, 0.0).alarms);
-        let covered = noises.map(|it| runs(TRIALS, it, sizes, metrics, 0.05).covered);
+        let covered =
+            [Noise::Heavy, Noise::Tied].map(|it| runs(TRIALS, it, sizes, metrics, 0.05).covered);
         let name = format!("{} + {}, {metrics}", sizes[0], sizes[1]);
-        row(
-            &name,
-            alarms
-                .into_iter()
-                .chain(covered.into_iter().reduce(f64::min)),
-        );
+        row(&name, alarms.into_iter().chain(covered));
     }
 }
 
@@ -93,6 +95,8 @@ fn trend() {
         ("bimodal, 40%", Noise::Bimodal(0.4)),
         ("wandering (0.5)", Noise::Wandering(0.5)),
         ("wandering (0.9)", Noise::Wandering(0.9)),
+        ("weekly, 5σ", Noise::Weekly),
+        ("fivefold from halfway", Noise::Growing),
         ("drifting by 2σ", Noise::Drifting(2.0)),
         ("drifting by 20σ", Noise::Drifting(20.0)),
     ] {
@@ -117,6 +121,7 @@ fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1);
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
+            "nights" => nights(),
             "compare" => compare(),
             "trend" => trend(),
             "speed" => speed::run()?,

@@ -10,7 +10,7 @@ use crate::words::{self, count};
 
 /// The delimiter of a single column.
 const NONE: u8 = 0;
-const SURVEYED: usize = 200;
+const SURVEYED: usize = 120;
 /// How many rows at the end may be totals and remarks.
 const FOOTER: usize = 8;
 
@@ -47,7 +47,11 @@ fn survey(text: &str, delimiter: u8) -> Vec<(usize, StringRecord)> {
 
 /// The delimiter that gives the most rows of one width with a number in them.
 fn delimiter(text: &str, grid: &mut Grid) -> u8 {
+    let top = &text.as_bytes()[..text.len().min(1 << 20)];
     let score = |delimiter: u8| {
+        if delimiter != NONE && !top.contains(&delimiter) {
+            return 0;
+        }
         let rows = survey(text, delimiter);
         let rows = rows.iter().map(|it| &it.1);
         let numeric = rows.filter(|it| !is_comment(it) && cells(it).any(number::is_number));

@@ -28,9 +28,9 @@ impl Column {
         self.cells().filter(|it| !is_missing(it))
     }
 
-    /// Up to about 500 filled cells, from all over the column.
+    /// Up to 300 filled cells, from all over the column.
     pub fn sample(&self) -> Vec<&str> {
-        let step = self.filled().count() / 500;
+        let step = self.filled().count() / 150;
         self.filled().step_by(step | 1).collect()
     }
 }

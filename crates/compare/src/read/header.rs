@@ -20,11 +20,10 @@ pub fn is_datum(cell: &str) -> bool {
     number::is_number(cell) || date::is_date(cell)
 }
 
-/// What stands in place of a number, and could not be a column's name.
+/// What stands in place of a number, and is seldom a column's name.
 fn is_spoilt(cell: &str) -> bool {
-    let failure = words::FAILURE.is(cell) && !["error", "failed", "timeout"].contains(&cell);
     let infinite = cell.parse::<f64>().is_ok();
-    is_missing(cell) || failure || infinite || is_formula_error(cell)
+    is_missing(cell) || words::FAILURE.is(cell) || infinite || is_formula_error(cell)
 }
 
 fn is_formula_error(cell: &str) -> bool {
@@ -105,8 +104,22 @@ pub fn header(
         let mut units = cells(row).filter(|it| !it.is_empty());
         units.all(|it| Unit::known(it.trim_matches(['(', ')', '[', ']'])).is_some())
     };
+    // A column may be called `failed`, if no better header stands above it.
+    let wordy = |row: &StringRecord| {
+        width > 1 && heads(row) && !cells(row).any(|it| is_datum(it) || is_missing(it))
+    };
+    let topmost = rows[..first]
+        .iter()
+        .find(|it| heads(&it.1))
+        .filter(|it| wordy(&it.1));
+    let topmost = topmost.filter(|it| {
+        cells(&it.1)
+            .zip(cells(&rows[first].1))
+            .all(|(cell, datum)| cell != datum)
+    });
     let above = rows[..first].iter().enumerate().rev();
-    let above = above.filter(|(_, it)| it.1.len() >= width && !is_data(&it.1));
+    let above =
+        above.filter(|(_, it)| it.1.len() >= width && (!is_data(&it.1) || topmost == Some(it)));
     let mut above = above.filter(|(_, it)| heads(&it.1) || is_units(&it.1));
     let line_after = |place: usize| rows[place].0 + 1;
     match (forced, above.next()) {

@@ -46,6 +46,9 @@ fn duration(cell: &str) -> Option<f64> {
         let mut parts = cell.split(':');
         return parts.try_fold(0.0, |sum, part| Some(sum * 60.0 + number(part)?));
     }
+    if !cell.ends_with(['h', 'm', 's']) {
+        return None;
+    }
     let mut parts = cell.split_inclusive(['h', 'm', 's']);
     let part = |part: &str| {
         let sizes = [('h', 3600.0), ('m', 60.0), ('s', 1.0)];
@@ -70,13 +73,13 @@ fn split(cell: &str, comma: bool) -> Option<(f64, &str)> {
         (tail.len() < unsigned.len()).then_some(rest.len() - tail.len())
     });
     let (exponent, rest) = rest.split_at(power.unwrap_or(0));
-    let value = sign * magnitude(digits, exponent, comma)?;
+    let value = || Some(sign * magnitude(digits, exponent, comma)?);
     let unit = rest.split('±').next().unwrap_or(rest).trim();
     match unit {
-        "k" | "K" => Some((value * 1e3, "")),
-        "M" => Some((value * 1e6, "")),
+        "k" | "K" => Some((value()? * 1e3, "")),
+        "M" => Some((value()? * 1e6, "")),
         _ if unit.contains(|it: char| it.is_ascii_digit()) => Some((duration(cell)?, "s")),
-        _ => Some((value, unit)),
+        _ => Some((value()?, unit)),
     }
 }
 

@@ -113,6 +113,10 @@ fn infer(column: &Column, place: usize, rows: usize) -> Role {
     let flag = |it: &str| words::YES.is(it) || words::NO.is(it);
     let outcome = |it: &str| flag(it) || words::FAILURE.within(it);
     let http = |it: &str| it.parse().is_ok_and(|code: u16| (100..600).contains(&code));
+    let unique = || {
+        distinct(&cells) == cells.len()
+            && distinct(&Vec::from_iter(column.filled())) * 10 > rows * 9
+    };
     let numbers = mostly(&cells, 0.5, number::is_number);
     if cells.is_empty() {
         Role::Ignored
@@ -144,7 +148,7 @@ fn infer(column: &Column, place: usize, rows: usize) -> Role {
         Role::Label
     } else if words::REMARK.ends(name)
         || (place > 0 && column.filled().count() * 2 < rows)
-        || (distinct(&cells) == cells.len() && (words::SERIAL.ends(name) || rows > 5000))
+        || ((words::SERIAL.ends(name) || rows > 5000) && unique())
     {
         Role::Ignored
     } else if mostly(&cells, 1.0, |it| is_numbered_run(it) && it.len() > 2) {

@@ -91,7 +91,7 @@ fn forecast(it: &Headroom) -> Vec<String> {
     let outlook = match it.outlook {
         Outlook::Fits => format!("That fits under the ceiling of {ceiling}."),
         Outlook::Tight => format!("That is over the ceiling of {ceiling}: expect queues at peaks."),
-        Outlook::Saturated => "SATURATED: expect latency to climb and throughput to fall.".into(),
+        Outlook::Saturated => "SATURATED: latency will climb, and throughput may fall.".into(),
     };
     let mut lines = vec![
         format!("CPU use went from {before} to {after}{source}. Cost per operation: {cost}."),

@@ -77,6 +77,11 @@ fn remarks(history: &History) -> Vec<String> {
             "{name} drifts by {size} from index {from} to {to}, which is no shift."
         ));
     }
+    if history.weekly {
+        lines.push(format!(
+            "{name} has a weekly pattern, which is allowed for."
+        ));
+    }
     match history.pending {
         0 => {}
         1 => lines.push(format!(

@@ -27,13 +27,17 @@ fn steps(values: &[f64], lag: usize) -> impl Iterator<Item = f64> + Clone {
 
 /// The standard deviation, if the noise is normal. The upper quartile also sees a second mode.
 fn deviation(values: &[f64]) -> f64 {
-    let [half, most] = [0.5, 0.75].map(|it| quantile(steps(values, 1), it));
     // In a short series, one shift and one spike would make up that quartile.
     if values.len() < 20 {
-        half / 0.954
+        local_deviation(values)
     } else {
-        most / 1.627
+        quantile(steps(values, 1), 0.75) / 1.627
     }
+}
+
+/// By the median, so that a rare second mode counts as spikes in every block, and not in only some.
+fn local_deviation(values: &[f64]) -> f64 {
+    stats::median(steps(values, 1)) / 0.954
 }
 
 /// With correlation r, steps over two points have 1 + r times the variance of steps over one.
@@ -67,7 +71,7 @@ impl Noise {
             let start = number * BLOCK;
             let around =
                 &raw[start.saturating_sub(BLOCK / 2)..raw.len().min(start + BLOCK * 3 / 2)];
-            let limit = SPIKE * deviation(around).max(1.0);
+            let limit = SPIKE * local_deviation(around).max(1.0);
             for (at, value) in (start..).zip(block) {
                 let first = at.saturating_sub(2).min(raw.len() - 5);
                 let mut near: [f64; 5] = std::array::from_fn(|it| raw[first + it]);

@@ -23,6 +23,10 @@ pub enum Noise {
     Wandering(f64),
     /// Normal, on a steady climb of this many times the scale in all.
     Drifting(f64),
+    /// Normal, with two days in seven faster by five times the scale.
+    Weekly,
+    /// Normal, and five times as large from halfway on.
+    Growing,
 }
 
 fn normal(random: &mut Rng) -> f64 {
@@ -46,6 +50,8 @@ impl Noise {
                     last
                 }
                 Self::Drifting(climb) => z + climb * at as f64 / n as f64,
+                Self::Weekly if at % 7 >= 5 => z - 5.0,
+                Self::Growing if at > n / 2 => 5.0 * z,
                 _ => z,
             }
         };
@@ -54,7 +60,11 @@ impl Noise {
 }
 
 fn parse(text: &str) -> Dataset {
-    Dataset::parse("simulated", text, &Reading::default()).unwrap()
+    let reading = Reading {
+        delimiter: Some(b','),
+        ..Reading::default()
+    };
+    Dataset::parse("simulated", text, &reading).unwrap()
 }
 
 /// Shares of all trials.
