@@ -47,9 +47,16 @@ pub fn lock_memory() -> Result<()> {
     mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | on_fault).context(ADVICE)?;
 
     let program = std::env::current_exe()?;
+    let mut past_data = false;
     for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
-        let ours = line.ends_with(&*program.to_string_lossy());
-        if !(ours || line.contains("/libc.so") && line.contains(" r-xp ")) {
+        let (ours, data) = (
+            line.ends_with(&*program.to_string_lossy()),
+            line.contains(" rw-p "),
+        );
+        past_data |= ours && data;
+        // The linker puts the other commands' code last.
+        let needed = ours && (data || !past_data);
+        if !(needed || line.contains("/libc.so") && line.contains(" r-xp ")) {
             continue;
         }
         let mut bounds = line
