@@ -53,6 +53,10 @@ impl Hierarchy {
         })
     }
 
+    pub(crate) fn top(&self) -> &Path {
+        &self.mount
+    }
+
     /// Makes a cgroup under that of process `beside`.
     pub fn create(&self, beside: Pid, name: &str) -> Result<Cgroup> {
         let listing = fs::read_to_string(format!("/proc/{beside}/cgroup"))?;

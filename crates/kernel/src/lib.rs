@@ -11,12 +11,14 @@ pub mod fence;
 pub mod frames;
 pub mod gate;
 pub mod hooks;
+pub mod muted;
 mod netlink;
 pub mod privileges;
 pub mod process;
 pub mod realtime;
 pub mod routing;
 pub mod sockets;
+pub mod tcp;
 pub mod topology;
 pub mod voter;
 

@@ -103,6 +103,14 @@ impl Fence {
     }
 }
 
+/// The maps of every agent's gate on this namespace's links, whether or not that agent lives.
+pub(crate) fn installed() -> Result<Vec<Tables>> {
+    let programs = egress::programs(Hook::choose())?.into_iter();
+    programs
+        .filter_map(|it| Tables::of_program(it).transpose())
+        .collect()
+}
+
 /// Lets a test take an older kernel's path, as with `SAFETIMER_WITHOUT=tcx,netfilter`.
 pub(crate) fn must_do_without(feature: &str) -> bool {
     std::env::var("SAFETIMER_WITHOUT").is_ok_and(|list| list.split(',').any(|it| it == feature))

@@ -70,19 +70,30 @@ impl Tables {
         if socket != heir.socket && (left.run_dir != fingerprint(heir) || in_use()) {
             return Ok(None);
         }
+        Self::assemble(owner, maps).map(Some)
+    }
+
+    /// The maps of a program, if it is some agent's gate.
+    pub(super) fn of_program(program: u32) -> Result<Option<Self>> {
+        let mut maps = program::maps_of(program)?;
+        let owner = program::take(&mut maps, OWNER);
+        owner.map(|owner| Self::assemble(owner, maps)).transpose()
+    }
+
+    fn assemble(owner: MapHandle, mut maps: Vec<MapHandle>) -> Result<Self> {
         ensure!(
-            left.layout == LAYOUT,
+            read::<types::owner>(&owner, ONLY_KEY)?.layout == LAYOUT,
             "another version of SafeTimer left a gate on this host's interfaces; start that \
              version's agent, run `safetimer unfence` and stop it, or reboot"
         );
         let mut take = |name| program::take(&mut maps, name).context("the gate lacks a map");
-        Ok(Some(Self {
+        Ok(Self {
             owner,
             addresses: take("safetimer_addrs")?,
             host: take("safetimer_host")?,
             exemptions: take("safetimer_allow")?,
             records: take("safetimer_gates")?,
-        }))
+        })
     }
 
     pub(super) fn lend(&self, maps: &mut OpenFenceMaps<'_>) -> Result<()> {
@@ -162,6 +173,11 @@ impl Tables {
             ))
         };
         self.addresses.keys().map(entry).collect()
+    }
+
+    /// The token of the record that an address obeys, or zero on a standby.
+    pub(crate) fn holder(&self, address: IpAddr) -> Result<u64> {
+        Ok(read::<types::service>(&self.addresses, &octets(address))?.holder)
     }
 
     /// The token of the record that the whole host obeys.

@@ -1,0 +1,188 @@
+//! This host's own sockets, sampled until their progress is known.
+
+mod owners;
+mod sample;
+mod selection;
+
+use std::collections::HashMap;
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use safetimer_kernel::tcp::{self, Id, Table};
+
+pub use owners::is_being_written;
+pub use selection::Selector;
+
+use crate::sockets::{Counters, Gate, Judge, Socket, State};
+use crate::{Finding, Settings};
+
+/// Long enough for a transfer to show progress. The kernel's own clocks date a stall.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
+
+/// Tells which gate is muting a socket, if one is.
+pub type Muting = Box<dyn Fn(&tcp::Socket) -> Option<Gate>>;
+
+#[derive(Clone)]
+struct Sample {
+    raw: tcp::Socket,
+    socket: Socket,
+    time: Instant,
+}
+
+/// A finding, with the very socket that it is about.
+pub struct Stall {
+    pub finding: Finding,
+    sample: Sample,
+}
+
+impl Stall {
+    pub fn id(&self) -> Id {
+        self.sample.raw.id
+    }
+}
+
+pub struct Survey {
+    pub connections: usize,
+    pub listeners: usize,
+    pub stalls: Vec<Stall>,
+    /// Their rise over `period`.
+    pub counters: Counters,
+    pub period: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Reset,
+    Recovered,
+    Gone,
+}
+
+/// Looks at the network namespace of the calling thread.
+pub struct Observer {
+    table: Table,
+    judge: Judge,
+    gates: fn() -> Muting,
+    owners: owners::Owners,
+}
+
+fn counters() -> Counters {
+    let read =
+        |name| fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
+    Counters::parse(&(read("snmp") + &read("netstat")))
+}
+
+impl Observer {
+    /// `gates` is called whenever the present state of the gates is needed.
+    pub fn new(settings: &Settings, gates: fn() -> Muting) -> Result<Self> {
+        let retries2 = fs::read_to_string("/proc/sys/net/ipv4/tcp_retries2").ok();
+        Ok(Self {
+            table: Table::open().context("cannot open sock_diag")?,
+            judge: settings.judge(retries2.and_then(|it| it.trim().parse().ok())),
+            gates,
+            owners: owners::Owners::default(),
+        })
+    }
+
+    /// Takes at least `period`, and a little longer if a socket may be stalling.
+    pub fn survey(&mut self, period: Duration) -> Result<Survey> {
+        let (start, before) = (Instant::now(), counters());
+        let (mut connections, mut listeners, mut waiting) = (0, 0, HashMap::new());
+        let listed = self.table.each(|raw| {
+            match sample::state(&raw) {
+                State::Listen => listeners += 1,
+                _ => connections += 1,
+            }
+            if raw.rqueue > 0 || raw.wqueue > 0 || raw.retrans > 0 {
+                let sample = Sample::from(raw);
+                waiting.extend(sample.socket.is_waiting().then_some((raw.id, sample)));
+            }
+        });
+        listed.context("cannot list the sockets; the kernel needs CONFIG_INET_DIAG")?;
+        sleep(period.saturating_sub(start.elapsed()));
+
+        let deadline =
+            Instant::now() + Duration::from_secs_f64(self.judge.min_stall.min(1.0) * 1.5);
+        let (mut waiting, mut stalled) = (Vec::from_iter(waiting.into_values()), Vec::new());
+        while let Some(newest) = waiting.iter().map(|it| it.time).max() {
+            sleep(SECOND_LOOK.saturating_sub(newest.elapsed()));
+            let mut undecided = Vec::new();
+            for first in waiting {
+                // A lookup by address finds only one of the listeners that share a port.
+                let listener = Some(first.raw).filter(|_| first.socket.state == State::Listen);
+                let Some(second) = self
+                    .table
+                    .find(&first.raw.id)?
+                    .or(listener)
+                    .map(Sample::from)
+                else {
+                    continue;
+                };
+                if self.verdict(&first, &second).is_some() {
+                    stalled.push((first, second));
+                } else if second.socket.is_faltering()
+                    && !second.socket.has_sent_since(&first.socket)
+                {
+                    undecided.push(second);
+                }
+            }
+            waiting = if Instant::now() < deadline {
+                undecided
+            } else {
+                Vec::new()
+            };
+        }
+        let (counters, period) = (counters().since(&before), start.elapsed());
+        Ok(Survey {
+            connections,
+            listeners,
+            stalls: self.explain(stalled),
+            counters,
+            period,
+        })
+    }
+
+    fn verdict(&self, first: &Sample, second: &Sample) -> Option<Finding> {
+        let seconds = (second.time - first.time).as_secs_f64();
+        self.judge
+            .socket(&second.socket, Some((&first.socket, Some(seconds))))
+    }
+
+    /// Gates and processes are costly to look up, so that is done only for stalled sockets.
+    fn explain(&mut self, mut stalled: Vec<(Sample, Sample)>) -> Vec<Stall> {
+        if stalled.is_empty() {
+            return Vec::new();
+        }
+        stalled.sort_by(|one, other| one.0.socket.connection.cmp(&other.0.socket.connection));
+        let gate_of = (self.gates)();
+        self.owners
+            .learn(stalled.iter().map(|(first, _)| first.raw.inode));
+        let stall = |(first, mut sample): (Sample, Sample)| {
+            sample.socket.gate = gate_of(&sample.raw);
+            sample.socket.process = self.owners.of(sample.raw.inode);
+            let finding = self.verdict(&first, &sample)?;
+            Some(Stall { finding, sample })
+        };
+        stalled.into_iter().filter_map(stall).collect()
+    }
+
+    /// Resets the socket only if it is the same one, and is still stuck with no progress since.
+    /// The kernel checks the cookie again as it acts.
+    pub fn abort(&mut self, stall: &Stall) -> Result<Outcome> {
+        let Some(now) = self.table.find(&stall.id())?.map(Sample::from) else {
+            return Ok(Outcome::Gone);
+        };
+        if !stall.finding.stuck || !self.verdict(&stall.sample, &now).is_some_and(|it| it.stuck) {
+            return Ok(Outcome::Recovered);
+        }
+        match self.table.destroy(&stall.id()) {
+            Ok(true) => Ok(Outcome::Reset),
+            Ok(false) => Ok(Outcome::Gone),
+            Err(error) => bail!(
+                "cannot reset {} ({error}); that needs root, and a kernel with CONFIG_INET_DIAG_DESTROY",
+                stall.finding.subject
+            ),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Which cause a socket's figures show, if any.
+
+use super::findings::{self, Scene};
+use super::schedule::Retries;
+use super::{Gate, Info, Socket, State, TimerKind};
+use crate::words::{count, span};
+use crate::{Cause, Fault, Finding};
+
+/// Less than this is a message that a pool left unread, not a reader that has stopped.
+const MUCH_UNREAD: u64 = 64 << 10;
+/// One timeout happens on any network.
+const MIN_TRIES: u64 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Judge {
+    /// In seconds. A shorter wait is not a stall.
+    pub min_stall: f64,
+    /// `net.ipv4.tcp_retries2`, if it is known.
+    pub retries2: Option<u64>,
+    pub plots: bool,
+}
+
+impl Judge {
+    /// `earlier` is the same socket, with the seconds since that sample if they are known.
+    pub fn socket(
+        &self,
+        socket: &Socket,
+        earlier: Option<(&Socket, Option<f64>)>,
+    ) -> Option<Finding> {
+        if !socket.is_waiting() {
+            return None;
+        }
+        let scene = Scene {
+            socket,
+            info: socket.info.unwrap_or_default(),
+            retries: Retries::of(socket),
+            retries2: self.retries2,
+        };
+        let sent = earlier.is_some_and(|(it, _)| socket.has_sent_since(it));
+        let read = earlier.is_some_and(|(it, _)| socket.has_read_since(it));
+        let mut finding = match socket.state {
+            State::Listen => (socket.receive_queue > socket.send_queue?)
+                .then(|| findings::accept_queue_full(&scene)),
+            State::SynSent => (scene.retries.tries > 0).then(|| findings::connect_failing(&scene)),
+            _ => (self.sending(&scene))
+                .or_else(|| self.unread(&scene, read))
+                .or_else(|| lossy(&scene)),
+        }?;
+        if let Some(gate) = socket.gate.as_ref().filter(|gate| explains(gate, &finding)) {
+            finding = findings::muted(&scene, gate);
+        }
+        finding.stuck &= !sent;
+        if let Some((_, seconds)) = earlier.filter(|_| finding.stuck) {
+            finding.evidence.push(match seconds {
+                Some(seconds) => format!(
+                    "Nothing was acknowledged while it was watched for {}.",
+                    span(seconds)
+                ),
+                None => "Nothing was acknowledged since the snapshot before.".into(),
+            });
+        }
+        if self.plots && socket.state != State::Listen {
+            finding.plot = Some(findings::plot(&scene, finding.cause));
+        }
+        finding.process.clone_from(&socket.process);
+        Some(finding.about(socket.connection.clone()))
+    }
+
+    fn sending(&self, scene: &Scene<'_>) -> Option<Finding> {
+        let Scene {
+            socket,
+            info,
+            retries,
+            ..
+        } = scene;
+        if socket.queued() == 0 {
+            let probes = socket.timer(TimerKind::KeepAlive)?.tries;
+            return (probes >= MIN_TRIES).then(|| findings::keepalives_unanswered(scene, probes));
+        }
+        let nothing_in_flight = socket.timer.is_none() && info.unacked == 0 && info.has_ages();
+        if socket.timer(TimerKind::Persist).is_some() || nothing_in_flight {
+            return self.probing(scene);
+        }
+        if retries.tries < MIN_TRIES || retries.waited < self.min_stall {
+            return half_closed(scene);
+        }
+        if !info.has_ages() {
+            return Some(findings::retransmitting(scene));
+        }
+        // The clock of the last send is set before a packet filter has its say, so a filter shows
+        // only in that no retransmission is in flight.
+        let stale = info.last_send > retries.since_last + info.rto / 4.0 + 1.0;
+        let refused = info.resent > 0 && info.resent_in_flight == 0;
+        let answers = info.last_ack < retries.waited / 2.0;
+        // A peer that takes back its window answers each retry, so the kernel counts none of them.
+        let uncounted = socket.timer.is_none_or(|timer| timer.tries == 0);
+        Some(if answers && (is_closed(info) == Some(true) && uncounted) {
+            findings::zero_window(scene, retries.waited)
+        } else if stale || refused {
+            findings::not_leaving(scene, stale)
+        } else if answers {
+            findings::segment_lost(scene)
+        } else {
+            findings::peer_silent(scene)
+        })
+    }
+
+    /// Data is queued and none is in flight: the window is closed, or the first send failed.
+    fn probing(&self, scene: &Scene<'_>) -> Option<Finding> {
+        let Scene {
+            socket,
+            info,
+            retries,
+            ..
+        } = scene;
+        let timer = socket.timer(TimerKind::Persist);
+        // Each wait is about as long as all those before it.
+        let waited = match info.has_ages() {
+            true if retries.tries == 0 => 0.0,
+            true => retries.waited,
+            false => retries.waited.max(timer?.left * 2.0),
+        };
+        let overdue = info.last_ack > retries.since_last * 1.5 + 1.0;
+        let unanswered = timer.map_or(overdue, |it| it.tries >= MIN_TRIES);
+        // A host that refuses a packet for want of room is tried again with no backing off.
+        let refusing = info.last_ack.min(info.busy) >= self.min_stall * 2.0
+            && (timer.is_none() && info.last_send < 1.0 && is_closed(info) == Some(false));
+        if waited < self.min_stall && !refusing {
+            return None;
+        }
+        match (is_closed(info), unanswered || refusing) {
+            (Some(false), true) => Some(findings::never_sent(scene)),
+            (Some(true), true) => Some(findings::probes_unanswered(scene)),
+            (None, true) => Some(findings::retransmitting(scene)),
+            (Some(false), false) if timer.is_none_or(|it| it.tries > 0) => None,
+            (_, false) => Some(findings::zero_window(scene, waited)),
+        }
+    }
+
+    fn unread(&self, scene: &Scene<'_>, is_reading: bool) -> Option<Finding> {
+        let Scene { socket, info, .. } = scene;
+        let buffer = socket.memory.filter(|it| it.receive_buffer > 0);
+        let share = buffer.map(|it| it.received as f64 / it.receive_buffer as f64);
+        let much = socket.receive_queue >= MUCH_UNREAD && !is_reading;
+        let stopped = match info.has_ages() {
+            true if share.map_or(much, |share| share >= 0.5) => info.last_receive >= self.min_stall,
+            // While the buffer has room, nobody is held up yet.
+            true => much && info.last_receive >= self.min_stall * 5.0,
+            false => share.map_or(much, |share| share >= 0.75),
+        };
+        (socket.receive_queue > 0 && stopped).then(|| findings::unread(scene))
+    }
+}
+
+/// Whether the peer's window is closed, if the figures tell.
+fn is_closed(info: &Info) -> Option<bool> {
+    match info.peer_window {
+        Some(window) => Some(window < info.mss.clamp(1, 1460)),
+        None if info.window_limited > 0.0 => Some(true),
+        None => (info.busy > 0.0).then_some(false),
+    }
+}
+
+/// The one stall that queues alone show: the peer has had its say and gone, and nobody has read it.
+fn half_closed(scene: &Scene<'_>) -> Option<Finding> {
+    let socket = scene.socket;
+    let bare = socket.info.is_none() && socket.timer.is_none();
+    // The peer's FIN counts as one byte.
+    let both_ways = socket.receive_queue > 1 && socket.queued() > 1;
+    (socket.state == State::CloseWait && bare && both_ways).then(|| findings::half_closed(scene))
+}
+
+fn lossy(scene: &Scene<'_>) -> Option<Finding> {
+    let info = &scene.info;
+    let heavy = crate::capture::is_heavy_loss(info.resent, info.data_segments_out);
+    (heavy && info.unacked > 0).then(|| findings::lossy(scene))
+}
+
+/// The host's gate has exemptions, so it is blamed only for packets that are not seen to leave.
+fn explains(gate: &Gate, finding: &Finding) -> bool {
+    match gate {
+        Gate::Host => finding.fault == Fault::ThisHost,
+        _ => !matches!(finding.cause, Cause::Unread | Cause::AcceptQueueFull),
+    }
+}
+
+/// A warning about sockets that have data waiting, and nothing to tell a stall from a transfer.
+pub(crate) fn unjudged<'a>(sockets: impl Iterator<Item = &'a Socket>) -> Option<String> {
+    let bare = |it: &&Socket| it.info.is_none() && it.timer.is_none() && it.state != State::Listen;
+    let mut waiting = sockets
+        .filter(bare)
+        .filter(|it| it.queued() > 0 && it.is_waiting());
+    let first = waiting.next()?;
+    Some(format!(
+        "{} with data queued, such as {}, could not be judged without timers; save `ss -tanmoi`",
+        count(waiting.count() as u64 + 1, "socket"),
+        first.connection
+    ))
+}

@@ -1,0 +1,152 @@
+//! TCP sockets and counters, as the kernel reports them and as tools print them.
+
+pub(crate) mod counters;
+mod fields;
+mod findings;
+pub(crate) mod judge;
+mod schedule;
+pub(crate) mod text;
+mod unwrap;
+
+pub use counters::Counters;
+pub use judge::Judge;
+
+use crate::Connection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Listen,
+    SynSent,
+    /// A handshake that another host began, or a connection that is over.
+    Passing,
+    /// Established, or closed by this side with data still to send.
+    Open,
+    CloseWait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimerKind {
+    Retransmit,
+    KeepAlive,
+    Persist,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timer {
+    pub kind: TimerKind,
+    /// Seconds until it fires.
+    pub left: f64,
+    /// Retries or probes that are unanswered so far.
+    pub tries: u64,
+}
+
+/// The socket's memory in bytes, as `ss -m` shows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub received: u64,
+    pub receive_buffer: u64,
+    /// Handed to the layers below TCP, and not yet sent by them.
+    pub in_device_queue: u64,
+    pub send_buffer: u64,
+    pub write_queue: u64,
+}
+
+/// What `ss -i` shows, with times in seconds. It leaves out fields that are zero, and old versions
+/// lack many, so a zero here can also mean that the field is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Info {
+    pub rto: f64,
+    pub rtt: f64,
+    pub backoff: u64,
+    pub mss: u64,
+    pub unacked: u64,
+    pub sacked: u64,
+    /// Retransmissions that the layers below TCP accepted, and that are still unacknowledged.
+    pub resent_in_flight: u64,
+    pub resent: u64,
+    pub data_segments_out: u64,
+    pub bytes_acked: u64,
+    pub bytes_received: u64,
+    pub last_send: f64,
+    pub last_receive: f64,
+    pub last_ack: f64,
+    pub busy: f64,
+    pub window_limited: f64,
+    pub peer_window: Option<u64>,
+}
+
+impl Info {
+    fn has_ages(&self) -> bool {
+        self.last_send + self.last_receive + self.last_ack > 0.0 || self.bytes_received > 0
+    }
+}
+
+/// A SafeTimer gate that is dropping a socket's packets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Member(String),
+    Address,
+    Host,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Socket {
+    pub connection: Connection,
+    pub state: State,
+    pub receive_queue: u64,
+    /// For a listener this is its backlog, which `netstat` does not show.
+    pub send_queue: Option<u64>,
+    pub timer: Option<Timer>,
+    pub memory: Option<Memory>,
+    pub info: Option<Info>,
+    pub process: Option<String>,
+    pub gate: Option<Gate>,
+}
+
+impl Socket {
+    fn queued(&self) -> u64 {
+        self.send_queue.unwrap_or(0)
+    }
+
+    fn timer(&self, kind: TimerKind) -> Option<Timer> {
+        self.timer.filter(|timer| timer.kind == kind)
+    }
+
+    /// Whether it could be stalled at all. Most sockets of a host are not.
+    pub fn is_waiting(&self) -> bool {
+        let probing = self.timer.is_some_and(|timer| timer.tries > 0);
+        match self.state {
+            State::Passing => false,
+            State::Listen => self.receive_queue > 0,
+            _ => self.receive_queue > 0 || self.queued() > 0 || probing,
+        }
+    }
+
+    /// Whether a timeout has passed, so that a little more time may prove a stall.
+    pub fn is_faltering(&self) -> bool {
+        let retrying = self.timer.is_some_and(|timer| timer.tries > 0);
+        self.state == State::SynSent
+            || self.queued() > 0 && (retrying || self.info.is_some_and(|it| it.backoff > 0))
+    }
+
+    /// Whether the peer has acknowledged anything between `earlier` and this sample.
+    pub fn has_sent_since(&self, earlier: &Self) -> bool {
+        let acked = |socket: &Self| socket.info.map(|info| info.bytes_acked);
+        acked(self)
+            .zip(acked(earlier))
+            .is_some_and(|(now, then)| now > then)
+            || self.queued() < earlier.queued()
+    }
+
+    /// Whether the application has read anything between `earlier` and this sample.
+    fn has_read_since(&self, earlier: &Self) -> bool {
+        let read = |socket: &Self| {
+            let received = socket.info.map(|info| info.bytes_received);
+            received.map(|it| it.saturating_sub(socket.receive_queue))
+        };
+        read(self)
+            .zip(read(earlier))
+            .is_some_and(|(now, then)| now > then)
+            || self.receive_queue < earlier.receive_queue
+    }
+}

@@ -1,0 +1,289 @@
+//! Which tasks are far slower than their stage, and why.
+
+use std::collections::HashMap;
+
+use super::events::{Metrics, TaskEvent};
+use super::{Application, Stage};
+use crate::words::{count, excerpt, number, size, span};
+use crate::{Cause, Fault, Finding};
+
+const SLOWER: f64 = 3.0;
+/// In milliseconds. A smaller delay is noise, however short the other tasks are.
+const MIN_EXCESS: f64 = 3e3;
+/// Every executor's first task loads classes and starts workers.
+const MIN_STARTUP_EXCESS: f64 = 5e3;
+/// Past this, being an executor's first task no longer explains a delay.
+const MAX_WARM_UP: f64 = 30e3;
+
+fn time(millis: f64) -> String {
+    span(millis / 1e3)
+}
+
+fn succeeded(task: &TaskEvent) -> bool {
+    task.info.finished > 0.0 && task.reason.as_ref().is_none_or(|it| it.reason == "Success")
+}
+
+fn duration(task: &TaskEvent) -> f64 {
+    task.info.finished - task.info.launched
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values
+        .get(values.len().saturating_sub(1) / 2)
+        .copied()
+        .unwrap_or(0.0)
+}
+
+/// Bytes and records read, then bytes and records written.
+fn volumes(it: &Metrics) -> [f64; 4] {
+    [
+        it.input.bytes + it.shuffle_read.bytes + it.shuffle_read.local_bytes,
+        it.input.records + it.shuffle_read.records,
+        it.output.bytes + it.shuffle_write.bytes,
+        it.output.records + it.shuffle_write.records,
+    ]
+}
+
+/// A stage's median task.
+struct Usual {
+    tasks: u64,
+    duration: f64,
+    volumes: [f64; 4],
+    gc: f64,
+    deserialize: f64,
+}
+
+impl Usual {
+    fn of(stage: &Stage) -> Option<Self> {
+        let done = || stage.tasks.values().filter(|it| succeeded(it));
+        let metric = |pick: &dyn Fn(&Metrics) -> f64| {
+            median(done().filter_map(|it| it.metrics.as_ref()).map(pick))
+        };
+        let running = stage
+            .tasks
+            .values()
+            .filter(|it| it.info.finished == 0.0)
+            .count();
+        let tasks = done().count();
+        // The first tasks to finish are the quickest, and no measure of the rest.
+        (tasks > 0 && tasks >= running).then(|| Self {
+            tasks: tasks as u64,
+            duration: median(done().map(duration)),
+            volumes: [0, 1, 2, 3].map(|index| metric(&|it| volumes(it)[index])),
+            gc: metric(&|it| it.gc),
+            deserialize: metric(&|it| it.deserialize),
+        })
+    }
+}
+
+pub fn find(application: &Application, now: f64) -> Vec<Finding> {
+    let mut warm_from = HashMap::<&str, f64>::new();
+    let tasks = application
+        .stages
+        .values()
+        .flat_map(|stage| stage.tasks.values());
+    for task in tasks.filter(|it| it.info.finished > 0.0) {
+        let first = warm_from.entry(&task.info.executor).or_insert(f64::MAX);
+        *first = first.min(task.info.finished);
+    }
+    let is_cold = |task: &TaskEvent| {
+        warm_from
+            .get(&*task.info.executor)
+            .is_none_or(|warm| task.info.launched < *warm)
+    };
+
+    let mut findings = Vec::new();
+    for stage in application.stages.values() {
+        let Some(usual) = Usual::of(stage) else {
+            continue;
+        };
+        let cold = stage
+            .tasks
+            .values()
+            .filter(|it| is_cold(it) && succeeded(it));
+        let cold_duration = median(cold.map(duration));
+        for task in stage.tasks.values() {
+            let end = match task.info.finished {
+                // Spark drops events under load, so a task without an end may well have had one.
+                0.0 if stage.completed.is_some() => continue,
+                0.0 => now,
+                finished => finished,
+            };
+            let took = end - task.info.launched;
+            if took < usual.duration * SLOWER || took - usual.duration < MIN_EXCESS {
+                continue;
+            }
+            let warming_up = is_cold(task) && took < MAX_WARM_UP && cold_duration * 2.0 >= took;
+            let straggler = Straggler {
+                task,
+                usual: &usual,
+                took,
+                warming_up,
+                speculates: application.speculates,
+            };
+            let finding = straggler.describe();
+            if finding.kind != Some("startup") || took - usual.duration >= MIN_STARTUP_EXCESS {
+                findings.push(finding);
+            }
+        }
+    }
+    findings
+        .iter_mut()
+        .for_each(|it| it.cite(&application.source));
+    findings
+}
+
+struct Straggler<'a> {
+    task: &'a TaskEvent,
+    usual: &'a Usual,
+    took: f64,
+    /// It is among an executor's first tasks, and the others of those are slow too.
+    warming_up: bool,
+    speculates: bool,
+}
+
+impl Straggler<'_> {
+    fn describe(&self) -> Finding {
+        let Self {
+            task, usual, took, ..
+        } = *self;
+        let running = task.info.finished == 0.0;
+        let mut finding = match task.metrics.as_ref().filter(|_| !running) {
+            Some(metrics) => self.explain(metrics),
+            None => {
+                let summary =
+                    "The task runs far longer than the rest, and Spark has no figures for it.";
+                Finding::new(Cause::Straggler, Fault::Unknown, summary).kind("unknown").advise(format!(
+                    "Run `safetimer diagnose` on {}, or save `ss -tanmoi` there and give both files. That shows whether it waits on a stalled connection.",
+                    task.info.host
+                ))
+            }
+        };
+        let ended = task
+            .reason
+            .as_ref()
+            .filter(|it| it.reason != "Success")
+            .map(|it| {
+                let detail = [&it.class, &it.description].into_iter().flatten().cloned();
+                format!(
+                    "It ended with {}.",
+                    excerpt(
+                        &Vec::from_iter([it.reason.clone()].into_iter().chain(detail)).join(": "),
+                        240
+                    )
+                )
+            });
+        finding.evidence.insert(
+            0,
+            format!(
+                "It {} {} on {} (executor {}); the median of {} is {}.",
+                if running {
+                    "is still running after"
+                } else {
+                    "took"
+                },
+                time(took),
+                task.info.host,
+                task.info.executor,
+                count(usual.tasks, "finished task"),
+                time(usual.duration)
+            ),
+        );
+        finding.subject = format!("stage {} task {}", task.stage, task.info.id);
+        finding.host = Some(task.info.host.clone());
+        finding.stuck = running;
+        finding
+            .figures
+            .extend(task.info.index.map(|index| ("index", index.into())));
+        (finding.maybe(ended).seconds("seconds", took / 1e3))
+            .seconds("median_seconds", usual.duration / 1e3)
+            .figure("stage_attempt", task.stage_attempt.into())
+    }
+
+    fn explain(&self, metrics: &Metrics) -> Finding {
+        let excess = self.took - self.usual.duration;
+        let cpu = metrics.cpu.map(|nanos| nanos / 1e6);
+        let busy = cpu.is_some_and(|cpu| cpu >= self.took * 0.5);
+        let used = cpu.map(|cpu| {
+            format!(
+                "It used {} of CPU, and {} went to garbage collection.",
+                time(cpu),
+                time(metrics.gc)
+            )
+        });
+        let straggler =
+            |kind, fault, summary: &str| Finding::new(Cause::Straggler, fault, summary).kind(kind);
+        let collecting = metrics.gc - self.usual.gc >= excess * 0.4;
+        let outside = metrics
+            .run
+            .filter(|run| *run > 0.0)
+            .map_or(0.0, |run| self.took - run);
+
+        if let Some(skew) = self.skew(metrics, busy || collecting) {
+            let spilled = (metrics.spilled > 0.0)
+                .then(|| format!("It spilled {} to disk.", size(metrics.spilled as u64)));
+            straggler("skew", Fault::Application, "Data skew: the task has far more data than the rest.")
+                .because(skew)
+                .maybe(used)
+                .maybe(spilled)
+                .advise("Spread the data evenly: repartition, salt the hot keys, split large files (spark.sql.files.maxPartitionBytes), or enable spark.sql.adaptive.skewJoin. A second copy of the task would have the same data.")
+        } else if collecting {
+            straggler("gc", Fault::Application, "Garbage collection took the task's time.")
+                .maybe(used.or(Some(format!("{} went to garbage collection.", time(metrics.gc)))))
+                .advise("Give executors more memory or fewer cores each, cache less, and read the executor's GC log.")
+        } else if metrics.deserialize - self.usual.deserialize >= excess * 0.5 || self.warming_up {
+            straggler("startup", Fault::Application, "Start-up cost: the task waited for its executor to get ready.")
+                .because(format!("It spent {} loading and deserializing, against a median of {}.", time(metrics.deserialize), time(self.usual.deserialize)))
+                .maybe(self.warming_up.then(|| "It was among its executor's first tasks, which are all slow.".into()))
+                .advise("This is paid once for each executor. Keep executors for longer, and ship smaller jars, closures and broadcasts.")
+        } else if busy {
+            straggler("compute", Fault::Application, "The task computed for far longer than the rest, on no more data.")
+                .maybe(used)
+                .advise("Profile the task for records that are costly to process. If all slow tasks share a host, check that host's processors.")
+        } else {
+            let fetch = metrics.shuffle_read.fetch_wait;
+            let speculate = match self.speculates {
+                true => "spark.speculation is on already, so check its quantile and multiplier.",
+                false => {
+                    "Meanwhile set spark.speculation=true: a second copy of the task would probably not stall."
+                }
+            };
+            straggler("stall", Fault::Unknown, "A stall: the task was waiting, not working, and its data does not explain it.")
+                .maybe(used)
+                .maybe((fetch >= excess * 0.4).then(|| format!("It waited {} for shuffle blocks from other executors.", time(fetch))))
+                .maybe((outside >= excess * 0.4).then(|| format!("{} passed outside its run, on the way to or from the driver.", time(outside))))
+                .advise(format!("Run `safetimer diagnose --watch` on {} to catch the connection that it waits on. {speculate}", self.task.info.host))
+        }
+    }
+
+    /// A task that was idle needs data that goes a long way to explain its time. Python's work is
+    /// not counted as the task's CPU time, so idleness alone does not rule skew out.
+    fn skew(&self, metrics: &Metrics, working: bool) -> Option<String> {
+        let slower = self.took / self.usual.duration.max(1.0);
+        let needed = if working {
+            2.0
+        } else {
+            (slower / 5.0).max(2.0)
+        };
+        let pairs = volumes(metrics)
+            .into_iter()
+            .zip(self.usual.volumes)
+            .enumerate();
+        let mut larger = pairs.filter(|(index, (own, usual))| {
+            *own >= [1e6, 1e3][index % 2] && *own >= usual * needed
+        });
+        let (index, (own, usual)) = larger.next()?;
+        let amount = |value: f64| match index % 2 {
+            0 => size(value as u64),
+            _ => format!("{} records", number(value as u64)),
+        };
+        Some(format!(
+            "It {} {}, against a median of {}.",
+            ["read", "wrote"][index / 2],
+            amount(own),
+            amount(usual)
+        ))
+    }
+}
