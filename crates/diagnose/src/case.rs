@@ -375,7 +375,8 @@ impl Case {
 
     pub fn finish(mut self) -> Report {
         self.from_sockets.append(&mut self.from_captures);
-        let mut findings = join::connections(self.from_sockets, self.hints);
+        let mut findings =
+            join::connections(self.from_sockets, self.hints, &mut self.report.warnings);
         join::counters(&mut findings, self.from_counters);
         findings.sort_by_key(|it| it.cause);
         let mut symptoms = Vec::new();

@@ -63,8 +63,13 @@ fn absorb(kept: &mut Finding, mut other: Finding) {
 }
 
 /// `hints` are too weak to stand alone, and only add to a finding.
-pub fn connections(findings: Vec<Finding>, hints: Vec<Finding>) -> Vec<Finding> {
+pub fn connections(
+    findings: Vec<Finding>,
+    hints: Vec<Finding>,
+    warnings: &mut Vec<String>,
+) -> Vec<Finding> {
     let (mut joined, mut index) = (Vec::<Finding>::new(), Index::<Vec<usize>>::default());
+    let mut unproven = Vec::new();
     let hints = hints.into_iter().map(|hint| {
         (
             Finding {
@@ -97,8 +102,19 @@ pub fn connections(findings: Vec<Finding>, hints: Vec<Finding>) -> Vec<Finding> 
                 index.insert(&connection, places);
                 joined.push(finding);
             }
-            _ => {}
+            None => unproven.push(finding),
+            Some(_) => {}
         }
+    }
+    if let Some(Finding {
+        sources,
+        subject,
+        evidence,
+        ..
+    }) = unproven.first()
+    {
+        let many = count(unproven.len() as u64, "connection");
+        warnings.push(format!("{}: {many} may be stalled, but the capture ends before that is certain. On {subject}, {} Add `ss -tanmoi` from the sender, or a longer capture", sources.join(", "), evidence.join(" ")));
     }
     for at in 0..joined.len() {
         let opposite = joined[at]

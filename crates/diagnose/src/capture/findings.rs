@@ -12,7 +12,7 @@ const LARGE_SEGMENT: u32 = 1200;
 
 pub struct Verdicts {
     pub findings: Vec<Finding>,
-    /// Holes that the capture ends too soon to judge. They count if a socket is stalled there.
+    /// What the capture ends too soon to prove. It counts if a socket is stalled there.
     pub hints: Vec<Finding>,
 }
 
@@ -45,9 +45,11 @@ pub fn judge(flow: &mut Flow, capture_end: Time, min_stall: Time, verdicts: &mut
         };
         let ending = view.ending();
         if ending.is_none() {
-            verdicts
-                .hints
-                .extend(view.hole().map(|it| view.place(it, &[])));
+            let hint = view
+                .hole()
+                .filter(|_| view.sees_the_sender())
+                .or_else(|| view.abandoned());
+            verdicts.hints.extend(hint.map(|it| view.place(it, &[])));
         }
         let timeouts = view
             .timeouts()
@@ -158,6 +160,30 @@ impl View<'_> {
             .figure("sacked", sacked)
             .figure("outstanding", outstanding);
         Some(finding.advise(advice::NOT_RESENT))
+    }
+
+    /// Data that was sent once and never acknowledged, unless the capture missed that.
+    fn abandoned(&self) -> Option<Finding> {
+        let stream = self.stream;
+        let silence = self.end - stream.wait.since;
+        let is_idle =
+            stream.wait.resends == 0 && stream.closed_since.is_none() && self.flow.reset.is_none();
+        (is_idle && stream.outstanding() > 0 && silence >= stream.threshold(self.min_stall) * 3)
+            .then(|| self.unacknowledged())
+    }
+
+    fn unacknowledged(&self) -> Finding {
+        let (bytes, resends) = (self.stream.outstanding() as u64, self.stream.wait.resends);
+        let summary = "Data went unacknowledged, and the sender stopped retransmitting it.";
+        Finding::new(Cause::NotLeavingHost, Fault::ThisHost, summary)
+            .kind("never-resent")
+            .because(format!(
+                "{} went unacknowledged, with {}.",
+                count(bytes, "byte"),
+                count(resends, "retransmission")
+            ))
+            .figure("outstanding", bytes)
+            .advise(advice::NOT_RESENT)
     }
 
     /// A retransmission that was lost before the capture cannot be told from one that was never made.
@@ -293,19 +319,11 @@ impl View<'_> {
                     .advise(advice::LOOK_CLOSER),
             );
         }
-        let plain = || {
-            let summary = "Data went unacknowledged, and the sender stopped retransmitting it.";
-            Finding::new(Cause::NotLeavingHost, Fault::ThisHost, summary)
-                .kind("never-resent")
-                .because(format!(
-                    "{} went unacknowledged, with {}.",
-                    count(stream.outstanding() as u64, "byte"),
-                    count(wait.resends, "retransmission")
-                ))
-                .figure("outstanding", stream.outstanding() as u64)
-                .advise(advice::NOT_RESENT)
-        };
-        Some(self.hole().unwrap_or_else(plain).maybe(asked))
+        Some(
+            self.hole()
+                .unwrap_or_else(|| self.unacknowledged())
+                .maybe(asked),
+        )
     }
 
     /// Many short waits are a stall too, if they take up much of the connection's life.
@@ -320,6 +338,7 @@ impl View<'_> {
             .flow
             .reset
             .map_or(self.flow.now, |(time, _)| time.max(self.flow.now));
+        let until = stream.closed_until(until);
         let open = (stream.closed_since.map(|since| (since, until)))
             .filter(|(since, until)| until - since >= stream.threshold(self.min_stall));
         let stalls = Vec::from_iter(past.stalls.iter().copied().chain(open));

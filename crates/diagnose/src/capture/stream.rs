@@ -95,6 +95,8 @@ pub struct Stream {
     pub timeouts: Episodes,
     pub sacked_timeouts: u64,
     pub closed_since: Option<Time>,
+    /// Data has been sent since the window was last seen closed, so its reopening may have been missed.
+    sent_regardless: bool,
     pub closures: Episodes,
     pub window_probes: u64,
     pub last_ack: Time,
@@ -116,6 +118,15 @@ impl Stream {
     fn plot(&mut self, time: Time, mark: Mark, from: i64, to: i64) {
         if let Some(trace) = &mut self.trace {
             trace.add(time, mark, from, to);
+        }
+    }
+
+    /// The last time at which the window is known to have been closed, if it is `now` at the latest.
+    pub fn closed_until(&self, now: Time) -> Time {
+        if self.sent_regardless {
+            self.last_ack
+        } else {
+            now
         }
     }
 
@@ -161,6 +172,7 @@ impl Stream {
             segment.len <= 1 && !segment.has(SYN | FIN) && behind && !owed && to <= self.sent;
         if self.closed_since.is_some() && (probe || segment.len > 0) {
             self.window_probes += 1;
+            self.sent_regardless = segment.len > 1;
         }
         if probe && self.fin.is_none() {
             self.probe(now);
@@ -277,7 +289,9 @@ impl Stream {
         if self.acked.is_some() && (acked < before || acked - before.max(self.sent) > MAX_JUMP) {
             return;
         }
-        (self.last_ack, self.probes.unanswered) = (now, 0);
+        let previous_ack = std::mem::replace(&mut self.last_ack, now);
+        let missed_reopening = std::mem::take(&mut self.sent_regardless);
+        self.probes.unanswered = 0;
         if acked > before {
             self.advance(acked, now, min_stall);
         } else if segment.len == 0 && self.outstanding() > 0 {
@@ -298,8 +312,9 @@ impl Stream {
             self.closed_since.get_or_insert(now);
             self.plot(now, Mark::ZeroWindow, acked, acked);
         } else if let Some(since) = self.closed_since.take() {
+            let until = if missed_reopening { previous_ack } else { now };
             self.closures
-                .add(since, now, now - since >= self.threshold(min_stall));
+                .add(since, until, until - since >= self.threshold(min_stall));
             self.wait = Wait {
                 since: now,
                 ..Wait::default()

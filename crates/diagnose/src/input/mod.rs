@@ -13,6 +13,8 @@ use blocks::{Blocks, Codec};
 pub type Stream<'a> = Box<dyn Read + 'a>;
 
 const MAX_LAYERS: usize = 4;
+/// `xz -9` needs 65 MiB.
+const MAX_XZ_MEMORY: u64 = 1 << 30;
 /// The rest of a longer line is skipped. Only Spark's query plans come near it.
 const MAX_LINE: u64 = 16 << 20;
 
@@ -59,8 +61,11 @@ pub fn unpack<'a>(mut stream: Stream<'a>, damage: &Damage) -> Result<(Vec<u8>, S
                 Box::new(bzip2::read::MultiBzDecoder::new(whole))
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                let xz = lzma_rust2::XzReader::new(BufReader::new(whole), true);
-                Box::new(Sips(xz))
+                let xz = liblzma::stream::Stream::new_stream_decoder(
+                    MAX_XZ_MEMORY,
+                    liblzma::stream::CONCATENATED,
+                )?;
+                Box::new(liblzma::read::XzDecoder::new_stream(whole, xz))
             }
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Box::new(zstd::Decoder::new(whole)?)
@@ -77,16 +82,6 @@ pub fn unpack<'a>(mut stream: Stream<'a>, damage: &Damage) -> Result<(Vec<u8>, S
         };
     }
     bail!("it is compressed more than {MAX_LAYERS} times over")
-}
-
-/// The xz reader drops all that it has decoded in a call that fails, so its calls are kept small.
-struct Sips<R>(R);
-
-impl<R: Read> Read for Sips<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = buffer.len().min(4096);
-        self.0.read(&mut buffer[..len])
-    }
 }
 
 /// UTF-16 with a byte order mark becomes UTF-8, and the mark goes.

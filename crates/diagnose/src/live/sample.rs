@@ -62,6 +62,7 @@ impl From<tcp::Socket> for Sample {
                 mss: info.snd_mss.into(),
                 unacked: info.unacked.into(),
                 sacked: info.sacked.into(),
+                lost: info.lost.into(),
                 resent_in_flight: info.retrans.into(),
                 resent: info.total_retrans.into(),
                 data_segments_out: info.data_segs_out.into(),

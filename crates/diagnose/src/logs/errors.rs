@@ -140,11 +140,16 @@ fn reports_error(before: &str, phrase: &str, after: &str) -> bool {
         return true;
     }
     // The noun also names settings, so it needs more to go on.
+    let alarmed = words(before)
+        .chain(words(rest))
+        .any(|it| is_among(it, &ALARMS));
     let is_setting = before.ends_with(['_', '-', '/', '=']) && !before.ends_with("error=")
         || before.ends_with('.') && !phrase.starts_with(['r', 'c'])
-        || rest.starts_with(['=', '_', '-', '('])
+        || rest.starts_with(['_', '-', '('])
         || rest.starts_with('.') && rest[1..].starts_with(|it: char| it.is_ascii_alphabetic())
-        || value.is_some_and(|it| it.starts_with(|letter: char| letter.is_ascii_digit()))
+        || rest.trim_start().starts_with('=')
+        || rest.starts_with("\":") && !before.ends_with(' ')
+        || !alarmed && value.is_some()
         || words(before).rev().take(3).any(|it| is_among(it, &CALM))
         || words(rest)
             .next()
@@ -153,12 +158,7 @@ fn reports_error(before: &str, phrase: &str, after: &str) -> bool {
         .next()
         .is_some_and(|it| is_among(it, &["after", "while", "waiting", "on"]));
     !is_setting
-        && (happened
-            || words(before)
-                .chain(words(rest))
-                .any(|it| is_among(it, &ALARMS))
-            || before.trim().is_empty()
-            || before.ends_with("exceptions."))
+        && (happened || alarmed || before.trim().is_empty() || before.ends_with("exceptions."))
 }
 
 /// The class of error that a line reports.

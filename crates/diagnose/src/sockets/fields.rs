@@ -105,6 +105,7 @@ fn info_field(info: &mut Info, key: &str, value: &str) -> Option<()> {
         "backoff" => info.backoff = whole(value)?,
         "mss" => info.mss = whole(value)?,
         "unacked" => info.unacked = whole(value)?,
+        "lost" => info.lost = whole(value)?,
         "sacked" => info.sacked = whole(value)?,
         "data_segs_out" => info.data_segments_out = whole(value)?,
         "bytes_acked" => info.bytes_acked = whole(value)?,

@@ -120,7 +120,12 @@ impl Judge {
             true => retries.waited,
             false => retries.waited.max(timer?.left * 2.0),
         };
-        let overdue = info.last_ack > retries.since_last * 1.5 + 1.0;
+        let overdue = match is_closed(info) {
+            Some(false) => {
+                retries.tries >= MIN_TRIES && info.last_ack >= retries.time_of(retries.tries) * 0.9
+            }
+            _ => info.last_ack > retries.since_last * 1.5 + 1.0,
+        };
         let unanswered = timer.map_or(overdue, |it| it.tries >= MIN_TRIES);
         // A host that refuses a packet for want of room is tried again with no backing off.
         let refusing = info.last_ack.min(info.busy) >= self.min_stall * 2.0

@@ -61,6 +61,7 @@ pub struct Info {
     pub mss: u64,
     pub unacked: u64,
     pub sacked: u64,
+    pub lost: u64,
     /// Retransmissions that the layers below TCP accepted, and that are still unacknowledged.
     pub resent_in_flight: u64,
     pub resent: u64,

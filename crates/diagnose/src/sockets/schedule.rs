@@ -41,7 +41,7 @@ impl Retries {
         let refused = timer.is_none() && info.resent > 1 && info.resent_in_flight == 0;
         let hidden = match socket.state {
             State::SynSent => info.resent,
-            _ if refused && info.backoff == 0 && info.unacked > 0 && info.last_send < 1.0 => {
+            _ if refused && info.backoff == 0 && info.lost > 0 && info.last_send < 1.0 => {
                 let silence = (info.last_ack - info.last_send).min(info.busy);
                 info.resent.min((silence / LOCAL_RETRY) as u64)
             }

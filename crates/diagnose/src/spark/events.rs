@@ -119,6 +119,8 @@ pub struct StageInfo {
     pub id: u32,
     #[serde(rename = "Stage Attempt ID")]
     pub attempt: u32,
+    #[serde(rename = "Number of Tasks")]
+    pub tasks: u64,
     #[serde(rename = "Submission Time")]
     pub submitted: f64,
     #[serde(rename = "Completion Time")]

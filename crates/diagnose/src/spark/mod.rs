@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use events::{Other, TaskEvent};
 
 use crate::Finding;
-use crate::words::count;
+use crate::words::{count, span};
 
 /// A log that was saved later than this after its last event is taken for an old copy, whose date
 /// says nothing of how long its tasks ran.
@@ -38,6 +38,7 @@ pub fn application_of(path: &str) -> &str {
 #[derive(Default)]
 struct Stage {
     tasks: BTreeMap<u64, TaskEvent>,
+    planned: u64,
     completed: Option<f64>,
 }
 
@@ -112,6 +113,7 @@ impl Application {
                 .max(stage.completed.unwrap_or(stage.submitted));
             let known = self.stages.entry((stage.id, stage.attempt)).or_default();
             known.completed = known.completed.or(stage.completed);
+            known.planned = stage.tasks;
         }
     }
 
@@ -124,12 +126,13 @@ impl Application {
     }
 
     pub fn judge(&self, warnings: &mut Vec<String>) -> Vec<Finding> {
-        let findings = stragglers::find(self, self.now().unwrap_or(0.0).max(self.last_event));
+        let findings = stragglers::find(self);
         let open = self
             .stages
             .values()
             .filter(|stage| stage.completed.is_none());
         let running = open
+            .clone()
             .flat_map(|stage| stage.tasks.values())
             .filter(|it| it.info.finished == 0.0);
         let running = running.count() as u64;
@@ -139,6 +142,10 @@ impl Application {
                 self.source,
                 count(running, "task")
             ));
+        }
+        let silence = self.now().unwrap_or(0.0) - self.last_event;
+        if open.count() > 0 && findings.is_empty() && silence > 0.0 {
+            warnings.push(format!("{}: a stage is still running, and the last event is {} old. Spark holds task events back until its buffer fills, so a slow task may not show yet", self.source, span(silence / 1e3)));
         }
         findings
     }

@@ -12,6 +12,8 @@ const SLOWER: f64 = 3.0;
 const MIN_EXCESS: f64 = 3e3;
 /// Every executor's first task loads classes and starts workers.
 const MIN_STARTUP_EXCESS: f64 = 5e3;
+/// About as many as fit in the default buffers.
+const BUFFERED_TASKS: u64 = 64;
 /// Past this, being an executor's first task no longer explains a delay.
 const MAX_WARM_UP: f64 = 30e3;
 
@@ -78,7 +80,26 @@ impl Usual {
     }
 }
 
-pub fn find(application: &Application, now: f64) -> Vec<Finding> {
+/// The time up to which a task without an end is known to have run. The tasks that the log does not
+/// show yet may have run in the meantime, with their events still in Spark's buffer.
+fn known_until(application: &Application, stage: &Stage, usual: &Usual) -> f64 {
+    let unseen = stage
+        .planned
+        .saturating_sub(stage.tasks.len() as u64)
+        .min(BUFFERED_TASKS);
+    let running = stage
+        .tasks
+        .values()
+        .filter(|it| it.info.finished == 0.0)
+        .count();
+    let explained = unseen as f64 / running.max(1) as f64 * usual.duration * 2.0;
+    let now = application
+        .now()
+        .filter(|now| now - explained > application.last_event);
+    now.unwrap_or(application.last_event)
+}
+
+pub fn find(application: &Application) -> Vec<Finding> {
     let mut warm_from = HashMap::<&str, f64>::new();
     let tasks = application
         .stages
@@ -86,7 +107,8 @@ pub fn find(application: &Application, now: f64) -> Vec<Finding> {
         .flat_map(|stage| stage.tasks.values());
     for task in tasks.filter(|it| it.info.finished > 0.0) {
         let first = warm_from.entry(&task.info.executor).or_insert(f64::MAX);
-        *first = first.min(task.info.finished);
+        // The driver launches the next task a moment before it records the end of this one.
+        *first = first.min(task.info.finished - duration(task) / 4.0);
     }
     let is_cold = |task: &TaskEvent| {
         warm_from
@@ -104,6 +126,7 @@ pub fn find(application: &Application, now: f64) -> Vec<Finding> {
             .values()
             .filter(|it| is_cold(it) && succeeded(it));
         let cold_duration = median(cold.map(duration));
+        let now = known_until(application, stage, &usual);
         for task in stage.tasks.values() {
             let end = match task.info.finished {
                 // Spark drops events under load, so a task without an end may well have had one.
@@ -191,6 +214,12 @@ impl Straggler<'_> {
                 time(usual.duration)
             ),
         );
+        if running {
+            finding.evidence.push(
+                "Its stage has not finished, though Spark may be holding back the task's own end."
+                    .into(),
+            );
+        }
         finding.subject = format!("stage {} task {}", task.stage, task.info.id);
         finding.host = Some(task.info.host.clone());
         finding.stuck = running;

@@ -72,7 +72,8 @@ pub fn svg(plot: &Plot, (low, high): (i64, i64)) -> Result<String> {
         };
         (chart
             .configure_mesh()
-            .max_light_lines(0)
+            .max_light_lines(1)
+            .light_line_style(TRANSPARENT)
             .bold_line_style(BLACK.mix(0.08)))
         .label_style(("sans-serif", 15))
         .y_labels(6)
