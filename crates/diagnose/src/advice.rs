@@ -28,7 +28,7 @@ pub const LOOK_CLOSER: &str = "Run `safetimer diagnose` on that host, or save `s
     recent version, or a capture. Each tells a local drop from a silent peer.";
 pub const ZERO_WINDOW_SUMMARY: &str =
     "The peer's application is not reading, so its window closed.";
-pub const ZERO_WINDOW: &str = "The network is fine. Look at the receiving process: it is blocked, \
+pub const ZERO_WINDOW: &str = "This is not the network's doing. Look at the receiving process: it is blocked, \
     paused or overloaded. `safetimer diagnose` on the peer names it.";
 pub const CONNECT_SUMMARY: &str = "The connect gets no answer, so its SYN is sent again.";
 pub const CONNECT: &str = "Check that the peer is up, that firewalls and security groups let this \

@@ -43,7 +43,7 @@ fn exit_codes_and_messages() -> Result<()> {
         ),
         (
             "head -c 3000 $S/sender.pcap.xz | diagnose -",
-            1,
+            0,
             "warning: standard input: it is truncated",
         ),
         (

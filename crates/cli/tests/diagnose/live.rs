@@ -116,6 +116,25 @@ fn a_full_accept_queue_shows_at_both_ends_over_ipv6() -> Result<()> {
 }
 
 #[test]
+fn a_neighbour_that_is_gone_is_not_this_hosts_fault() -> Result<()> {
+    let scene = Scene::new()?;
+    let (mut client, _server) = scene.connect()?;
+    scene.lab.partition(&["a"])?;
+    sh(scene.client(), "ip neighbour flush all")?;
+    client.write_all(b"hello")?;
+    let mut report = Value::Null;
+    eventually("it is found", || {
+        report = diagnose(scene.client(), &[])?;
+        Ok(report["findings"][0].is_object())
+    })?;
+    assert_eq!(
+        verdict(&report, &client)?,
+        json!(["peer-silent", "network"])
+    );
+    Ok(())
+}
+
+#[test]
 fn watch_reports_a_stall_once_and_then_its_end() -> Result<()> {
     let scene = Scene::new()?;
     let (mut client, _server) = scene.connect()?;

@@ -7,6 +7,7 @@ mod ranges;
 mod segment;
 mod stream;
 mod trace;
+mod waits;
 
 use std::collections::hash_map::Entry;
 use std::net::SocketAddr;

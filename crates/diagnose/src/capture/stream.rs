@@ -3,6 +3,7 @@
 use super::ranges::Ranges;
 use super::segment::{FIN, SYN, Segment};
 use super::trace::Trace;
+use super::waits::{Episodes, Probes, Wait};
 use super::{SECOND, Time};
 use crate::Mark;
 
@@ -10,67 +11,6 @@ use crate::Mark;
 pub const SHORTEST_TIMEOUT: Time = 150_000;
 /// A number further than this from the stream is noise, or from another connection.
 const MAX_JUMP: i64 = 1 << 30;
-const MAX_EPISODES: usize = 32;
-
-/// Stretches of time without progress.
-#[derive(Default)]
-pub struct Episodes {
-    /// The first of those that are long enough to be stalls.
-    pub stalls: Vec<(Time, Time)>,
-    pub count: u64,
-    pub total: Time,
-    pub shortest: Time,
-    pub longest: Time,
-    /// Of all, however short.
-    pub waits: u64,
-    pub waited: Time,
-}
-
-impl Episodes {
-    pub fn add(&mut self, from: Time, to: Time, is_stall: bool) {
-        let length = to - from;
-        self.waits += 1;
-        self.waited = self.waited.saturating_add(length);
-        if is_stall {
-            self.shortest = if self.count == 0 {
-                length
-            } else {
-                self.shortest.min(length)
-            };
-            self.longest = self.longest.max(length);
-            self.total = self.total.saturating_add(length);
-            self.count += 1;
-            if self.stalls.len() < MAX_EPISODES {
-                self.stalls.push((from, to));
-            }
-        }
-    }
-}
-
-/// The present wait for the oldest byte that is not acknowledged.
-#[derive(Clone, Copy, Default)]
-pub struct Wait {
-    pub since: Time,
-    pub byte: i64,
-    pub resends: u64,
-    pub first_resend: Time,
-    pub last_resend: Time,
-    pub resent_len: u32,
-    /// The resends are of data that the capture shows to have been acknowledged.
-    pub needless: bool,
-}
-
-/// A run of keep-alives or window probes, which look the same.
-#[derive(Clone, Copy, Default)]
-pub struct Probes {
-    pub count: u64,
-    pub unanswered: u64,
-    pub first: Time,
-    pub last: Time,
-    gap: Time,
-    /// How many gaps in a row were about twice the one before, as only a window probe's are.
-    pub doublings: u64,
-}
 
 #[derive(Default)]
 pub struct Stream {
@@ -201,7 +141,8 @@ impl Stream {
         let is_first = self.segments == 0;
         self.segments += 1;
         self.bytes += to.abs_diff(from);
-        if from >= self.sent {
+        // After a probe of one byte, the next segment starts with that byte again.
+        if from >= self.sent || from + 1 == self.sent && to > self.sent {
             if self.acked.is_none() {
                 // With one direction alone, new data is the only sign that a wait is over.
                 self.end_wait(min_stall);

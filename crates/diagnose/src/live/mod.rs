@@ -4,8 +4,9 @@ mod owners;
 mod sample;
 mod selection;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::net::IpAddr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -67,10 +68,21 @@ pub struct Observer {
     owners: owners::Owners,
 }
 
+fn read_net(name: &str) -> String {
+    fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default()
+}
+
 fn counters() -> Counters {
-    let read =
-        |name| fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
-    Counters::parse(&(read("snmp") + &read("netstat")))
+    Counters::parse(&(read_net("snmp") + &read_net("netstat")))
+}
+
+/// The neighbours that do not answer ARP.
+fn unresolved() -> HashSet<IpAddr> {
+    let incomplete = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        [address, _, "0x0", ..] => address.parse().ok(),
+        _ => None,
+    };
+    read_net("arp").lines().filter_map(incomplete).collect()
 }
 
 impl Observer {
@@ -155,11 +167,12 @@ impl Observer {
             return Vec::new();
         }
         stalled.sort_by(|one, other| one.0.socket.connection.cmp(&other.0.socket.connection));
-        let gate_of = (self.gates)();
+        let (gate_of, unresolved) = ((self.gates)(), unresolved());
         self.owners
             .learn(stalled.iter().map(|(first, _)| first.raw.inode));
         let stall = |(first, mut sample): (Sample, Sample)| {
             sample.socket.gate = gate_of(&sample.raw);
+            sample.socket.unresolved = unresolved.contains(&sample.raw.id.remote().ip());
             sample.socket.process = self.owners.of(sample.raw.inode);
             let finding = self.verdict(&first, &sample)?;
             Some(Stall { finding, sample })

@@ -11,7 +11,8 @@ use crate::sockets::{Info, Memory, Socket, State, Timer, TimerKind};
 /// The numbers are those of `net/tcp_states.h`.
 pub fn state(raw: &tcp::Socket) -> State {
     match raw.state {
-        1 | 4 | 5 | 9 | 11 => State::Open,
+        1 => State::Open,
+        4 | 5 | 9 | 11 => State::Closing,
         2 => State::SynSent,
         8 => State::CloseWait,
         10 => State::Listen,
@@ -77,6 +78,7 @@ impl From<tcp::Socket> for Sample {
             }),
             process: None,
             gate: None,
+            unresolved: false,
         };
         Self {
             raw,

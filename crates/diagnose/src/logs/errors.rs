@@ -149,7 +149,8 @@ fn reports_error(before: &str, phrase: &str, after: &str) -> bool {
         || rest.starts_with('.') && rest[1..].starts_with(|it: char| it.is_ascii_alphabetic())
         || rest.trim_start().starts_with('=')
         || rest.starts_with("\":") && !before.ends_with(' ')
-        || !alarmed && value.is_some()
+        || !alarmed
+            && value.is_some_and(|it| it.starts_with(|letter: char| letter.is_ascii_digit()))
         || words(before).rev().take(3).any(|it| is_among(it, &CALM))
         || words(rest)
             .next()

@@ -5,6 +5,8 @@ mod errors;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use errors::class_of;
+
 use crate::endpoint::Host;
 use crate::input::uncoloured;
 use crate::words::{count, excerpt, number, span};
@@ -50,7 +52,7 @@ pub fn is_log(head: &str) -> bool {
             || is_kernel
             || clock::time_of(&line).is_some()
             || errors::has_level(&line)
-            || errors::class_of(&line).is_some()
+            || class_of(&line).is_some()
     };
     head.lines().any(is_entry)
 }
@@ -67,7 +69,7 @@ impl Reader<'_> {
             // A longer step is a date inside a message, or the turn of the year.
             self.log.seconds += if step.abs() < 7 * 86_400 { step } else { 0 };
         }
-        let Some(class) = errors::class_of(&line) else {
+        let Some(class) = class_of(&line) else {
             return;
         };
         self.errors += 1;

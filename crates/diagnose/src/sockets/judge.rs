@@ -49,7 +49,12 @@ impl Judge {
         if let Some(gate) = socket.gate.as_ref().filter(|gate| explains(gate, &finding)) {
             finding = findings::muted(&scene, gate);
         }
-        finding.stuck &= !sent;
+        let waited = match socket.queued() {
+            0 => scene.info.last_ack,
+            _ => scene.retries.waited,
+        };
+        finding.stuck &= !sent
+            && (waited >= self.min_stall || socket.state != State::SynSent && socket.queued() > 0);
         if let Some((_, seconds)) = earlier.filter(|_| finding.stuck) {
             finding.evidence.push(match seconds {
                 Some(seconds) => format!(
@@ -96,6 +101,8 @@ impl Judge {
         let uncounted = socket.timer.is_none_or(|timer| timer.tries == 0);
         Some(if answers && (is_closed(info) == Some(true) && uncounted) {
             findings::zero_window(scene, retries.waited)
+        } else if socket.unresolved && !answers {
+            findings::no_arp_reply(scene)
         } else if stale || refused {
             findings::not_leaving(scene, stale)
         } else if answers {
@@ -116,7 +123,7 @@ impl Judge {
         let timer = socket.timer(TimerKind::Persist);
         // Each wait is about as long as all those before it.
         let waited = match info.has_ages() {
-            true if retries.tries == 0 => 0.0,
+            true if retries.tries == 0 => timer.map_or(0.0, |it| info.last_send.min(it.left * 2.0)),
             true => retries.waited,
             false => retries.waited.max(timer?.left * 2.0),
         };
@@ -137,7 +144,11 @@ impl Judge {
             (Some(false), true) => Some(findings::never_sent(scene)),
             (Some(true), true) => Some(findings::probes_unanswered(scene)),
             (None, true) => Some(findings::retransmitting(scene)),
-            (Some(false), false) if timer.is_none_or(|it| it.tries > 0) => None,
+            (Some(false), false)
+                if info.peer_window.is_some() || timer.is_none_or(|it| it.tries > 0) =>
+            {
+                None
+            }
             (_, false) => Some(findings::zero_window(scene, waited)),
         }
     }
@@ -184,7 +195,7 @@ fn lossy(scene: &Scene<'_>) -> Option<Finding> {
 /// The host's gate has exemptions, so it is blamed only for packets that are not seen to leave.
 fn explains(gate: &Gate, finding: &Finding) -> bool {
     match gate {
-        Gate::Host => finding.fault == Fault::ThisHost,
+        Gate::Host => finding.fault == Fault::ThisHost || finding.kind == Some("arp"),
         _ => !matches!(finding.cause, Cause::Unread | Cause::AcceptQueueFull),
     }
 }

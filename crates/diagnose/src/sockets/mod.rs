@@ -1,10 +1,11 @@
 //! TCP sockets and counters, as the kernel reports them and as tools print them.
 
-pub(crate) mod counters;
+mod counters;
 mod fields;
 mod findings;
 pub(crate) mod judge;
 mod schedule;
+pub(crate) mod snapshots;
 pub(crate) mod text;
 mod unwrap;
 
@@ -19,9 +20,10 @@ pub enum State {
     SynSent,
     /// A handshake that another host began, or a connection that is over.
     Passing,
-    /// Established, or closed by this side with data still to send.
     Open,
     CloseWait,
+    /// Closed by this side, whose FIN counts as one byte of the send queue.
+    Closing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +104,8 @@ pub struct Socket {
     pub info: Option<Info>,
     pub process: Option<String>,
     pub gate: Option<Gate>,
+    /// The peer is on the same link, and does not answer ARP.
+    pub unresolved: bool,
 }
 
 impl Socket {
@@ -119,6 +123,8 @@ impl Socket {
         match self.state {
             State::Passing => false,
             State::Listen => self.receive_queue > 0,
+            // Clients often vanish without a goodbye, and nobody waits for it.
+            State::Closing if self.queued() <= 1 && self.receive_queue == 0 => false,
             _ => self.receive_queue > 0 || self.queued() > 0 || probing,
         }
     }

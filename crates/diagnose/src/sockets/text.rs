@@ -12,7 +12,7 @@ const MAX_FIELDS: usize = 4096;
 pub struct Dump {
     pub sockets: Vec<Socket>,
     pub counters: Counters,
-    /// It has a table's heading, so it is a dump even if it has no rows.
+    /// It has a table's heading or other kinds of socket, so it is a dump even with no TCP in it.
     pub titled: bool,
 }
 
@@ -27,7 +27,9 @@ impl Dump {
         Self {
             sockets: sockets(&words, &line_starts),
             counters: Counters::parse(text),
-            titled: words.windows(2).any(|pair| pair == ["Recv-Q", "Send-Q"]),
+            titled: words
+                .windows(2)
+                .any(|pair| matches!(pair, ["Recv-Q", "Send-Q"] | ["u_str", "ESTAB"])),
         }
     }
 
@@ -44,7 +46,8 @@ fn state(word: &str) -> Option<State> {
         "LISTEN" | "LISTENING" => State::Listen,
         "SYNSENT" => State::SynSent,
         "CLOSEWAIT" => State::CloseWait,
-        "ESTAB" | "ESTABLISHED" | "FINWAIT1" | "FINWAIT2" | "LASTACK" | "CLOSING" => State::Open,
+        "ESTAB" | "ESTABLISHED" => State::Open,
+        "FINWAIT1" | "FINWAIT2" | "LASTACK" | "CLOSING" => State::Closing,
         "SYNRECV" | "SYNRCVD" | "TIMEWAIT" | "CLOSE" | "CLOSED" | "UNCONN" => State::Passing,
         _ => return None,
     })
@@ -115,6 +118,7 @@ fn sockets(words: &[&str], line_starts: &[usize]) -> Vec<Socket> {
             info: None,
             process: None,
             gate: None,
+            unresolved: false,
         };
         fields::read(&mut socket, rest);
         let stated = leading.or(trailing);

@@ -11,7 +11,7 @@ const SLOWER: f64 = 3.0;
 /// In milliseconds. A smaller delay is noise, however short the other tasks are.
 const MIN_EXCESS: f64 = 3e3;
 /// Every executor's first task loads classes and starts workers.
-const MIN_STARTUP_EXCESS: f64 = 5e3;
+const MIN_STARTUP_EXCESS: f64 = 10e3;
 /// About as many as fit in the default buffers.
 const BUFFERED_TASKS: u64 = 64;
 /// Past this, being an executor's first task no longer explains a delay.
@@ -147,7 +147,12 @@ pub fn find(application: &Application) -> Vec<Finding> {
                 speculates: application.speculates,
             };
             let finding = straggler.describe();
-            if finding.kind != Some("startup") || took - usual.duration >= MIN_STARTUP_EXCESS {
+            let is_routine = finding.kind == Some("startup")
+                && took - usual.duration < MIN_STARTUP_EXCESS
+                && task
+                    .metrics
+                    .is_none_or(|it| it.deserialize < MIN_STARTUP_EXCESS / 2.0);
+            if !is_routine {
                 findings.push(finding);
             }
         }
@@ -173,7 +178,14 @@ impl Straggler<'_> {
             task, usual, took, ..
         } = *self;
         let running = task.info.finished == 0.0;
-        let mut finding = match task.metrics.as_ref().filter(|_| !running) {
+        let mut told = task
+            .reason
+            .iter()
+            .flat_map(|it| [&it.class, &it.description])
+            .flatten();
+        let socket_error = told.any(|it| crate::logs::class_of(it).is_some());
+        let metrics = task.metrics.or(socket_error.then(Metrics::default));
+        let mut finding = match metrics.as_ref().filter(|_| !running) {
             Some(metrics) => self.explain(metrics),
             None => {
                 let summary =

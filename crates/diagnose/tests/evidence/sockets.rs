@@ -122,6 +122,7 @@ fn busy_and_idle_sockets_are_healthy() {
         "tcp 0 36 web1.example.com:ssh 10.0.0.2:50000 ESTABLISHED on (0.20/0/0)",
         "tcp 3 0 0.0.0.0:80 0.0.0.0:* LISTEN",
         "LISTEN 128 128 *:80 *:*",
+        "LAST-ACK 0 1 10.0.0.1:80 10.0.0.2:50000 timer:(on,40sec,7)",
         "Netid State Recv-Q Send-Q Local Peer\nudp ESTAB 900000 0 10.0.0.1:53 10.0.0.2:53",
         "Tcp:\n 900000 passive connection openings\n 90000000 segments sent out\n 9000 segments retransmitted\nTcpExt:\n 12 times the listen queue of a socket overflowed\n TCPRetransFail: 7",
     ];

@@ -1,67 +1,9 @@
-//! What to say about each way in which a socket stalls.
+//! Data that does not get through.
 
-use super::schedule::{Retries, patience};
-use super::{Gate, Info, Socket, State};
+use super::Scene;
+use crate::sockets::{Gate, Info, Memory, Timer};
 use crate::words::{count, number, percent, span};
-use crate::{Cause, Fault, Finding, Mark, Plot, Point, advice};
-
-const DEFAULT_RETRIES2: u64 = 15;
-
-pub struct Scene<'a> {
-    pub socket: &'a Socket,
-    pub info: Info,
-    pub retries: Retries,
-    pub retries2: Option<u64>,
-}
-
-impl Scene<'_> {
-    fn tries(&self) -> String {
-        count(self.retries.tries, "retry")
-    }
-
-    /// A finding about data that is not getting through.
-    fn stalled(&self, cause: Cause, fault: Fault, summary: &str) -> Finding {
-        let queued = self.socket.queued();
-        let mut finding = Finding::new(cause, fault, summary).figure("send_queue", queued);
-        finding.stuck = true;
-        let closed = match self.socket.state {
-            State::CloseWait => " The peer has closed its side (CLOSE-WAIT).",
-            _ => "",
-        };
-        let waiting = format!("The send queue holds {}.{closed}", count(queued, "byte"));
-        (finding
-            .because(waiting)
-            .figure("retries", self.retries.tries))
-        .seconds("stalled_seconds", self.retries.waited)
-    }
-
-    fn with_deadline(&self, finding: Finding) -> Finding {
-        let retries2 = self.retries2.unwrap_or(DEFAULT_RETRIES2);
-        let total = patience(retries2);
-        let next = self.socket.timer.map_or(0.0, |timer| timer.left);
-        let left = (total - self.retries.waited).max(next);
-        let basis = if self.retries2.is_some() {
-            ""
-        } else {
-            "the default "
-        };
-        let deadline = format!(
-            "The kernel will give up in about {}, after {total:.1} s in all ({basis}tcp_retries2 = \
-             {retries2}), unless the application has set a timeout.",
-            span(left)
-        );
-        (finding
-            .because(deadline)
-            .seconds("gives_up_in_seconds", left))
-        .seconds("gives_up_after_seconds", total)
-    }
-
-    fn held_in_host(&self) -> Option<u64> {
-        let held = self.socket.memory?.in_device_queue;
-        // The kernel counts one byte for a socket that has nothing there.
-        (held > 1).then_some(held)
-    }
-}
+use crate::{Cause, Fault, Finding, advice};
 
 pub fn not_leaving(scene: &Scene<'_>, stale: bool) -> Finding {
     let Scene { socket, info, .. } = scene;
@@ -81,7 +23,7 @@ pub fn not_leaving(scene: &Scene<'_>, stale: bool) -> Finding {
             info.resent
         )),
     };
-    let overfull = |it: &super::Memory| it.send_buffer > 0 && it.write_queue / 2 > it.send_buffer;
+    let overfull = |it: &Memory| it.send_buffer > 0 && it.write_queue / 2 > it.send_buffer;
     let finding = match (socket.memory.filter(overfull), scene.held_in_host()) {
         (Some(memory), None) if stale => (finding.kind("tcp-fragment"))
             .because(format!(
@@ -168,6 +110,21 @@ pub fn peer_silent(scene: &Scene<'_>) -> Finding {
     scene.with_deadline(finding.advise(advice::SILENT))
 }
 
+pub fn no_arp_reply(scene: &Scene<'_>) -> Finding {
+    let summary = "The peer does not answer ARP, so nothing can be sent to it.";
+    let finding = (scene
+        .stalled(Cause::PeerSilent, Fault::Network, summary)
+        .kind("arp"))
+    .because(format!(
+        "{}, and the peer's entry in `ip neigh` is incomplete.",
+        scene.tries()
+    ))
+    .advise(
+        "The peer is down, or is cut off from this link. Check its power, cable, VLAN and address.",
+    );
+    scene.with_deadline(finding)
+}
+
 pub fn keepalives_unanswered(scene: &Scene<'_>, probes: u64) -> Finding {
     let summary = "The connection is idle, and its keep-alive probes get no answer.";
     let silence = scene.info.last_ack;
@@ -211,7 +168,7 @@ pub fn segment_lost(scene: &Scene<'_>) -> Finding {
 
 pub fn retransmitting(scene: &Scene<'_>) -> Finding {
     let summary = "The socket is retransmitting, and getting no acknowledgement.";
-    let next = |timer: super::Timer| format!("; the next is due in {}", span(timer.left));
+    let next = |timer: Timer| format!("; the next is due in {}", span(timer.left));
     let next = scene.socket.timer.map(next).unwrap_or_default();
     (scene
         .stalled(Cause::Loss, Fault::Unknown, summary)
@@ -249,122 +206,4 @@ pub fn lossy(scene: &Scene<'_>) -> Finding {
         ))
         .figure("retransmissions", resent)
         .advise(advice::LOSS)
-}
-
-pub fn zero_window(scene: &Scene<'_>, waited: f64) -> Finding {
-    let Scene { socket, info, .. } = scene;
-    let limited = format!(
-        "The peer's window has held it back for {} in all, and the peer was last heard {} ago.",
-        span(info.window_limited),
-        span(info.last_ack)
-    );
-    Finding::new(Cause::ZeroWindow, Fault::Peer, advice::ZERO_WINDOW_SUMMARY)
-        .because(format!(
-            "The send queue holds {}.",
-            count(socket.queued(), "byte")
-        ))
-        .because(match info.has_ages() {
-            true => format!(
-                "The window has been closed for about {}, and probes are answered.",
-                span(waited)
-            ),
-            false => "The socket is probing a closed window, and probes are answered.".into(),
-        })
-        .maybe((info.window_limited > 0.0).then_some(limited))
-        .figure("send_queue", socket.queued())
-        .advise(advice::ZERO_WINDOW)
-}
-
-pub fn unread(scene: &Scene<'_>) -> Finding {
-    let Scene { socket, info, .. } = scene;
-    let buffer = socket.memory.filter(|it| it.receive_buffer > 0);
-    let full = |it: super::Memory| {
-        format!(
-            "The receive buffer is {} full.",
-            percent(it.received, it.receive_buffer)
-        )
-    };
-    let summary = "The application on this host is not reading what it was sent.";
-    Finding::new(Cause::Unread, Fault::Application, summary)
-        .because(format!("The receive queue holds {} unread.", count(socket.receive_queue, "byte")))
-        .maybe(buffer.map(full))
-        .because(match info.has_ages() {
-            true => format!("The newest data came {} ago.", span(info.last_receive)),
-            false => "This output does not show for how long; the reader may only be slow.".into(),
-        })
-        .figure("receive_queue", socket.receive_queue)
-        .advise("Find what the reading thread is waiting for, with a stack dump (jstack, py-spy, gdb) or `strace -p`. A larger buffer only delays the stall.")
-}
-
-pub fn connect_failing(scene: &Scene<'_>) -> Finding {
-    let info = &scene.info;
-    let refused = info.resent > 0 && info.resent_in_flight == 0;
-    let (fault, summary, advice) = match refused {
-        true => (
-            Fault::ThisHost,
-            "The connect fails, because this host drops its own SYNs.",
-            advice::DROPPED,
-        ),
-        false => (Fault::Network, advice::CONNECT_SUMMARY, advice::CONNECT),
-    };
-    let held = "A SYN is still held in this host, as when the next hop does not answer ARP.";
-    let mut finding = Finding::new(Cause::ConnectFailing, fault, summary)
-        .kind(if refused { "dropped" } else { "unanswered" })
-        .because(format!(
-            "The socket is in SYN-SENT after {}.",
-            scene.tries()
-        ))
-        .maybe(refused.then(|| format!("None is in flight (retrans:0/{}).", info.resent)))
-        .maybe(scene.held_in_host().map(|_| held.into()))
-        .figure("retries", scene.retries.tries);
-    finding.stuck = scene.retries.tries > 1;
-    finding.advise(advice)
-}
-
-pub fn accept_queue_full(scene: &Scene<'_>) -> Finding {
-    let (waiting, backlog) = (scene.socket.receive_queue, scene.socket.queued());
-    let summary = "The accept queue is full, so new connections are dropped.";
-    Finding::new(Cause::AcceptQueueFull, Fault::Application, summary)
-        .because(format!(
-            "It holds {}, with a backlog of {backlog}.",
-            count(waiting, "connection")
-        ))
-        .figure("waiting", waiting)
-        .figure("backlog", backlog)
-        .advise(advice::ACCEPT)
-}
-
-/// The stall from its start until now, counted from the first byte that is waiting.
-pub fn plot(scene: &Scene<'_>, cause: Cause) -> Plot {
-    let Scene {
-        socket,
-        info,
-        retries,
-        ..
-    } = scene;
-    let (now, queued) = match cause {
-        Cause::Unread => (info.last_receive, socket.receive_queue as i64),
-        _ => (retries.waited, socket.queued() as i64),
-    };
-    let point = |time, mark, to| Point {
-        time,
-        mark,
-        from: 0,
-        to,
-    };
-    let mut points = vec![point(0.0, Mark::Sent, queued), point(0.0, Mark::Acked, 0)];
-    let retry = |number| match cause {
-        Cause::ZeroWindow => point(retries.time_of(number), Mark::ZeroWindow, 0),
-        _ => point(
-            retries.time_of(number),
-            Mark::Resent,
-            queued.min(info.mss as i64),
-        ),
-    };
-    points.extend((1..=retries.tries).map(retry));
-    Plot {
-        points,
-        stalls: vec![(0.0, now)],
-        estimated: true,
-    }
 }
