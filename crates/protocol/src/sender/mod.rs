@@ -3,6 +3,7 @@
 mod flight;
 mod lease;
 mod member;
+mod pace;
 mod votes;
 
 use std::time::Duration;
@@ -11,10 +12,13 @@ use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
 use flight::{Flight, Flights, Progress};
 use member::{Member, Step};
+use pace::Pace;
 use votes::{Bid, Outcome, Votes};
 
 /// The most members that one host runs at a time.
 pub const MAX_MEMBERS: usize = 256;
+/// Applications cannot make a host send heartbeats closer together than this.
+const ASKED_GAP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Birth {
@@ -43,6 +47,10 @@ pub enum Command {
     Bid(Incarnation, Name, ClaimId),
     /// Set the member's own deadline, and the cause to give if it passes.
     Deadline(Incarnation, Instant, Cause),
+    /// Set the application's deadline, which holds beside that one, and report `Limited`.
+    Limit(Incarnation, Instant),
+    /// Report `Proven` once a heartbeat that was built after this time is.
+    Prove(Incarnation, Instant),
     End(Incarnation, Cause),
     /// Send a heartbeat without waiting for the interval.
     Beat,
@@ -56,6 +64,10 @@ pub enum Report {
     /// The member's bid has a majority. Its gate now closes when either lease lapses.
     Won(Incarnation),
     Lost(Incarnation),
+    /// The gate obeys the application's latest deadline.
+    Limited(Incarnation),
+    /// The heartbeat that the application asked for was proven within the lease.
+    Proven(Incarnation),
     /// The gate is shut.
     Ended(Incarnation, Cause),
 }
@@ -97,6 +109,7 @@ pub struct Sender {
     began: Instant,
     last_sent: Instant,
     next_beat: Instant,
+    pace: Pace,
     /// Heartbeats to send ahead of the schedule.
     extra_beats: u8,
     /// The slot at which the next packet of a heartbeat in progress starts.
@@ -115,6 +128,7 @@ impl Sender {
             members: Vec::with_capacity(MAX_MEMBERS),
             flights: Flights::new(),
             next_beat: Instant::ZERO,
+            pace: Pace::default(),
             extra_beats: 0,
             next_batch: None,
         }
@@ -169,6 +183,20 @@ impl Sender {
             Command::Deadline(id, until, cause) => {
                 if let Some(member) = self.live_member(now, id) {
                     member.lease.set_deadline(until, cause);
+                }
+            }
+            Command::Limit(id, until) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.lease.set_limit(until);
+                    member.limited = true;
+                }
+            }
+            Command::Prove(id, after) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.prove_after = Some(after);
+                    if self.began <= after {
+                        self.next_beat = self.next_beat.min(now.max(self.began + ASKED_GAP));
+                    }
                 }
             }
             Command::End(id, cause) => {
@@ -255,6 +283,11 @@ impl Sender {
             .fold(self.next_beat.min(self.next_repeat()), Instant::min)
     }
 
+    /// How much of a lease is left when the latest heartbeat is proven with no delay.
+    pub fn slack(&self) -> Duration {
+        self.pace.slack(&self.cluster)
+    }
+
     fn beat_soon(&mut self) {
         self.extra_beats = self.extra_beats.max(1);
     }
@@ -300,7 +333,9 @@ impl Sender {
             Some(slot) => slot,
             None if now >= self.next_beat || self.extra_beats > 0 => {
                 self.extra_beats = self.extra_beats.saturating_sub(1);
-                (self.began, self.next_beat) = (now, now + self.cluster.timing.interval());
+                let (late, members) = (now.since(self.next_beat), self.members.iter().flatten());
+                self.next_beat = self.pace.beat(&self.cluster, now, late, members.count());
+                self.began = now;
                 0
             }
             None if now >= self.next_repeat() => 0,
