@@ -3,6 +3,7 @@
 mod abort;
 mod files;
 mod html;
+mod piped;
 mod plot;
 mod text;
 mod watch;

@@ -135,6 +135,25 @@ fn a_neighbour_that_is_gone_is_not_this_hosts_fault() -> Result<()> {
 }
 
 #[test]
+fn piped_evidence_is_read_and_a_script_on_standard_input_is_not() -> Result<()> {
+    let scene = Scene::new()?;
+    let slow = sh(
+        scene.client(),
+        &format!("(sleep 0.5; ss -t) | '{BINARY}' diagnose"),
+    )?;
+    assert!(slow.contains("Read standard input"), "{slow}");
+    let script = sh(
+        scene.client(),
+        &format!("printf '\"%s\" diagnose\\necho after\\n' '{BINARY}' | bash"),
+    )?;
+    assert!(
+        script.contains("Read live") && script.contains("after"),
+        "{script}"
+    );
+    Ok(())
+}
+
+#[test]
 fn watch_reports_a_stall_once_and_then_its_end() -> Result<()> {
     let scene = Scene::new()?;
     let (mut client, _server) = scene.connect()?;

@@ -70,7 +70,10 @@ impl Flow {
             || self.reset.is_some() && side.stream.segments > 0;
         match side.opening.sequence {
             Some(sequence) if sequence == segment.seq => {
-                closed && segment.time - self.now > COPY_WINDOW
+                let was_used =
+                    side.answered_in.is_some() && side.stream.segments > 0 && !segment.has(ACK);
+                let pause = segment.time - self.now;
+                closed && pause > COPY_WINDOW || was_used && pause > SECOND
             }
             // A server that uses SYN cookies answers each SYN with another number.
             Some(_) => {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 /// In order of rank: a line counts once, for the first class that it matches.
-const CLASSES: [(&str, &str); 14] = [
+const CLASSES: [(&str, &str); 15] = [
     (
         "idle socket closed by the server",
         "not read from or written|requesttimeout;|code: requesttimeout|<code>requesttimeout",
@@ -52,6 +52,10 @@ const CLASSES: [(&str, &str); 14] = [
         "too many open files|cannot assign requested address|eaddrnotavail|no buffer space|address already in use|eaddrinuse|nf_conntrack: table full|out of socket memory|possible syn flooding",
     ),
     (
+        "name lookup failed",
+        "unknownhostexception|failure in name resolution|no such host|eai_again",
+    ),
+    (
         "socket error",
         "socketexception|socket error|socket.error|connectexception|connectionerror|fetchfailedexception|failed to connect|could not connect|unable to connect",
     ),
@@ -86,6 +90,7 @@ const ALARMS: [&str; 13] = [
     "error", "err", "warn", "warning", "fatal", "severe", "crit", "failed", "failure", "expired",
     "exceeded", "occurred", "reached",
 ];
+const QUIET: [&str; 4] = ["info", "debug", "trace", "notice"];
 const CALM: [&str; 10] = [
     "set",
     "setting",
@@ -172,13 +177,17 @@ pub fn class_of(line: &str) -> Option<&'static str> {
     let errors =
         found.filter(|it| reports_error(&line[..it.start()], &line[it.range()], &line[it.end()..]));
     let class = errors.map(|it| PHRASES.classes[it.pattern()]).min()?;
-    Some(CLASSES[class].0)
+    // Sessions and caches time out as a matter of course.
+    let is_routine = class == CLASSES.len() - 1
+        && level(line).is_some_and(|it| is_among(it, &QUIET))
+        && !line.contains("Exception")
+        && !line.contains("Error");
+    (!is_routine).then_some(CLASSES[class].0)
 }
 
-/// Whether the line has a log's level.
-pub fn has_level(line: &str) -> bool {
-    let levels = [
-        "info", "debug", "trace", "notice", "warn", "warning", "error", "fatal", "severe",
-    ];
-    words(line).take(8).any(|it| is_among(it, &levels))
+pub fn level(line: &str) -> Option<&str> {
+    let loud = ["warn", "warning", "error", "fatal", "severe"];
+    words(line)
+        .take(12)
+        .find(|it| is_among(it, &QUIET) || is_among(it, &loud))
 }

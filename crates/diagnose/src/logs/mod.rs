@@ -51,7 +51,7 @@ pub fn is_log(head: &str) -> bool {
         is_json
             || is_kernel
             || clock::time_of(&line).is_some()
-            || errors::has_level(&line)
+            || errors::level(&line).is_some()
             || class_of(&line).is_some()
     };
     head.lines().any(is_entry)

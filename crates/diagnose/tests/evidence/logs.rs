@@ -55,6 +55,7 @@ fn settings_and_counts_are_not_errors() {
         "INFO config: read timeout=30s, connectTimeout: 5000, connection timeout: 10 s",
         "WARN spark.network.timeout is deprecated",
         "INFO stats: 0 timed out, timeouts=0, ECONNRESET=0, errors=0",
+        "INFO closed an idle session that timed out",
         "INFO GET /api/watch?timeout=5 200",
         "INFO {\"timed_out\":false,\"timeout\":30} from the prepipeline",
         "INFO Session established, negotiated timeout = 4000",

@@ -1,15 +1,12 @@
 //! The files that the user named, with a progress bar over them.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, Read};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use nix::poll::{PollFd, PollFlags, poll};
 use safetimer_diagnose::live::is_being_written;
 use safetimer_diagnose::words::printable;
 use safetimer_diagnose::{Case, Origin, Unrecognised};
@@ -20,30 +17,14 @@ const STDIN: &str = "-";
 const MAX_DEPTH: usize = 16;
 /// Less than this is read before a bar could be seen.
 const WORTH_A_BAR: u64 = 8 << 20;
-/// How long a pipe may stay silent and still be taken for evidence.
-const PIPE_PATIENCE_MS: u16 = 500;
 
-/// Those named, or else standard input if something is piped in. `ssh` and CI systems leave an
-/// idle pipe there, which must not keep a live diagnosis waiting.
+/// Those named, or else standard input if something is piped in.
 pub fn chosen(options: &Options) -> Vec<PathBuf> {
     let is_live = options.live || options.netns.is_some() || !options.abort.is_empty();
-    match options.files.is_empty() && !is_live && has_input().unwrap_or(false) {
+    match options.files.is_empty() && !is_live && super::piped::has_evidence().unwrap_or(false) {
         true => vec![STDIN.into()],
         false => options.files.clone(),
     }
-}
-
-fn has_input() -> io::Result<bool> {
-    let metadata = File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?;
-    if !metadata.file_type().is_fifo() && !metadata.file_type().is_socket() {
-        return Ok(metadata.is_file() && metadata.len() > 0);
-    }
-    let stdin = io::stdin();
-    let ready = poll(
-        &mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)],
-        PIPE_PATIENCE_MS,
-    )?;
-    Ok(ready > 0 && !stdin.lock().fill_buf()?.is_empty())
 }
 
 struct Entry {
