@@ -99,6 +99,12 @@ impl Case {
             !printed,
             Unrecognised("it is tcpdump's text; save the packets with `tcpdump -w FILE`")
         );
+        let reformatted =
+            head.trim_start().starts_with(['[', '{']) && head.contains("\"SparkListenerLogStart\"");
+        ensure!(
+            !reformatted,
+            Unrecognised("it has Spark's events, but not one to a line; undo that with `jq -c`")
+        );
         ensure!(self.baseline.is_some() || logs::is_log(&head), UNKNOWN);
         let mut reader = self.log.reader(origin.name);
         input::lines(stream, |line| reader.read(line))?;

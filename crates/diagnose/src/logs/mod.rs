@@ -61,7 +61,11 @@ impl Reader<'_> {
     pub fn read(&mut self, line: &str) {
         self.lines += 1;
         let end = (0..=MAX_SEARCHED.min(line.len())).rfind(|it| line.is_char_boundary(*it));
-        let line = uncoloured(&line[..end.unwrap_or(0)]);
+        let mut line = uncoloured(&line[..end.unwrap_or(0)]);
+        // A log that was copied from a web page has these for spaces.
+        if line.contains('\u{a0}') {
+            line = line.replace('\u{a0}', " ").into();
+        }
         // A stack trace's frames would make one error look like a busy log.
         self.log.lines += u64::from(!line.is_empty() && !line.starts_with([' ', '\t']));
         if let Some(time) = clock::time_of(&line) {
