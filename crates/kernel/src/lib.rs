@@ -12,6 +12,7 @@ pub mod fence;
 pub mod frames;
 pub mod gate;
 pub mod hooks;
+pub mod muted;
 mod netlink;
 mod plain;
 pub mod privileges;
@@ -19,6 +20,7 @@ pub mod process;
 pub mod realtime;
 pub mod routing;
 pub mod sockets;
+pub mod tcp;
 pub mod topology;
 pub mod voter;
 
