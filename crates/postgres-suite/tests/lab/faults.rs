@@ -1,0 +1,92 @@
+//! What goes wrong with a host, and how it is mended.
+
+use std::fs;
+
+use anyhow::Result;
+use nix::sys::signal::kill;
+use safetimer_lab::Signal;
+
+use crate::cluster::Cluster;
+use crate::eventually;
+
+pub const POSTMASTER: &str = "bin/postgres -D";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    FrozenPostmaster,
+    /// The postmaster and all its children.
+    FrozenServer,
+    /// Every process of the host, the agent too.
+    FrozenHost,
+    KilledPostmaster,
+    CrashedHost,
+    /// Clients can still reach the host.
+    Partition,
+    Switchover,
+}
+
+impl Cluster {
+    pub fn inflict(&self, fault: Fault, name: &str) -> Result<()> {
+        let on = self.on(name);
+        match fault {
+            Fault::FrozenPostmaster => on.signal(POSTMASTER, Signal::SIGSTOP),
+            Fault::FrozenServer => {
+                on.signal(POSTMASTER, Signal::SIGSTOP)?;
+                on.signal("postgres: ", Signal::SIGSTOP)
+            }
+            Fault::FrozenHost => Ok(fs::write(on.host.cgroup().join("cgroup.freeze"), "1")?),
+            Fault::KilledPostmaster => on.signal(POSTMASTER, Signal::SIGKILL),
+            Fault::CrashedHost => self.crash(&[name]),
+            Fault::Partition => self.lab.partition(&[name]),
+            Fault::Switchover => (self.on("w").shell("safetimer switchover postgres")).map(drop),
+        }
+    }
+
+    pub fn mend(&self, fault: Fault, name: &str) -> Result<()> {
+        let host = self.lab.host(name);
+        match fault {
+            Fault::FrozenHost => Ok(fs::write(host.cgroup().join("cgroup.freeze"), "0")?),
+            Fault::CrashedHost => self.boot(name),
+            Fault::Partition => self.lab.heal(),
+            _ => Ok(()),
+        }
+    }
+
+    /// The hosts fall silent at one instant, with no goodbye and no reset.
+    pub fn crash(&self, names: &[&str]) -> Result<()> {
+        for name in names {
+            self.inflict(Fault::FrozenHost, name)?;
+        }
+        (self.crashed.borrow_mut()).extend(names.iter().map(|name| name.to_string()));
+        self.cut_off_crashed()?;
+        // Until its gate has shut, a killed server's sockets would say goodbye to the client.
+        std::thread::sleep(self.timing.timeout);
+        for name in names {
+            let on = self.on(name);
+            eventually("the host's processes have gone", || {
+                // Each has a command line, and so this finds them all.
+                let left = on.find(" ");
+                left.iter().for_each(|id| _ = kill(*id, Signal::SIGKILL));
+                Ok(left.is_empty())
+            })?;
+            self.mend(Fault::FrozenHost, name)?;
+        }
+        Ok(())
+    }
+
+    fn cut_off_crashed(&self) -> Result<()> {
+        let crashed = self.crashed.borrow();
+        (self.lab).partition(&Vec::from_iter(crashed.iter().map(String::as_str)))
+    }
+
+    pub fn boot_agent(&self, name: &str) -> Result<()> {
+        self.crashed.borrow_mut().retain(|it| it != name);
+        self.cut_off_crashed()?;
+        self.start_agent(name)
+    }
+
+    pub fn boot(&self, name: &str) -> Result<()> {
+        self.boot_agent(name)?;
+        self.start(name)
+    }
+}

@@ -1,0 +1,154 @@
+//! A database host: its files, and the commands that an operator would run on it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use safetimer_lab::Host;
+
+use crate::repository;
+
+pub const BIN: &str = "/usr/lib/postgresql/15/bin";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// From `pg_createcluster`, with the configuration outside the data directory.
+    Debian,
+    /// From `initdb`. The second host starts with no cluster.
+    Plain,
+}
+
+#[derive(Clone, Copy)]
+pub struct Database<'a> {
+    pub host: &'a Host,
+    pub layout: Layout,
+}
+
+impl Database<'_> {
+    /// Every host has its own directory mounted here, so that all can have the same settings.
+    pub const HOME: &'static str = "/mnt";
+
+    /// How this process reaches a file under [`Self::HOME`].
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.host.dir().join("home").join(name)
+    }
+
+    pub fn config_dir(&self) -> &'static str {
+        match self.layout {
+            Layout::Debian => "etc/15/main",
+            Layout::Plain => "data",
+        }
+    }
+
+    /// A host's mounts are its own. The program is copied to where the user `postgres` can read it.
+    pub fn prepare(&self, binary: &Path) -> Result<()> {
+        fs::create_dir(self.path(""))?;
+        let program = repository("target/postgres/safetimer-postgres");
+        fs::copy(program, self.path("safetimer-postgres"))
+            .context("THE POSTGRESQL SUITE CANNOT RUN: start it with `make test-postgres`")?;
+        fs::copy(binary, self.path("safetimer"))?;
+        let (home, at) = (self.path(""), Self::HOME);
+        let mount = format!("mount --bind {} {at}", home.display());
+        self.shell(&format!("{mount} && chown postgres: {at}"))?;
+        Ok(())
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let options = "--no-sync --auth-local=peer --locale=C";
+        self.shell(&match self.layout {
+            Layout::Debian => format!(
+                "PG_CLUSTER_CONF_ROOT=/mnt/etc runuser -u postgres -- pg_createcluster 15 main \
+                 -d /mnt/data -l /mnt/log -p 5432 --start-conf manual --createclusterconf /dev/null \
+                 -- {options} && sed -i /^external_pid_file/d /mnt/etc/15/main/postgresql.conf"
+            ),
+            Layout::Plain => format!("runuser -u postgres -- {BIN}/initdb /mnt/data {options}"),
+        })?;
+        let settings = "unix_socket_directories = '/mnt'\nshared_buffers = 16MB\n\
+                        dynamic_shared_memory_type = mmap\n";
+        self.append("postgresql.conf", settings)?;
+        self.append("pg_hba.conf", "host postgres postgres samenet trust\n")
+    }
+
+    pub fn append(&self, file: &str, text: &str) -> Result<()> {
+        let path = self.path(self.config_dir()).join(file);
+        Ok(fs::write(&path, fs::read_to_string(&path)? + text)?)
+    }
+
+    /// Killed servers leave shared memory behind, which goes with its IPC namespace.
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = self.host.safetimer("unshare");
+        command
+            .args(["--ipc", "sh", "-c", script])
+            .env("PATH", format!("/mnt:{BIN}:/usr/sbin:/usr/bin:/sbin:/bin"))
+            .env("LC_ALL", "C.UTF-8")
+            .current_dir("/");
+        command
+    }
+
+    pub fn attempt(&self, script: &str) -> Result<Output> {
+        self.host.output(&self.command(script))
+    }
+
+    pub fn shell(&self, script: &str) -> Result<String> {
+        let output = self.attempt(script)?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{script}` failed: {complaint}");
+        Ok(String::from_utf8(output.stdout)?.trim().into())
+    }
+
+    pub fn order(&self, arguments: &str) -> Result<String> {
+        self.shell(&recipe(arguments))
+    }
+
+    pub fn refuses(&self, arguments: &str, reason: &str) -> Result<()> {
+        let output = self.attempt(&recipe(arguments))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let refused = output.status.code() == Some(2) && complaint.contains(reason);
+        ensure!(refused, "`{arguments}` gave {}: {complaint}", output.status);
+        Ok(())
+    }
+
+    pub fn sql(&self, statement: &str) -> Result<String> {
+        self.shell(&psql(statement))
+    }
+
+    /// The host's processes whose command line has this text.
+    pub fn find(&self, text: &str) -> Vec<Pid> {
+        let (mut groups, mut found) = (vec![self.host.cgroup().to_owned()], Vec::new());
+        while let Some(group) = groups.pop() {
+            let entries = fs::read_dir(&group).into_iter().flatten().flatten();
+            groups.extend(entries.map(|it| it.path()).filter(|it| it.is_dir()));
+            let ids = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+            found.extend(ids.lines().filter_map(|id| {
+                let line = fs::read_to_string(format!("/proc/{id}/cmdline")).ok()?;
+                let id = Pid::from_raw(id.parse().ok()?);
+                line.replace('\0', " ").contains(text).then_some(id)
+            }));
+        }
+        found
+    }
+
+    pub fn signal(&self, text: &str, signal: Signal) -> Result<()> {
+        let found = self.find(text).into_iter();
+        let reached = found.filter(|id| kill(*id, signal).is_ok()).count();
+        ensure!(reached > 0, "no process has {text:?} in its command line");
+        Ok(())
+    }
+
+    pub fn kept_directories(&self) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(self.path(""))?.flatten().map(|it| it.path());
+        let kept = entries.filter(|it| it.to_string_lossy().contains("data.kept-"));
+        Ok(kept.collect())
+    }
+}
+
+pub fn recipe(arguments: &str) -> String {
+    format!("exec safetimer-postgres --settings /mnt/postgres.toml {arguments}")
+}
+
+pub fn psql(statement: &str) -> String {
+    format!("exec runuser -u postgres -- psql -XAtq -h /mnt -c \"{statement}\"")
+}

@@ -1,0 +1,203 @@
+//! Who may be promoted, and who may commit alone.
+
+use anyhow::{Result, ensure};
+use safetimer_lab::{Signal, now};
+
+use crate::client::Client;
+use crate::cluster::{Cluster, RELAXED};
+use crate::faults::Fault;
+use crate::host::{Layout, psql};
+use crate::{PATIENCE, eventually, pass};
+
+const MAY_BE_BEHIND: &str = "may have committed alone";
+const REPLAYER: &str = "startup";
+
+fn play(story: impl FnOnce(&Cluster, &Client) -> Result<()>) -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, story)
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_that_was_down_waits_even_after_every_host_has_restarted() -> Result<()> {
+    play(|cluster, client| {
+        cluster.crash(&["b"])?;
+        cluster.reaches("a", "primary-alone")?;
+        client.commits()?;
+        cluster.crash(&["a", "w"])?;
+        cluster.boot_agent("w")?;
+        cluster.boot("b")?;
+        cluster.stays_down("b", client, MAY_BE_BEHIND)?;
+
+        // The primary knows that it was alone, and needs no word from its standby.
+        cluster.stop("b")?;
+        cluster.boot("a")?;
+        client.finds_nothing_wrong()?;
+        cluster.start("b")?;
+        cluster.protects("a")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn after_both_crash_the_last_primary_returns_once_that_is_known() -> Result<()> {
+    play(|cluster, client| {
+        cluster.crash(&["a", "b"])?;
+        cluster.boot("a")?;
+        cluster.stays_down("a", client, "may have been promoted")?;
+        cluster.boot("b")?;
+        cluster.protects("a")?;
+
+        // This time it has been, so that `a` is on an older timeline.
+        cluster.crash(&["a"])?;
+        cluster.reaches("b", "primary-alone")?;
+        client.commits()?;
+        cluster.crash(&["b"])?;
+        cluster.boot("a")?;
+        cluster.stays_down("a", client, "may have been promoted")?;
+        cluster.boot("b")?;
+        cluster.protects("b")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_that_is_catching_up_or_on_an_older_timeline_is_not_promoted() -> Result<()> {
+    play(|cluster, client| {
+        cluster.stop("b")?;
+        client.commits()?;
+        cluster.stop("a")?;
+        cluster.start("a")?;
+        client.commits()?;
+
+        // The standby runs and hears the primary, but is refused its WAL.
+        let a = cluster.on("a");
+        a.sql("alter role safetimer nologin")?;
+        cluster.start("b")?;
+        cluster.reaches("b", "catching-up")?;
+        let handover = a.attempt("safetimer switchover postgres")?;
+        ensure!(handover.status.code() == Some(1), "{handover:?}");
+        cluster.crash(&["a"])?;
+        cluster.stays_down("b", client, MAY_BE_BEHIND)?;
+        cluster.boot("a")?;
+        client.commits()?;
+        a.sql("alter role safetimer login")?;
+        cluster.protects("a")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn wal_that_was_received_is_replayed_before_any_read() -> Result<()> {
+    play(|cluster, client| {
+        cluster.on("b").signal(REPLAYER, Signal::SIGSTOP)?;
+        client.commits()?;
+        cluster.crash(&["a"])?;
+        cluster.stays_down("b", client, "replaying")?;
+        cluster.on("b").signal(REPLAYER, Signal::SIGCONT)
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn the_primary_goes_on_alone_only_when_its_standby_has_ended() -> Result<()> {
+    play(|cluster, client| {
+        // Both still reach the witness, so neither loses its lease.
+        let start = now();
+        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
+        cluster.says("b", start, "out of reach")?;
+        client.commits()?;
+        cluster.inflict(Fault::FrozenHost, "a")?;
+        cluster.stays_down("b", client, MAY_BE_BEHIND)?;
+        cluster.lab.heal()?;
+        cluster.mend(Fault::FrozenHost, "a")?;
+        cluster.protects("a")?;
+
+        let start = now();
+        cluster.on("b").signal("walreceiver", Signal::SIGSTOP)?;
+        cluster.says("b", start, "replication has stalled")?;
+        client.commits()?;
+        cluster.protects("a")?;
+
+        // A setting that lets commits pass the standby by takes its standing away.
+        let (start, a) = (now(), cluster.on("a"));
+        a.sql("alter system set synchronous_standby_names = ''")?;
+        a.sql("select pg_reload_conf()")?;
+        cluster.says("b", start, "must go on alone")?;
+        cluster.says("a", start, "ALTER SYSTEM RESET")?;
+        a.sql("alter system reset synchronous_standby_names")?;
+        a.sql("select pg_reload_conf()")?;
+        cluster.protects("a")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_waiting_commit_is_hidden_unless_its_client_cancels_and_is_warned() -> Result<()> {
+    play(|cluster, _| {
+        let (a, b) = (cluster.on("a"), cluster.on("b"));
+        let waiting = "from pg_stat_activity where wait_event = 'SyncRep' and query ~ '[(]-'";
+        let visible = "select count(*) from numbers where n < 0";
+        // The standby can then neither confirm a commit nor end.
+        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
+        let insert = |n: i32| {
+            let script = psql(&format!("insert into numbers values ({n})"));
+            let writer = a.host.spawn(&a.command(&script))?;
+            let count = format!("select count(*) {waiting}");
+            eventually("the commit waits", || Ok(a.sql(&count)? == "1"))?;
+            anyhow::Ok(writer)
+        };
+        let cancelled = insert(-1)?;
+        ensure!(a.sql(visible)? == "0");
+        a.sql(&format!("select pg_cancel_backend(pid) {waiting}"))?;
+        let warning = "might not have been replicated";
+        cancelled.wait_for_line(|line| line.text.contains(warning), PATIENCE)?;
+        ensure!(a.sql(visible)? == "1");
+
+        // A fence cancels nothing, so it acknowledges nothing.
+        let fenced = insert(-2)?;
+        cluster.lab.partition(&["a"])?;
+        ensure!(!fenced.wait(PATIENCE)?.success());
+        cluster.reaches("b", "primary-alone")?;
+        cluster.lab.heal()?;
+        cluster.protects("b")?;
+        ensure!(b.sql(visible)? == "0");
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn force_promotes_a_standby_that_is_behind_and_the_lost_commits_are_kept() -> Result<()> {
+    let cluster = Cluster::installed(Layout::Debian, RELAXED)?;
+    cluster.explain(|| {
+        let (a, b) = (cluster.on("a"), cluster.on("b"));
+        cluster.start_first_host("")?;
+        cluster.clone_onto("b")?;
+        cluster.protects("a")?;
+        cluster.stop("b")?;
+        b.refuses("force --accept-data-loss", "needs no force")?;
+        let client = Client::start(&cluster.lab, 1.0)?;
+        cluster.crash(&["a"])?;
+        b.refuses("force", "--accept-data-loss")?;
+        b.order("force --accept-data-loss")?;
+        cluster.start("b")?;
+        cluster.reaches("b", "primary-alone")?;
+        client.commits()?;
+        ensure!(client.audit()?.lost >= 20);
+
+        let start = now();
+        cluster.boot("a")?;
+        cluster.says("a", start, "commits that the primary lacks")?;
+        // It was alone when it crashed, but has now seen its successor.
+        cluster.stop("b")?;
+        pass(3);
+        ensure!(!cluster.has_said("a", start, "resuming")?);
+        ensure!(!cluster.has_said("a", start, "rewinding")?);
+        cluster.start("b")?;
+        cluster.stop("a")?;
+        cluster.clone_onto("a")?;
+        cluster.protects("b")?;
+        ensure!(a.kept_directories()?.len() == 1);
+        Ok(())
+    })
+}

@@ -1,0 +1,108 @@
+//! Data directories that cannot be taken at their word.
+
+use anyhow::{Result, ensure};
+use safetimer_lab::now;
+
+use crate::cluster::{Cluster, RELAXED};
+use crate::faults::Fault;
+use crate::host::{BIN, Layout};
+
+const RESTORE: &str = "rm -r /mnt/data && cp -a /mnt/old /mnt/data";
+
+#[test]
+#[ignore = "make test-postgres"]
+fn an_old_copy_is_promoted_only_once_it_has_caught_up() -> Result<()> {
+    Cluster::play(Layout::Debian, RELAXED, |cluster, client| {
+        let (a, b) = (cluster.on("a"), cluster.on("b"));
+        cluster.stop("b")?;
+        b.shell("cp -a /mnt/data /mnt/old")?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        client.commits()?;
+        cluster.crash(&["a", "b"])?;
+        b.shell(RESTORE)?;
+        cluster.boot("b")?;
+        cluster.stays_down("b", client, "may have committed alone")?;
+        cluster.boot("a")?;
+        cluster.protects("a")?;
+        cluster.inflict(Fault::Switchover, "a")?;
+        cluster.protects("b")?;
+        client.finds_nothing_wrong()?;
+
+        // The last primary would resume by itself, but its data is no longer what it was.
+        cluster.stop("a")?;
+        cluster.reaches("b", "primary-alone")?;
+        cluster.stop("b")?;
+        b.shell("mv /mnt/data /mnt/good && cp -a /mnt/old /mnt/data")?;
+        cluster.start("a")?;
+        cluster.start("b")?;
+        cluster.stays_down("b", client, "an old copy")?;
+        cluster.stop("b")?;
+        b.shell("rm -r /mnt/data && mv /mnt/good /mnt/data")?;
+        cluster.start("b")?;
+        cluster.protects("b")?;
+        ensure!(a.kept_directories()?.is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn an_interrupted_rewind_ends_in_a_new_copy_and_the_old_data_is_kept() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, client| {
+        // The kernel kills the real pg_rewind as it writes past 1 MiB of a file.
+        let a = cluster.on("a");
+        a.shell(&format!(
+            "mkdir /mnt/bin && ln -s {BIN}/* /mnt/bin && rm /mnt/bin/pg_rewind && \
+             printf '#!/bin/sh\\nexec prlimit --core=0 --fsize=1048576 {BIN}/pg_rewind \"$@\"' \
+             >/mnt/bin/pg_rewind && chmod 755 /mnt/bin /mnt/bin/pg_rewind && \
+             sed -i 's|{BIN}|/mnt/bin|' /mnt/postgres.toml"
+        ))?;
+        cluster.crash(&["a"])?;
+        cluster.reaches("b", "primary-alone")?;
+        client.commits()?;
+        let start = now();
+        cluster.boot("a")?;
+        cluster.says("a", start, "pg_rewind failed")?;
+        cluster.crash(&["a", "b"])?;
+        cluster.boot("a")?;
+        cluster.stays_down("a", client, "needs a new copy")?;
+        cluster.stop("a")?;
+        a.refuses("force --accept-data-loss", "did not finish")?;
+
+        cluster.start("a")?;
+        cluster.boot("b")?;
+        cluster.protects("b")?;
+        ensure!(a.kept_directories()?.len() == 1);
+        cluster.inflict(Fault::Switchover, "b")?;
+        cluster.protects("a")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_fenced_primary_is_a_standby_even_when_started_by_hand() -> Result<()> {
+    Cluster::play(Layout::Debian, RELAXED, |cluster, client| {
+        let a = cluster.on("a");
+        cluster.crash(&["a"])?;
+        cluster.reaches("b", "primary-alone")?;
+        let pg_ctl = "runuser -u postgres -- pg_ctl -D /mnt/etc/15/main -l /mnt/log";
+        a.shell(&format!("{pg_ctl} start"))?;
+        ensure!(a.sql("select pg_is_in_recovery()")? == "t");
+        let start = now();
+        cluster.boot("a")?;
+        cluster.says("a", start, "already runs")?;
+        a.shell(&format!("{pg_ctl} stop"))?;
+        cluster.protects("b")?;
+        client.commits()?;
+
+        // A standby that is promoted by hand has left the primary's history.
+        let start = now();
+        a.shell("runuser -u postgres -- pg_ctl promote -W -D /mnt/data")?;
+        cluster.says("a", start, "may have taken writes")?;
+        client.commits()?;
+        cluster.stop("a")?;
+        cluster.clone_onto("a")?;
+        cluster.protects("b")
+    })
+}

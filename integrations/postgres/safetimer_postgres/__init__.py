@@ -1,0 +1,1 @@
+"""PostgreSQL failover on SafeTimer: a primary, a synchronous standby and a service address."""

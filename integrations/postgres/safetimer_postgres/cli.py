@@ -1,0 +1,133 @@
+"""The command line."""
+
+import argparse
+import json
+import os
+import secrets
+import sys
+from pathlib import Path
+
+import safetimer
+
+from . import files, orders, settings
+from .keeper import keep
+from .peer import ask
+from .settings import Settings
+from .trouble import TroubleError, say
+
+# `run` reads the file as root, and hands its text to `keep`, which is not root.
+HANDED_DOWN = "SAFETIMER_POSTGRES_SETTINGS"
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="safetimer-postgres", description="PostgreSQL failover on SafeTimer."
+    )
+    top.add_argument("--settings", type=Path, default=Path("/etc/safetimer/postgres.toml"))
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    init = commands.add_parser("init", help="write the settings, and make this host the primary")
+    init.add_argument("config_dir", type=Path, help="the directory of postgresql.conf")
+    init.add_argument("--hosts", nargs=2, required=True, metavar="ADDRESS")
+    init.add_argument("--address", required=True, metavar="CIDR", help="the service address")
+    init.add_argument("--bin-dir", type=Path, help="default: /usr/lib/postgresql/15/bin")
+    init.add_argument("--state-dir", type=Path, default=Path(Settings.state_dir))
+    init.add_argument("--user", default=Settings.user, help="who owns the data")
+    init.add_argument("--empty-unlogged", action="store_true", help="give up unlogged tables' rows")
+    commands.add_parser("clone", help="order a copy of the primary; the old data is set aside")
+    commands.add_parser("run", help="run this host's server under SafeTimer")
+    status = commands.add_parser("status", help="show both hosts; exit with 0 if protected")
+    status.add_argument("--json", action="store_true")
+    force = commands.add_parser("force", help="let this host be primary, whatever it may lack")
+    force.add_argument("--accept-data-loss", action="store_true", required=True)
+    commands.add_parser("keep")
+    return top
+
+
+def init(options: argparse.Namespace) -> None:
+    path: Path = options.settings
+    if path.exists():
+        raise TroubleError(f"{path} exists; the second host needs `clone`, not `init`")
+    config_dir = options.config_dir.resolve()
+    data_dir, bin_dir = orders.locate(config_dir, options.bin_dir, options.user)
+    made = Settings(
+        hosts=options.hosts,
+        address=options.address,
+        config_dir=str(config_dir),
+        data_dir=str(data_dir),
+        bin_dir=str(bin_dir),
+        state_dir=str(options.state_dir.absolute()),
+        user=options.user,
+        password=secrets.token_hex(24),
+    )
+    made.sides()
+    files.replace(path, made.text())
+    # The child gives up root, which is needed to take the file back.
+    if (child := os.fork()) == 0:
+        orders.adopt(made, options.empty_unlogged)
+        os._exit(0)
+    if os.waitpid(child, 0)[1]:
+        path.unlink()
+        sys.exit(2)
+    print(f"Wrote {path}. Copy it to the other host, and put these in pg_hba.conf on both:")
+    for host in made.hosts:
+        network = f"{host}/{128 if ':' in host else 32}"
+        print(f"host replication,postgres safetimer {network} scram-sha-256")
+
+
+def run(chosen: Settings) -> None:
+    orders.make_state_dir(chosen)
+    command = ["safetimer", "run", "--name", chosen.member(chosen.sides()[0])]
+    command += ["--role", chosen.role, "--address", chosen.address, "--user", chosen.user]
+    command += ["--interface", chosen.interface] if chosen.interface else []
+    # The hook only makes the standby a warm one. Unix sockets are not gated, so nothing lingers.
+    command += ["--on-promote", "true", "--linger", "1ms", "--stop-timeout", "60s"]
+    command += ["--watchdog", f"{chosen.stall_ms}ms"]
+    command += ["--", sys.executable, os.path.abspath(sys.argv[0]), "keep"]
+    os.chdir("/")
+    try:
+        os.execvpe(command[0], command, os.environ | {HANDED_DOWN: chosen.text()})
+    except FileNotFoundError:
+        raise TroubleError("`safetimer` is not in PATH") from None
+
+
+def status(chosen: Settings, as_json: bool) -> int:
+    silence = ("silent", "its service is stopped, has no majority, or is out of reach")
+    rows = []
+    for host in chosen.hosts:
+        told = ask(chosen, host)
+        state, detail = (told.state, told.detail) if told else silence
+        rows.append({"host": host, "state": state, "detail": detail})
+    protected = {row["state"] for row in rows} == {"primary", "standby"}
+    if as_json:
+        print(json.dumps({"version": 1, "protected": protected, "hosts": rows}))
+    else:
+        for row in rows:
+            detail = "".join(it if it.isprintable() else "?" for it in row["detail"])
+            print(f"{row['host']}  {row['state']}: {detail}")
+    return 0 if protected else 1
+
+
+def dispatch(options: argparse.Namespace) -> int:
+    if options.command == "keep":
+        if HANDED_DOWN not in os.environ:
+            raise TroubleError("`keep` is started by `run`")
+        return keep(settings.parse(os.environ[HANDED_DOWN]))
+    if options.command != "status" and os.geteuid() != 0:
+        raise TroubleError(f"`{options.command}` needs root")
+    if options.command == "init":
+        init(options)
+        return 0
+    chosen = settings.read(options.settings)
+    if options.command == "status":
+        return status(chosen, options.json)
+    {"run": run, "clone": orders.clone, "force": orders.force}[options.command](chosen)
+    print("This takes effect when safetimer-postgres.service is started.")
+    return 0
+
+
+def main() -> None:
+    try:
+        sys.exit(dispatch(parser().parse_args()))
+    except (TroubleError, OSError, safetimer.Error) as error:
+        say(str(error))
+        sys.exit(2)

@@ -1,0 +1,142 @@
+"""The command of `safetimer run`: it takes a host from stopped to standby, and on to primary."""
+
+import signal
+import time
+from dataclasses import replace
+
+from . import rejoin
+from .life import Life, OverError
+from .partner import STALL
+from .policy import CLONE, Status, Step, decide
+from .record import Part
+from .settings import Settings
+from .tenure import Tenure
+from .trouble import TroubleError, say
+
+RETRY = 5.0
+SLOW_START = 30.0
+
+
+class StopSignal(BaseException):
+    """It may come between any two statements, as a crash may."""
+
+
+def keep(settings: Settings) -> int:
+    life = Life(settings)
+
+    def on_signal(*_: object) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        raise StopSignal
+
+    try:
+        signal.signal(signal.SIGHUP, lambda *_: life.server.signal(signal.SIGHUP))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, on_signal)
+        while not life.granted:
+            take_step(life)
+        Tenure(life).serve()
+    except StopSignal:
+        life.stop()
+    except OverError as reason:
+        say(str(reason))
+        return 1
+    return 0
+
+
+def take_step(life: Life) -> None:
+    heard = life.peer.heard()
+    peer, record = heard and heard.status, life.store.record
+    if peer and (peer.serves_on or (peer.epoch > record.epoch and not record.forced)):
+        # These claims must not come back when the other host is next silent.
+        life.save(replace(record, alone=False, forced=False))
+    step, reason = decide(life.store.record, life.store.is_old_copy(), peer)
+    if step is Step.STAND:
+        resume(life, reason)
+    elif step is Step.WAIT or peer is None:
+        life.report("waiting", reason)
+        life.pause(0.1)
+    else:
+        try:
+            source = prepare(life, step, reason, peer)
+        except (TroubleError, OSError) as error:
+            life.report("stuck", f"{error}" if step is Step.COPY else f"{error}; {CLONE}")
+            life.pause(RETRY)
+        else:
+            follow(life, source, peer)
+
+
+def resume(life: Life, reason: str) -> None:
+    life.report("resuming", reason)
+    life.server.start("")
+    while life.server.phase() != "standby":
+        life.pause(0.02)
+    life.stand()
+    while not life.granted:
+        if (heard := life.peer.heard()) and heard.status.serves_on:
+            raise OverError("the other host has become primary")
+        life.pause(0.1)
+
+
+def prepare(life: Life, step: Step, reason: str, primary: Status) -> str:
+    server = life.server
+    server.refuse_stranger()
+    source = server.conninfo(life.other, primary.serves_on)
+    if step is Step.REWIND:
+        life.report("rewinding", reason)
+        rejoin.rewind(server, life.store, source)
+    elif step is Step.COPY:
+        life.report("copying", reason)
+        rejoin.copy(server, source)
+    elif not server.is_barred():
+        raise TroubleError(f"{server.data} has no standby.signal, so it may have taken writes")
+    server.bar_primary()
+    record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
+    life.save(replace(record, part=Part.STANDBY, stamp=0))
+    return source
+
+
+def follow(life: Life, source: str, primary: Status) -> None:
+    """Returns with the role, or with the server stopped."""
+    life.server.start(f"{source} application_name={life.member.incarnation}")
+    began = time.monotonic()
+    while True:
+        heard = life.peer.heard(within=STALL)
+        if not heard or heard.status.incarnation != primary.incarnation:
+            life.server.stop(cleanly=False)
+            return
+        refuse_promotion_by_hand(life)
+        if life.peer.accept_vouch(heard):
+            break
+        slow = time.monotonic() - began > SLOW_START
+        hint = f"; if PostgreSQL's log shows that it cannot, {CLONE}" if slow else ""
+        life.report("catching-up", f"it cannot be promoted yet{hint}")
+        life.pause(0.1)
+    life.stand()
+    life.report("standby", "it has every acknowledged commit")
+    stand_by(life, primary)
+
+
+def stand_by(life: Life, primary: Status) -> None:
+    # A primary that has failed must lose the role before its standby gives up on it.
+    patience = STALL + life.settings.stall_ms / 1000 + 2 * life.member.timeout
+    vouched_at = time.monotonic()
+    while not life.granted:
+        refuse_promotion_by_hand(life)
+        heard = life.peer.heard()
+        if heard and heard.status.incarnation == primary.incarnation:
+            if heard.status.vouches_for != life.member.incarnation:
+                raise OverError("replication has stalled, and the primary must go on alone")
+            vouched_at = heard.asked_at
+        elif heard and heard.status.candidate:
+            raise OverError("the other host is taking the role")
+        elif time.monotonic() - vouched_at > patience and not life.peer_is_dead(
+            primary.incarnation
+        ):
+            raise OverError("the primary lives but is out of reach, and must go on alone")
+        life.pause(0.1)
+
+
+def refuse_promotion_by_hand(life: Life) -> None:
+    if life.server.phase() == "ready":
+        raise OverError("the standby was promoted without the role")

@@ -1,0 +1,116 @@
+"""The primary's dealings with its standby: when commits wait for it, and when it is vouched for."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+STALL = 3.0
+CLOSE_ENOUGH = 16 << 20
+
+QUERY = """select json_build_object(
+  'flushed', pg_current_wal_flush_lsn() - '0/0',
+  'names', current_setting('synchronous_standby_names'),
+  'overridden', (select sourcefile like '%/postgresql.auto.conf' from pg_settings
+    where name = 'synchronous_standby_names'),
+  'standbys', (select json_object_agg(application_name, json_build_array(
+      coalesce(flush_lsn - '0/0', 0), coalesce(replay_lsn - '0/0', 0)) order by backend_start)
+    from pg_stat_replication where state = 'streaming'))"""
+
+
+@dataclass(frozen=True)
+class Replication:
+    """`standbys` has how far each streaming standby has flushed, and how far it has replayed."""
+
+    flushed: int
+    names: str
+    standbys: dict[str, list[int]]
+    overridden: bool = False
+
+    @staticmethod
+    def parse(text: str) -> "Replication":
+        table = json.loads(text)
+        return Replication(table["flushed"], table["names"], table["standbys"] or {}, bool(table["overridden"]))
+
+
+class Primary(Protocol):
+    def wait_for_standby(self, name: str) -> None: ...
+
+    def begin_checkpoints(self) -> Callable[[], bool]:
+        """Returns a test of whether they have ended."""
+
+    def record_alone(self, alone: bool) -> None: ...
+
+    def is_dead(self, incarnation: str) -> bool: ...
+
+    def still_holds_role(self) -> bool: ...
+
+
+class Partner:
+    """A standby is named by its incarnation, so nothing that is known of it outlives a restart."""
+
+    def __init__(self, primary: Primary) -> None:
+        self._primary = primary
+        self._forget()
+
+    def _forget(self) -> None:
+        self.name = ""
+        self._promised = False
+        self._dismissed = False
+        self._settled: Callable[[], bool] | None = None
+        self._goal: int | None = None
+        self._progress = (0, 0.0)
+
+    def vouches_for(self) -> str:
+        return self.name if self._promised and not self._dismissed else ""
+
+    def describe(self) -> str:
+        if self._dismissed:
+            return "commits wait until the stalled standby has ended"
+        if self._promised:
+            return "its standby is in sync"
+        return "its standby is catching up" if self.name else "it has no standby, and commits alone"
+
+    def bury(self) -> None:
+        """Goes on alone if the standby is proven dead. Nothing else undoes a promise."""
+        # The standby may have held the role before it died. The heartbeat must come second.
+        if self.name and self._primary.is_dead(self.name) and self._primary.still_holds_role():
+            self._go_alone()
+
+    def observe(self, now: float, seen: Replication, peer: str) -> None:
+        if not self.name:
+            if peer in seen.standbys and seen.flushed - seen.standbys[peer][0] < CLOSE_ENOUGH:
+                self.name, self._progress = peer, (0, now)
+                self._primary.wait_for_standby(peer)
+            return
+        flushed, replayed = seen.standbys.get(self.name, (0, 0))
+        in_force = seen.names == f'"{self.name}"'
+        if in_force and (flushed >= seen.flushed or flushed > self._progress[0]):
+            self._progress = (flushed, now)
+        stalled = now - self._progress[1] > STALL
+        if self._promised:
+            self._dismissed |= stalled or not in_force
+        elif stalled:
+            self._go_alone()
+        elif in_force:
+            self._approach(seen.flushed, replayed)
+
+    def _approach(self, flushed: int, replayed: int) -> None:
+        if self._settled is None:
+            # Commits wait only once the checkpointer has read the new setting, and no view shows
+            # that. It has by the end of the second checkpoint that is asked for.
+            self._settled = self._primary.begin_checkpoints()
+        elif self._goal is None:
+            # `flushed` may be from before they ended, so the goal is taken from the next look.
+            self._goal = -1 if self._settled() else None
+        elif self._goal < 0:
+            self._goal = flushed
+        # Only replay shows that the standby's WAL fits its data, and that it can be promoted.
+        elif replayed >= self._goal:
+            self._primary.record_alone(False)
+            self._promised = True
+
+    def _go_alone(self) -> None:
+        self._primary.record_alone(True)
+        self._primary.wait_for_standby("")
+        self._forget()

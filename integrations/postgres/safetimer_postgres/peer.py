@@ -1,0 +1,119 @@
+"""The two hosts ask each other for their status, in signed UDP datagrams."""
+
+import dataclasses
+import hmac
+import json
+import secrets
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .policy import Status
+from .settings import Settings, datagram_socket
+
+INTERVAL = 0.1
+SILENCE = 1.0
+LARGEST = 4096
+
+
+def signature(settings: Settings, body: bytes) -> bytes:
+    return hmac.digest(settings.password.encode(), b"safetimer-postgres 1" + body, "sha256")
+
+
+def seal(settings: Settings, **message: object) -> bytes:
+    body = json.dumps(message).encode()
+    return signature(settings, body) + body
+
+
+def unseal(settings: Settings, datagram: bytes) -> dict[str, Any]:
+    """Empty unless the sender knows the password."""
+    if not hmac.compare_digest(datagram[:32], signature(settings, datagram[32:])):
+        return {}
+    return dict(json.loads(datagram[32:]))
+
+
+def ask(settings: Settings, host: str, asker: str = "", patience: float = SILENCE) -> Status | None:
+    """A status from after this call began. An `asker` that acts on it must give its incarnation."""
+    nonce = secrets.token_hex(16)
+    with datagram_socket(host) as line, suppress(OSError):
+        line.settimeout(patience)
+        line.connect((host, settings.port))
+        line.send(seal(settings, nonce=nonce, to=host, asker=asker))
+        reply = unseal(settings, line.recv(LARGEST))
+        if reply.get("answers") == nonce:
+            return Status(**{it.name: reply[it.name] for it in dataclasses.fields(Status)})
+    return None
+
+
+@dataclass(frozen=True)
+class Heard:
+    status: Status
+    asked_at: float
+
+
+class Peer:
+    """Answers with this incarnation's `status`, and keeps asking for the other host's."""
+
+    def __init__(self, settings: Settings, status: Status) -> None:
+        self.status = status
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._askers: dict[str, float] = {}
+        self._heard: Heard | None = None
+
+    def start(self, own: str, other: str) -> None:
+        self._socket = datagram_socket(own)
+        self._socket.bind((own, self._settings.port))
+        threading.Thread(target=self._serve, args=(own,), daemon=True).start()
+        threading.Thread(target=self._poll, args=(other,), daemon=True).start()
+        give_up = time.monotonic() + SILENCE
+        while not self._heard and time.monotonic() < give_up:
+            time.sleep(INTERVAL / 5)
+
+    def heard(self, within: float = SILENCE) -> Heard | None:
+        heard = self._heard
+        return heard if heard and time.monotonic() - heard.asked_at < within else None
+
+    def answer(self, asker: str) -> Status:
+        with self._lock:
+            now = time.monotonic()
+            self._askers = {it: at for it, at in self._askers.items() if now - at < 60}
+            if asker:
+                self._askers[asker] = now
+            return self.status
+
+    def accept_vouch(self, heard: Heard) -> bool:
+        """Becomes a candidate, if the primary's word is for this incarnation and is still good.
+
+        It is not if the primary has since restarted and been told that this host is no candidate,
+        because it then goes on alone.
+        """
+        with self._lock:
+            since = {it for it, at in self._askers.items() if at >= heard.asked_at}
+            good = (
+                heard.status.vouches_for == self.status.incarnation
+                and since <= {heard.status.incarnation}
+                and time.monotonic() - heard.asked_at < SILENCE
+            )
+            if good:
+                self.status = dataclasses.replace(self.status, candidate=True)
+            return good
+
+    def _serve(self, own: str) -> None:
+        while True:
+            with suppress(OSError):
+                datagram, sender = self._socket.recvfrom(LARGEST)
+                question = unseal(self._settings, datagram)
+                if question.get("to") == own:
+                    status = dataclasses.asdict(self.answer(question["asker"]))
+                    reply = seal(self._settings, answers=question["nonce"], **status)
+                    self._socket.sendto(reply, sender)
+
+    def _poll(self, other: str) -> None:
+        while True:
+            asked_at = time.monotonic()
+            if status := ask(self._settings, other, self.status.incarnation, SILENCE / 2):
+                self._heard = Heard(status, asked_at)
+            time.sleep(INTERVAL)

@@ -1,0 +1,46 @@
+"""Making a data directory fit to follow the primary."""
+
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from . import files
+from .record import Part, Store
+from .server import Server
+from .trouble import TroubleError, say
+
+
+def rewind(server: Server, store: Store, source: str) -> None:
+    state = server.control_state()
+    if state in ("in archive recovery", "shut down in recovery"):
+        return
+    if state != "shut down":
+        server.single_user()
+    arguments = ("-D", server.data, f"--source-server={source}", "--no-ensure-shutdown")
+    # A rewind that fails halfway costs a whole new copy, so most failures are met in a dry run.
+    server.tool("pg_rewind", "--dry-run", *arguments)
+    store.save(replace(store.record, part=Part.REWINDING))
+    server.tool("pg_rewind", *arguments)
+
+
+def copy(server: Server, source: str) -> None:
+    """Replaces the data directory with a base backup, and keeps the old one beside it."""
+    data = server.data
+    draft = data.with_name(f"{data.name}.safetimer-partial")
+    if data.is_mount():
+        raise TroubleError(f"{data} is a mount point, so it cannot be set aside")
+    if draft.exists():
+        shutil.rmtree(draft)
+    query = "--command=select sum(pg_database_size(oid)) from pg_database"
+    needed = int(server.tool("psql", "-XAtw", source, query))
+    if needed > shutil.disk_usage(data.parent).free:
+        raise TroubleError(f"a copy needs {needed >> 20} MiB free in {data.parent}")
+    server.tool("pg_basebackup", "-D", draft, "-d", source, "--checkpoint=fast", "--no-password")
+    if data.exists() and os.listdir(data):
+        kept = Path(f"{data}.kept-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
+        data.rename(kept)
+        say(f"the old data directory is now {kept}; remove it when you no longer need it")
+    draft.rename(data)
+    files.sync_directory(data.parent)

@@ -1,0 +1,107 @@
+"""A host's time as primary."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import safetimer
+
+from .life import Life
+from .partner import QUERY, Partner, Replication
+from .record import Part
+from .trouble import TroubleError, say
+
+STAMP_INTERVAL = 10.0
+
+
+class Tenure:
+    def __init__(self, life: Life) -> None:
+        self._life = life
+        self._partner = Partner(self)
+
+    def serve(self) -> None:
+        life = self._life
+        self._promote()
+        # pg_rewind takes the source's timeline from its last checkpoint.
+        checkpointed = self.begin_checkpoints()
+        next_look = next_stamp = 0.0
+        complaint = ""
+        while True:
+            now = time.monotonic()
+            self._partner.bury()
+            if now >= next_look:
+                complaint = self._look()
+                next_look = now + (1 if self._partner.vouches_for() else 0.2)
+            if now >= next_stamp:
+                life.store.stamp()
+                next_stamp = now + STAMP_INTERVAL
+            life.peer.status = replace(
+                life.peer.status,
+                serves_on=life.peer.status.serves_on or (checkpointed() and life.server.port()) or 0,
+                vouches_for=self._partner.vouches_for(),
+            )
+            state = "primary" if self._partner.vouches_for() else "primary-alone"
+            life.report(state, self._partner.describe() + complaint)
+            life.pause(0.1)
+
+    def _promote(self) -> None:
+        life, old = self._life, self._life.store.record
+        # This is on the disk before the first commit, and is what the other host will be told.
+        life.save(
+            replace(
+                old,
+                part=Part.PRIMARY,
+                lineage=secrets.token_hex(8) if old.forced else old.lineage,
+                epoch=max(life.epoch or 0, old.epoch + 1),
+                alone=True,
+                forced=False,
+            )
+        )
+        life.server.promote()
+        life.report("promoting", "the server is replaying the last of its WAL")
+        while life.server.phase() != "ready":
+            life.pause(0.02)
+        life.server.bar_primary()
+
+    def _look(self) -> str:
+        try:
+            seen = Replication.parse(self._life.server.sql(QUERY))
+        except TroubleError as error:
+            return f"; {error}"
+        heard = self._life.peer.heard()
+        self._partner.observe(time.monotonic(), seen, heard.status.incarnation if heard else "")
+        if seen.overridden:
+            return "; run ALTER SYSTEM RESET synchronous_standby_names, and reload"
+        return ""
+
+    def wait_for_standby(self, name: str) -> None:
+        self._life.server.wait_for_standby(name)
+
+    def begin_checkpoints(self) -> Callable[[], bool]:
+        ended = threading.Event()
+
+        def insist() -> None:
+            while not ended.is_set():
+                try:
+                    self._life.server.sql("checkpoint", "checkpoint", limit=0)
+                    ended.set()
+                except TroubleError as error:
+                    say(f"cannot make a checkpoint: {error}")
+                    time.sleep(5)
+
+        threading.Thread(target=insist, daemon=True).start()
+        return ended.is_set
+
+    def record_alone(self, alone: bool) -> None:
+        self._life.save(replace(self._life.store.record, alone=alone))
+
+    def is_dead(self, incarnation: str) -> bool:
+        return self._life.peer_is_dead(incarnation)
+
+    def still_holds_role(self) -> bool:
+        with suppress(safetimer.Error):
+            return self._life.member.heartbeat()
+        return False

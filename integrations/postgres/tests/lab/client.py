@@ -1,0 +1,90 @@
+"""Commits numbered rows through the first address, and reads through every address, with libpq.
+
+    client.py DEADLINE SERVICE [HOST...]
+
+DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
+has only libpq's own settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME), `stale ADDRESS`, and
+after each line of input an `audit` with the number of acknowledged rows that are missing.
+"""
+
+import itertools
+import select
+import sys
+import threading
+import time
+
+import psycopg2
+from psycopg2.extensions import POLL_OK, POLL_READ
+
+LIBPQ_ONLY = "tcp_user_timeout=300 keepalives_idle=1 keepalives_interval=1"
+deadline, service, *hosts = sys.argv[1:]
+acknowledged = []
+fresh_reads = dict.fromkeys([service, *hosts], 0)
+
+
+def tell(text):
+    sys.stdout.write(f"{text}\n")
+    sys.stdout.flush()
+
+
+class Session:
+    def __init__(self, address, patience, settings=""):
+        self.target = f"host={address} user=postgres dbname=postgres {settings}"
+        self.patience, self.connection = patience, None
+
+    def wait(self):
+        give_up = time.monotonic() + self.patience
+        while (state := self.connection.poll()) != POLL_OK:
+            sets = ([self.connection], []) if state == POLL_READ else ([], [self.connection])
+            if not any(select.select(*sets, [], max(0, give_up - time.monotonic()))):
+                raise TimeoutError
+
+    def run(self, statement):
+        """The rows, or None if the outcome is unknown. It closes, and never cancels."""
+        try:
+            if not self.connection:
+                self.connection = psycopg2.connect(self.target, async_=True)
+                self.wait()
+            cursor = self.connection.cursor()
+            cursor.execute(statement)
+            self.wait()
+            return cursor.fetchall()
+        except (psycopg2.Error, TimeoutError):
+            if self.connection:
+                self.connection.close()
+            self.connection = None
+            time.sleep(0.02)
+            return None
+
+
+def write():
+    patience = float(deadline)
+    session = Session(service, patience) if patience else Session(service, 3600, LIBPQ_ONLY)
+    for number in itertools.count(time.monotonic_ns() // 1000):
+        if session.run(f"insert into numbers values ({number}) returning n"):
+            acknowledged.append(number)
+            tell(f"ack {number} {time.clock_gettime(time.CLOCK_BOOTTIME)}")
+            time.sleep(0.005)
+
+
+def read(address):
+    session = Session(address, 1)
+    while True:
+        floor = acknowledged[-1] if acknowledged else 0
+        rows = session.run(f"select 1 from numbers where n = {floor}")
+        if rows:
+            fresh_reads[address] += 1
+        elif rows is not None and floor:
+            tell(f"stale {address}")
+        time.sleep(0.02 if rows is not None else 0.08)
+
+
+threading.Thread(target=write, daemon=True).start()
+for address in fresh_reads:
+    threading.Thread(target=read, args=(address,), daemon=True).start()
+for request in sys.stdin:
+    expected, session = set(acknowledged), Session(service, 10)
+    while (rows := session.run("select n from numbers")) is None:
+        pass
+    lost = expected - {number for (number,) in rows}
+    tell(f"audit {request.strip()} {len(expected)} {len(lost)} {sum(fresh_reads.values())}")
