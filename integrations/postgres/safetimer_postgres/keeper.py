@@ -46,7 +46,7 @@ def keep(settings: Settings) -> int:
 
 def take_step(life: Life) -> None:
     heard = life.peer.heard()
-    peer, record = heard and heard.status, life.store.record
+    peer, record = heard.status if heard else None, life.store.record
     if peer and (peer.serves_on or (peer.epoch > record.epoch and not record.forced)):
         # These claims must not come back when the other host is next silent.
         life.save(replace(record, alone=False, forced=False))

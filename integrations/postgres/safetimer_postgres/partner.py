@@ -30,7 +30,9 @@ class Replication:
     @staticmethod
     def parse(text: str) -> "Replication":
         table = json.loads(text)
-        return Replication(table["flushed"], table["names"], table["standbys"] or {}, bool(table["overridden"]))
+        return Replication(
+            table["flushed"], table["names"], table["standbys"] or {}, bool(table["overridden"])
+        )
 
 
 class Primary(Protocol):

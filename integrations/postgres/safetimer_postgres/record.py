@@ -69,7 +69,8 @@ class Store:
             self.record = decode(self._path.read_text())
         except FileNotFoundError:
             self.record = Record()
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            os.close(self.lock)
             raise TroubleError(
                 f"cannot read {self._path} ({error!r}); remove it, then use `clone` or `force`"
             ) from None

@@ -129,8 +129,8 @@ class Server:
         """Starts a standby, which is the only way that the server is ever started."""
         self.bar_primary()
         self.wait_for_standby("")
-        options = (*FIXED, f"config_file={self._state}/postgresql.conf")
-        options += (f"data_directory={self.data}", f"primary_conninfo={conninfo}")
+        options = [*FIXED, f"config_file={self._state}/postgresql.conf"]
+        options += [f"data_directory={self.data}", f"primary_conninfo={conninfo}"]
         command = [f"{self.settings.bin_dir}/postgres", "-D", self.settings.config_dir]
         self.process = subprocess.Popen(
             command + [f"--{option}" for option in options],

@@ -102,7 +102,7 @@ def is_local(host: str) -> bool:
 def parse(text: str) -> Settings:
     try:
         table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise TroubleError(f"it is not TOML: {error}") from None
     if unknown := table.keys() - {field.name for field in fields(Settings)}:
         raise TroubleError(f"the setting {min(unknown)!r} is unknown")

@@ -40,7 +40,9 @@ class Tenure:
                 next_stamp = now + STAMP_INTERVAL
             life.peer.status = replace(
                 life.peer.status,
-                serves_on=life.peer.status.serves_on or (checkpointed() and life.server.port()) or 0,
+                serves_on=life.peer.status.serves_on
+                or (checkpointed() and life.server.port())
+                or 0,
                 vouches_for=self._partner.vouches_for(),
             )
             state = "primary" if self._partner.vouches_for() else "primary-alone"

@@ -200,8 +200,22 @@ impl Cluster {
         Ok((lines.iter()).any(|line| line.time > since && line.text.contains(text)))
     }
 
+    /// The state that the host last logged, which is cheaper to poll than `status`.
+    fn last_words(&self, name: &str) -> Result<String> {
+        let lines = self.with_service(name, |service| Ok(service.lines()))?;
+        let own = lines
+            .iter()
+            .rev()
+            .filter_map(|it| it.text.strip_prefix("safetimer-postgres: "));
+        let mut states = own.filter(|it| it.split(' ').next().is_some_and(|it| it.ends_with(':')));
+        Ok(states.next().unwrap_or_default().into())
+    }
+
     pub fn reaches(&self, name: &str, state: &str) -> Result<()> {
         eventually(&format!("{name} is {state}"), || {
+            if !self.last_words(name)?.starts_with(&format!("{state}:")) {
+                return Ok(false);
+            }
             let output = self.on(name).attempt(&recipe("status --json"))?;
             let status: Value = serde_json::from_slice(&output.stdout)?;
             Ok(status["hosts"][usize::from(name == "b")]["state"] == state)
@@ -218,8 +232,7 @@ impl Cluster {
     /// The host gives this reason, is not promoted, and nobody commits.
     pub fn stays_down(&self, name: &str, client: &Client, reason: &str) -> Result<()> {
         eventually(&format!("{name} says {reason:?}"), || {
-            let status = self.on(name).attempt(&recipe("status"))?.stdout;
-            Ok(String::from_utf8_lossy(&status).contains(reason))
+            Ok(self.last_words(name)?.contains(reason))
         })?;
         let since = now();
         crate::pass(3);

@@ -61,7 +61,7 @@ impl Database<'_> {
         self.shell(&match self.layout {
             Layout::Debian => format!(
                 "PG_CLUSTER_CONF_ROOT=/mnt/etc runuser -u postgres -- pg_createcluster 15 main \
-                 -d /mnt/data -l /mnt/log -p 5432 --start-conf manual --createclusterconf /dev/null \
+                 -d /mnt/data -l /mnt/log -p 5432 --start-conf manual \
                  -- {options} && sed -i /^external_pid_file/d /mnt/etc/15/main/postgresql.conf"
             ),
             Layout::Plain => format!("runuser -u postgres -- {BIN}/initdb /mnt/data {options}"),
