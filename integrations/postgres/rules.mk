@@ -30,5 +30,5 @@ test-postgres-units:
 # The outage is measured last, with nothing else running.
 test-postgres: build build-postgres test-postgres-units
 	@$(POSTGRES)/deps
-	$(POSTGRES_SUITE) --skip outage --test-threads 3
+	$(POSTGRES_SUITE) --skip outage --test-threads 4
 	$(POSTGRES_SUITE) outage

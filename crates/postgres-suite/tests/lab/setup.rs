@@ -1,10 +1,11 @@
 //! Putting the recipe in, and taking it out.
 
 use anyhow::{Result, ensure};
-use safetimer_lab::now;
+use safetimer_lab::{Signal, now};
 
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED};
+use crate::eventually;
 use crate::host::Layout;
 
 #[test]
@@ -38,6 +39,10 @@ fn an_existing_database_is_adopted_and_given_back() -> Result<()> {
         cluster.clone_onto("b")?;
         cluster.protects("a")?;
         ensure!(b.kept_directories()?.len() == 1);
+
+        a.append("postgresql.conf", "work_mem = 7MB\n")?;
+        cluster.with_service("a", |service| service.signal(Signal::SIGHUP))?;
+        eventually("it has reloaded", || Ok(a.sql("show work_mem")? == "7MB"))?;
         let audit = client.finds_nothing_wrong()?;
 
         cluster.stop("b")?;
