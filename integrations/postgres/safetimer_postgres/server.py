@@ -131,7 +131,9 @@ class Server:
         self.wait_for_standby("")
         options = [*FIXED, f"config_file={self._state}/postgresql.conf"]
         options += [f"data_directory={self.data}", f"primary_conninfo={conninfo}"]
-        command = [f"{self.settings.bin_dir}/postgres", "-D", self.settings.config_dir]
+        # With the agent dead, nothing else would end a fenced server, whose Unix socket is open.
+        command = ["setpriv", "--pdeathsig", "QUIT"]
+        command += [f"{self.settings.bin_dir}/postgres", "-D", self.settings.config_dir]
         self.process = subprocess.Popen(
             command + [f"--{option}" for option in options],
             stdin=subprocess.DEVNULL,

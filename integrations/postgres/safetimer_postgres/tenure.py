@@ -25,6 +25,7 @@ class Tenure:
     def serve(self) -> None:
         life = self._life
         self._promote()
+        port = life.server.port()
         # pg_rewind takes the source's timeline from its last checkpoint.
         checkpointed = self.begin_checkpoints()
         next_look = next_stamp = 0.0
@@ -40,9 +41,7 @@ class Tenure:
                 next_stamp = now + STAMP_INTERVAL
             life.peer.status = replace(
                 life.peer.status,
-                serves_on=life.peer.status.serves_on
-                or (checkpointed() and life.server.port())
-                or 0,
+                serves_on=port if checkpointed() else 0,
                 vouches_for=self._partner.vouches_for(),
             )
             state = "primary" if self._partner.vouches_for() else "primary-alone"

@@ -31,6 +31,10 @@ fn an_existing_database_is_adopted_and_given_back() -> Result<()> {
         b.refuses("clone", "stop safetimer-postgres.service")?;
         cluster.kill_agent("a")?;
         cluster.says("a", start, "fenced")?;
+        eventually("the server has gone", || {
+            Ok(a.find("postgres: ").is_empty())
+        })?;
+        std::thread::sleep(RELAXED.timeout);
         cluster.stays_down("b", &client, "no part yet")?;
         cluster.start_agent("a")?;
         client.commits()?;
