@@ -22,13 +22,14 @@ struct scratch {
 MAP(scratches, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct scratch, HOOKS);
 
 // The functions that take a hook are global, so that the verifier walks each just once.
-__noinline int check_tag(__u32 hook) {
+__noinline int check_tag(__u32 hook, __u32 second) {
     struct scratch *packet = bpf_map_lookup_elem(&scratches, &hook);
     if (!packet)
         return WHY_UNREADABLE;
     __u64 sealed = (packet->header.length / 8 - 1) & (MAX_WORDS - 1);
     __u64 tag = packet->words[sealed];
-    if (siphash(settings.key[0], settings.key[1], packet->words, sealed) != tag)
+    if (siphash(settings.keys[second & 1][0], settings.keys[second & 1][1], packet->words,
+                sealed) != tag)
         return WHY_UNAUTHENTIC;
     return WHY_NONE;
 }
@@ -116,7 +117,8 @@ static __always_inline enum why authenticate(__u32 hook, struct scratch *packet,
         return WHY_MALFORMED;
     if (readable < length || bpf_probe_read_kernel(packet->words, length, payload))
         return WHY_UNREADABLE;
-    return check_tag(hook);
+    enum why why = check_tag(hook, false);
+    return why == WHY_UNAUTHENTIC && settings.second_key ? check_tag(hook, true) : why;
 }
 
 static __always_inline void note_veth_path(__u32 hook, const struct event *heartbeat) {

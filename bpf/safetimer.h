@@ -62,7 +62,7 @@ struct peer {
 
 struct settings {
     __u64 netns;
-    __u64 key[2];
+    __u64 keys[2][2]; // The second is only accepted, and only with `second_key`.
     __u64 digest;
     __u64 session;
     __u64 half_interval; // Between heartbeats, in nanoseconds.
@@ -71,6 +71,7 @@ struct settings {
     __u16 port;
     __u8 ipv6;
     __u8 veth;
+    __u8 second_key;
 };
 
 // The socket priority that marks heartbeats, so that other packets cost one comparison.

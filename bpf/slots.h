@@ -23,6 +23,7 @@ struct bpf_spin_lock {
     __u32 val;
 };
 
+// An agent that takes over shares these, so a change needs a new LAYOUT in kernel/src/voter/mod.rs.
 struct slot {
     struct bpf_spin_lock lock;
     __u16 released;

@@ -19,8 +19,11 @@ enum outcome { OUTCOME_REJECTED, OUTCOME_TAKEN, OUTCOME_ANSWERED };
 RING(acks, 256 * 1024);
 RING(events, 512 * 1024);
 
-// The newest renewal of each session.
+// The newest renewal of each session. A successor shares it, as it does the slots.
 MAP(sequences, BPF_MAP_TYPE_LRU_HASH, __u64, __u64, 4 * MAX_HOSTS);
+
+// Set while the agent is waiting to take over. The packets then go on to its predecessor's voter.
+__u64 dormant;
 
 struct delivery {
     struct event event;
@@ -38,9 +41,9 @@ struct visit {
 
 // Functions are global so that the verifier walks each just once, and so that no chain of calls
 // nears its 512 bytes of stack, which Linux 6.1 counts in steps of 32.
-__noinline __u64 tag_of(struct __sk_buff *skb, __u32 offset, __u32 words) {
+__noinline __u64 tag_of(struct __sk_buff *skb, __u32 offset, __u32 words, __u32 second) {
     __u64 v[4], word;
-    sip_start(v, settings.key[0], settings.key[1]);
+    sip_start(v, settings.keys[second & 1][0], settings.keys[second & 1][1]);
     for (__u32 i = 0; i < MAX_WORDS; i++) {
         barrier_var(words);
         if (i >= words || bpf_skb_load_bytes(skb, offset + i * 8, &word, 8))
@@ -93,7 +96,8 @@ static __always_inline enum why check(struct __sk_buff *skb, struct visit *visit
         (header->hardware_address_and_ids >> 48) >= length / 8 - HEADER_WORDS ||
         bpf_skb_load_bytes(skb, visit->offset + length - 8, &tag, 8))
         return WHY_MALFORMED;
-    if (tag != tag_of(skb, visit->offset, length / 8 - 1))
+    if (tag != tag_of(skb, visit->offset, length / 8 - 1, false) &&
+        (!settings.second_key || tag != tag_of(skb, visit->offset, length / 8 - 1, true)))
         return WHY_UNAUTHENTIC;
     if (!peer || peer->fingerprint != header->sender)
         return WHY_STRANGER;
@@ -149,7 +153,7 @@ __noinline __s64 seal(struct __sk_buff *skb, __u32 offset, __u32 length, __u32 c
     if (bpf_skb_store_bytes(skb, offset, &header, sizeof(header), 0))
         return -1;
     change = bpf_csum_diff((void *)&asked, sizeof(asked), (void *)&header, sizeof(header), change);
-    __u64 tag = tag_of(skb, offset, length / 8 - 1);
+    __u64 tag = tag_of(skb, offset, length / 8 - 1, false);
     if (bpf_skb_store_bytes(skb, end, &tag, 8, 0))
         return -1;
     return (__u32)bpf_csum_diff((void *)&old_tag, 8, (void *)&tag, 8, change);
@@ -244,7 +248,7 @@ int safetimer_voter(struct __sk_buff *skb) {
     if (skb->protocol != ip_protocol() || !is_for_agent(skb, udp, &source))
         return TC_NEXT;
     struct visit visit = {.event.source = source, .offset = udp + 8, .length = skb->len - udp - 8};
-    if (check(skb, &visit) != WHY_NONE)
+    if (READ_ONCE(dormant) || check(skb, &visit) != WHY_NONE)
         return TC_NEXT;
     if (serve(skb, &visit, false) != OUTCOME_ANSWERED)
         return TC_DROP;

@@ -30,19 +30,28 @@ impl Cell {
         let label = format!("safetimer-{name}-{token:016x}");
         let cgroup = Arc::new(shared.hierarchy.create(caller, &label)?);
         let gate = Gate::attach(cgroup.as_fd(), token).and_then(|gate| {
-            shared.store.save_gate(&GateRecord {
-                token,
-                member: name.to_string(),
-                map_id: gate.map_id(),
-                cgroup: cgroup.path().into(),
-                cgroup_id: cgroup.id(),
-            })?;
+            shared
+                .store
+                .save_gate(&GateRecord::of(name, &gate, &cgroup))?;
             Ok(gate)
         });
         let gate = gate.inspect_err(|_| drop(cgroup.remove()))?;
         let cell = Self {
             token,
             cgroup_id: cgroup.id(),
+            cgroup: Some(Arc::clone(&cgroup)),
+        };
+        Ok((cell, cgroup, gate))
+    }
+
+    /// Opens a cell that an earlier agent is handing over, and changes nothing.
+    pub fn reopen(shared: &Shared, record: &GateRecord) -> Result<(Self, Arc<Cgroup>, Gate)> {
+        let gate = Gate::find(record.map_id, record.token)?.context("its gate has gone")?;
+        let cgroup = shared.hierarchy.reopen(&record.cgroup, record.cgroup_id);
+        let cgroup = Arc::new(cgroup.context("its cgroup cannot be found")?);
+        let cell = Self {
+            token: record.token,
+            cgroup_id: record.cgroup_id,
             cgroup: Some(Arc::clone(&cgroup)),
         };
         Ok((cell, cgroup, gate))

@@ -11,6 +11,7 @@
 //! | `fence` | the gates of addresses and of the host | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
+//! | `takeover` | hands everything over to a new agent | that agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
 
 mod cell;
@@ -21,14 +22,17 @@ mod engine;
 mod fence;
 mod heartbeat;
 pub mod log;
+mod lull;
 mod mailbox;
 mod nic;
+mod notify;
 mod own_gates;
 mod quorum;
 mod start;
 mod store;
+mod takeover;
 
-pub use start::run;
+pub use start::{Places, run};
 
 use std::thread::{Builder, JoinHandle};
 

@@ -62,6 +62,10 @@ impl<T> Mailbox<T> {
         self.bell.ring();
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lock().is_empty()
+    }
+
     pub fn collect(&self) -> Vec<T> {
         self.bell.silence();
         std::mem::take(&mut self.lock())

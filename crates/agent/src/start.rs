@@ -20,14 +20,16 @@ use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, Member, Millis, No
 
 use crate::cell::Cell;
 use crate::config::Config;
-use crate::control::{self, Tally};
+use crate::control::{self, Connection, Connections, Roster, Tally};
 use crate::engine::{Engine, Message};
 use crate::fence::{self, Fences};
-use crate::heartbeat::Delays;
+use crate::heartbeat::{Delays, Parking};
+use crate::lull::Activity;
 use crate::mailbox::Mailbox;
 use crate::nic::{Errand, Nic, Routes};
 use crate::quorum::{self, Backers};
-use crate::store::{self, Store};
+use crate::store::{self, GateRecord, Store};
+use crate::takeover::{self, Doors, Predecessor};
 use crate::{heartbeat, log, own_gates, spawn};
 
 /// Below the heartbeat thread's.
@@ -56,6 +58,12 @@ pub(crate) struct Shared {
     pub own_gates: Mailbox<own_gates::Change>,
     pub delays: Delays,
     pub to_ledger: Mailbox<Ledger>,
+    pub roster: Arc<Roster>,
+    pub connections: Connections,
+    pub activity: Arc<Activity>,
+    pub parking: Parking,
+    /// Clients that have asked for a reload.
+    pub reloads: Mailbox<Arc<Connection>>,
 }
 
 impl Shared {
@@ -95,64 +103,58 @@ impl Programs {
     }
 }
 
-/// Runs the agent until SIGTERM or SIGINT.
-pub fn run(config_path: &Path, run_dir: &Path, state_dir: &Path) -> Result<()> {
+#[derive(Clone)]
+pub struct Places {
+    pub config: PathBuf,
+    pub run_dir: PathBuf,
+    pub state_dir: PathBuf,
+}
+
+/// An agent that keeps leases, and has yet to open its doors.
+pub(crate) struct Started {
+    pub shared: Arc<Shared>,
+    pub engine: Engine,
+    pub doors: Doors,
+    /// From when it serves clients.
+    pub settled: Instant,
+}
+
+/// Runs the agent until SIGTERM or SIGINT, or until another takes over. With `takeover`, it takes
+/// over from any that is running.
+pub fn run(places: Places, takeover: bool) -> Result<()> {
     // Before any thread starts, so that all inherit the mask.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
-    let config = Config::load(config_path)?;
-    privileges::check_capabilities()?;
-    clock::check_unshifted()?;
+    let program = own_path()?;
     // Each member takes several descriptors, and the usual soft limit is 1,024.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _keep_the_soft_one = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-    let _lock = lock(run_dir)?;
-    let shared = attach(&config, run_dir, state_dir)?;
-    let cluster = &shared.cluster;
-    log!(
-        "starting as {}, with the `{}` rule and a timeout of {}",
-        cluster.name(cluster.me),
-        cluster.timing.rule,
-        Millis(cluster.timing.timeout)
-    );
-
-    let mut node = succeed(&shared)?;
-    fence::start(&shared)?;
-    // Until the other hosts have been heard, the agent would hand out names that are taken.
-    let mut settled = clock::now() + cluster.timing.overdue();
-    match &shared.programs {
-        Programs::Sent(hooks) => {
-            let nic = Nic::new(Arc::clone(&shared), Arc::clone(hooks))?;
-            spawn("nic", move || nic.run())?;
-        }
-        Programs::Quorum(voter) => {
-            let voting = quorum::start(&shared, voter, &mut node)?;
-            if cluster.is_watcher(cluster.me) {
-                settled = voting + cluster.timing.interval();
-            }
-        }
-    }
-    let locked = realtime::lock_memory();
-    let (heartbeat, raised) = heartbeat::start(Arc::clone(&shared))?;
-    let for_gates = Arc::clone(&shared);
-    spawn("own-gates", move || own_gates::keep(&for_gates))?;
+    let predecessor = takeover.then(|| Predecessor::find(&places.run_dir));
+    let predecessor = predecessor.transpose()?.flatten();
+    let Started {
+        shared,
+        engine,
+        doors,
+        settled,
+    } = match &predecessor {
+        Some(predecessor) => predecessor.take_over(&places, &signals)?,
+        None => start_afresh(&places, takeover)?,
+    };
     let for_store = Arc::clone(&shared);
     spawn("store", move || store_members(&for_store))?;
-    let socket = control::start(Arc::clone(&shared), run_dir, settled)?;
-
-    let mut engine = Engine::new(Arc::clone(&shared), node, heartbeat)?;
-    for error in [locked, raised].into_iter().filter_map(Result::err) {
-        engine.lacks_realtime(format!(
-            "{error:#}; a busy host may fence its members needlessly"
-        ));
+    control::start(Arc::clone(&shared), doors.control.try_clone()?, settled)?;
+    if let Some(predecessor) = predecessor {
+        predecessor.dismiss();
     }
-    let _warned_above = realtime::raise_thread(ENGINE_PRIORITY);
-    let members = engine.run(&signals);
+    takeover::serve(Arc::clone(&shared), doors, places.clone(), program)?;
 
-    let _already_gone = fs::remove_file(socket);
+    let members = engine.run(&signals);
+    for socket in [safetimer_client::socket_path, takeover::socket_path] {
+        let _already_gone = fs::remove_file(socket(&places.run_dir));
+    }
     shared.to_store.replace(members);
     shared.clients.wait_for_members(Duration::from_secs(2));
     fence::stop(&shared);
@@ -163,69 +165,205 @@ pub fn run(config_path: &Path, run_dir: &Path, state_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn lock(run_dir: &Path) -> Result<File> {
+/// The path by which this program was started. A link in it may lead to a newer one by the reload.
+fn own_path() -> Result<PathBuf> {
+    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let real = std::env::current_exe()?;
+    let same = called.canonicalize().is_ok_and(|it| it == real);
+    Ok(if same {
+        std::path::absolute(called)?
+    } else {
+        real
+    })
+}
+
+/// Takes the signals that have come.
+pub(crate) fn is_told_to_stop(signals: &SignalFd) -> bool {
+    let mut pending = std::iter::from_fn(|| signals.read_signal().ok().flatten());
+    pending.any(|signal| signal.ssi_signo != Signal::SIGHUP as u32)
+}
+
+fn start_afresh(places: &Places, takeover: bool) -> Result<Started> {
+    let setup = Setup::read(&places.config)?;
+    let lock = lock(&places.run_dir, takeover)?;
+    // Holding the port shows that no earlier agent of this host can still extend a gate.
+    let (address, port) = (setup.addresses[setup.cluster.me.0], setup.port);
+    let socket = UdpSocket::bind((address, port)).with_context(|| {
+        format!("cannot use UDP port {port} of {address}; is another agent running?")
+    })?;
+    socket.set_nonblocking(true)?;
+    let shared = setup.attach(places, socket, false, Programs::load)?;
+    let cluster = &shared.cluster;
+    let mut node = succeed(&shared)?;
+    fence::start(&shared)?;
+    // Until the other hosts have been heard, the agent would hand out names that are taken.
+    let mut settled = clock::now() + cluster.timing.overdue();
+    match &shared.programs {
+        Programs::Sent(hooks) => watch_nic(&shared, hooks)?,
+        Programs::Quorum(voter) => {
+            let voting = quorum::start(&shared, voter, &mut node)?;
+            if cluster.is_watcher(cluster.me) {
+                settled = voting + cluster.timing.interval();
+            }
+        }
+    }
+    let doors = Doors {
+        lock,
+        control: control::listen(&safetimer_client::socket_path(&places.run_dir), 0o666)?,
+        takeover: control::listen(&takeover::socket_path(&places.run_dir), 0o600)?,
+    };
+    let engine = engine(&shared, node)?;
+    Ok(Started {
+        shared,
+        engine,
+        doors,
+        settled,
+    })
+}
+
+pub(crate) fn watch_nic(shared: &Arc<Shared>, hooks: &Arc<Hooks>) -> Result<()> {
+    let nic = Nic::new(Arc::clone(shared), Arc::clone(hooks))?;
+    spawn("nic", move || nic.run())?;
+    Ok(())
+}
+
+/// Starts the heartbeat thread, and makes the calling one real-time.
+pub(crate) fn engine(shared: &Arc<Shared>, node: Node) -> Result<Engine> {
+    let locked = realtime::lock_memory();
+    let (heartbeat, raised) = heartbeat::start(Arc::clone(shared))?;
+    let for_gates = Arc::clone(shared);
+    spawn("own-gates", move || own_gates::keep(&for_gates))?;
+    let mut engine = Engine::new(Arc::clone(shared), node, heartbeat)?;
+    for error in [locked, raised].into_iter().filter_map(Result::err) {
+        engine.lacks_realtime(format!(
+            "{error:#}; a busy host may fence its members needlessly"
+        ));
+    }
+    let _warned_above = realtime::raise_thread(ENGINE_PRIORITY);
+    Ok(engine)
+}
+
+fn lock(run_dir: &Path, takeover: bool) -> Result<File> {
     let shown = run_dir.display();
     let created = (fs::DirBuilder::new().recursive(true).mode(0o755)).create(run_dir);
     let lock = (created.and_then(|()| File::create(run_dir.join("lock"))))
         .with_context(|| format!("cannot write to the run directory {shown}"))?;
     // Whoever can open the file could lock it, and keep the agent from starting.
     lock.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    (lock.try_lock()).map_err(|_| anyhow!("another agent is using the run directory {shown}"))?;
+    let advice = if takeover {
+        "it cannot hand over, because it is of an earlier release or is still starting; to replace it, run `safetimer maintenance on`, stop it, and start this one"
+    } else {
+        "`safetimer reload` or `--takeover` replaces it"
+    };
+    (lock.try_lock())
+        .map_err(|_| anyhow!("another agent is using the run directory {shown}; {advice}"))?;
     Ok(lock)
 }
 
-fn attach(config: &Config, run_dir: &Path, state_dir: &Path) -> Result<Arc<Shared>> {
-    let me = config.find_me()?;
-    let cluster = config.cluster(config.read_key()?, me);
-    let (addresses, port) = (config.addresses(), config.port);
-    // Holding the port shows that no earlier agent of this host can still extend a gate.
-    let socket = UdpSocket::bind((addresses[me.0], port)).with_context(|| {
-        format!(
-            "cannot use UDP port {port} of {}; is another agent running?",
-            addresses[me.0]
-        )
-    })?;
-    socket.set_nonblocking(true)?;
-    let session = getrandom::u64()?;
-    let programs = Programs::load(&Settings {
-        cluster: &cluster,
-        addresses: &addresses,
-        port,
-        session,
-    })?;
-    let fences = Fences::new(run_dir, (addresses[me.0], port).into())?;
-    let shared = Shared {
-        cluster,
-        addresses,
-        port,
-        session,
-        socket,
-        programs,
-        state_dir: state_dir.into(),
-        backers: Backers::default(),
-        own_gates: Mailbox::new()?,
-        delays: Delays::default(),
-        to_ledger: Mailbox::new()?,
-        hierarchy: Hierarchy::find()?,
-        store: Store::open(run_dir)?,
-        fences,
-        routes: Routes::default(),
-        clients: Tally::default(),
-        engine: Mailbox::new()?,
-        nic: Mailbox::new()?,
-        to_store: Mailbox::new()?,
-    };
-    Ok(Arc::new(shared))
+/// The configuration, as it applies to this machine.
+pub(crate) struct Setup {
+    pub cluster: Cluster,
+    pub addresses: Vec<IpAddr>,
+    pub port: u16,
 }
 
-/// Takes over from the last agent: its gates are shut before this one sends anything.
+impl Setup {
+    pub fn read(path: &Path) -> Result<Self> {
+        let config = Config::load(path)?;
+        privileges::check_capabilities()?;
+        clock::check_unshifted()?;
+        let me = config.find_me()?;
+        let cluster = Cluster {
+            second_key: config.read_second_key()?,
+            ..config.cluster(config.read_key()?, me)
+        };
+        Ok(Self {
+            cluster,
+            addresses: config.addresses(),
+            port: config.port,
+        })
+    }
+
+    /// While `parked`, the agent sends no heartbeat and touches no gate.
+    pub fn attach(
+        self,
+        places: &Places,
+        socket: UdpSocket,
+        parked: bool,
+        load: impl FnOnce(&Settings<'_>) -> Result<Programs>,
+    ) -> Result<Arc<Shared>> {
+        let Self {
+            cluster,
+            addresses,
+            port,
+        } = self;
+        let (
+            Places {
+                run_dir, state_dir, ..
+            },
+            me,
+        ) = (places, cluster.me);
+        log!(
+            "starting as {}, with the `{}` rule and a timeout of {}",
+            cluster.name(me),
+            cluster.timing.rule,
+            Millis(cluster.timing.timeout)
+        );
+        let session = getrandom::u64()?;
+        let programs = load(&Settings {
+            cluster: &cluster,
+            addresses: &addresses,
+            port,
+            session,
+        })?;
+        let fences = Fences::new(run_dir, (addresses[me.0], port).into())?;
+        let shared = Shared {
+            cluster,
+            addresses,
+            port,
+            session,
+            socket,
+            programs,
+            state_dir: state_dir.into(),
+            backers: Backers::default(),
+            own_gates: Mailbox::new()?,
+            delays: Delays::default(),
+            to_ledger: Mailbox::new()?,
+            hierarchy: Hierarchy::find()?,
+            store: Store::open(run_dir)?,
+            fences,
+            routes: Routes::default(),
+            clients: Tally::default(),
+            engine: Mailbox::new()?,
+            nic: Mailbox::new()?,
+            to_store: Mailbox::new()?,
+            roster: Arc::default(),
+            connections: Connections::default(),
+            activity: Arc::default(),
+            parking: Parking::new(parked),
+            reloads: Mailbox::new()?,
+        };
+        Ok(Arc::new(shared))
+    }
+}
+
+/// Follows an agent that has gone: its gates are shut before this one sends anything.
 fn succeed(shared: &Arc<Shared>) -> Result<Node> {
     let mut node = Node::new(shared.cluster.clone(), clock::now(), shared.session);
     if store::in_maintenance(&shared.state_dir) {
         log!("this host is in maintenance, and takes no role until `safetimer maintenance off`");
         node.set_maintenance(clock::now(), true);
     }
-    for record in shared.store.gates()? {
+    seize(shared, &mut node, shared.store.gates()?)?;
+    for member in shared.store.members(&shared.cluster) {
+        node.remember(clock::now(), member);
+    }
+    Ok(node)
+}
+
+/// Shuts these gates of an earlier agent, and has their cells cleared away.
+pub(crate) fn seize(shared: &Arc<Shared>, node: &mut Node, records: Vec<GateRecord>) -> Result<()> {
+    for record in records {
         let (cell, ended) = Cell::seize(shared, &record)?;
         if let (Some(id), Ok(name)) = (ended, record.member.parse()) {
             node.disown(clock::now(), id, name);
@@ -233,10 +371,7 @@ fn succeed(shared: &Arc<Shared>) -> Result<Node> {
         let shared = Arc::clone(shared);
         spawn("demolish", move || cell.demolish(&shared))?;
     }
-    for member in shared.store.members(&shared.cluster) {
-        node.remember(clock::now(), member);
-    }
-    Ok(node)
+    Ok(())
 }
 
 fn store_members(shared: &Shared) {
@@ -246,6 +381,7 @@ fn store_members(shared: &Shared) {
             [std::os::fd::AsFd::as_fd(&shared.to_store.bell)],
             Instant::NEVER,
         );
+        let _busy = shared.activity.begin();
         let Some(members) = shared.to_store.collect().pop() else {
             continue;
         };

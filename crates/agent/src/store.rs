@@ -7,7 +7,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Verdict};
+use safetimer_kernel::cgroup::Cgroup;
+use safetimer_kernel::gate::Gate;
+use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Name, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,18 @@ pub struct GateRecord {
     pub map_id: u32,
     pub cgroup: PathBuf,
     pub cgroup_id: u64,
+}
+
+impl GateRecord {
+    pub fn of(member: Name, gate: &Gate, cgroup: &Cgroup) -> Self {
+        Self {
+            token: gate.token(),
+            member: member.to_string(),
+            map_id: gate.map_id(),
+            cgroup: cgroup.path().into(),
+            cgroup_id: cgroup.id(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,7 +122,7 @@ impl Store {
                 None if digest == cluster.digest() => Verdict::Suspect(Doubt::Unheard),
                 None => return None,
             };
-            id.belongs_to(&cluster.key, name).then_some(Member {
+            cluster.could_mint(id, name).then_some(Member {
                 id,
                 name,
                 host: known.host.and_then(|host| cluster.find(&host)),

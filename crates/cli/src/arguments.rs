@@ -61,7 +61,13 @@ pub enum Command {
         dir: PathBuf,
     },
     /// Run this host's daemon, in the foreground
-    Agent,
+    Agent {
+        /// Take over from the agent that is running, if one is, with no failover
+        #[arg(long)]
+        takeover: bool,
+    },
+    /// Replace the running agent with its present binary and configuration, with no failover
+    Reload,
     /// Run an unmodified program as a gated member
     #[command(after_help = RUN_EXITS)]
     Run(Box<Run>),

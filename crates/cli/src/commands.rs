@@ -39,7 +39,22 @@ pub fn execute(Arguments { command, places }: Arguments) -> Result<u8> {
             let (path, config) = config::init(&plan, &dir)?;
             write!(stdout(), "{}", render::initialised(&path, &config))?;
         }
-        Command::Agent => safetimer_agent::run(&places.config, &places.run_dir, &places.state_dir)?,
+        Command::Agent { takeover } => {
+            let Places {
+                config,
+                run_dir,
+                state_dir,
+            } = places;
+            safetimer_agent::run(
+                safetimer_agent::Places {
+                    config,
+                    run_dir,
+                    state_dir,
+                },
+                takeover,
+            )?;
+        }
+        Command::Reload => return order(&places.run_dir, Request::Reload),
         Command::Run(run) => return safetimer_supervisor::run(&job(*run, places)?),
         Command::Launch { fd, command } => return safetimer_supervisor::launch(fd, &command),
         Command::Status(format) => {
@@ -79,6 +94,12 @@ pub fn execute(Arguments { command, places }: Arguments) -> Result<u8> {
 fn order(run_dir: &Path, request: Request) -> Result<u8> {
     match client::order(run_dir, request) {
         Ok(message) => writeln!(stdout(), "{message}")?,
+        Err(client::Error::Refused(refusal))
+            if refusal.message.contains("unknown variant `reload`") =>
+        {
+            log::write("safetimer: the running agent is of an earlier release, and cannot hand over; run `safetimer maintenance on`, and restart it".into());
+            return Ok(1);
+        }
         Err(client::Error::Refused(refusal)) => {
             log::write(format!("safetimer: {}", refusal.message));
             return Ok(1);

@@ -74,6 +74,8 @@ pub enum Request {
         on: bool,
     },
     Unfence,
+    /// Has the agent start its binary again, and hand over to that.
+    Reload,
 }
 
 /// How a member stands for its role, and what its gate covers besides its processes.

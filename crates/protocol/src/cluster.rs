@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use siphasher::sip::SipHasher24;
 
-use crate::{Key, Millis, Name, Safeguard, Safeguards};
+use crate::wire::Packet;
+use crate::{Incarnation, Key, Millis, Name, Rejection, Safeguard, Safeguards};
 
 pub const MAX_HOSTS: usize = 1024;
 pub const MAX_WATCHERS: usize = 16;
@@ -159,6 +160,8 @@ pub struct Cluster {
     pub timing: Timing,
     pub generation: u32,
     pub key: Key,
+    /// Also accepted, while the key is being changed. Nothing is sealed with it.
+    pub second_key: Option<Key>,
     /// The watchers come first, in the order in which they yield roles: later to earlier.
     pub hosts: Vec<Name>,
     pub watchers: usize,
@@ -183,6 +186,22 @@ impl Cluster {
             text.push_str(watcher.as_str());
         }
         SipHasher24::new().hash(text.as_bytes())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        std::iter::once(&self.key).chain(&self.second_key)
+    }
+
+    pub(crate) fn decode<'a>(&self, bytes: &'a [u8]) -> Result<Packet<'a>, Rejection> {
+        match (Packet::decode(bytes, &self.key), &self.second_key) {
+            (Err(Rejection::Unauthentic), Some(key)) => Packet::decode(bytes, key),
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Whether a host with one of this cluster's keys could have given a member of this name this id.
+    pub fn could_mint(&self, id: Incarnation, name: Name) -> bool {
+        self.keys().any(|key| id.belongs_to(key, name))
     }
 
     pub fn name(&self, host: HostIndex) -> Name {

@@ -30,10 +30,10 @@ pub use cluster::{Cluster, HostIndex, MAX_HOSTS, MAX_WATCHERS, Rule, Timing, Tim
 pub use directory::{Member, Verdict};
 pub use ids::{ClaimId, Incarnation, Key, MAX_NAME, Name, NameError};
 pub use ledger::{Epoch, Ledger, MAX_LEDGER_ROLES, Trust};
-pub use node::{Answer, Arrival, Event, Hearing, Kernel, Node, Output, Refusal};
+pub use node::{Answer, Arrival, Bequest, Event, Hearing, Kernel, Node, Output, Refusal, Resident};
 pub use reason::{BarrierFault, Cause, Doubt, Loss, LossCause, Rejection};
 pub use safeguard::{Safeguard, Safeguards};
-pub use sender::{Action, Birth, Claim, Command, MAX_MEMBERS, Report, Sender};
+pub use sender::{Action, Birth, Claim, Command, Legacy, MAX_MEMBERS, Report, Sender};
 pub use slots::Slots;
 pub use succession::{Candidacy, Handover, HandoverRefusal, RoleView, Stance, Stand, YieldReason};
 pub use time::{Instant, Millis};

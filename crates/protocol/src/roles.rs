@@ -275,6 +275,49 @@ impl Roles {
         wake
     }
 
+    pub fn held_by(&self, member: Incarnation) -> Option<Claim> {
+        self.roles.iter().find_map(|(role, state)| {
+            let own = state
+                .own
+                .as_ref()
+                .filter(|own| own.member == member && own.holding)?;
+            Some(Claim {
+                role: *role,
+                id: own.id,
+                holding: true,
+            })
+        })
+    }
+
+    pub fn inherit_holder(
+        &mut self,
+        cluster: &Cluster,
+        role: Name,
+        holder: (HostIndex, Incarnation),
+    ) {
+        self.entry(cluster, role).holder = Some(holder);
+    }
+
+    /// A holder that the last agent has handed over. Like any other, it never yields.
+    pub fn inherit_claim(
+        &mut self,
+        cluster: &Cluster,
+        now: Instant,
+        member: Incarnation,
+        claim: Claim,
+    ) {
+        let state = self.entry(cluster, claim.role);
+        state.candidates = vec![member];
+        state.holder = Some((cluster.me, member));
+        state.own = Some(OwnClaim {
+            member,
+            id: claim.id,
+            since: now,
+            cleared: 0,
+            holding: true,
+        });
+    }
+
     fn own_claims(&mut self) -> impl Iterator<Item = &mut OwnClaim> {
         (self.roles.values_mut()).filter_map(|state| state.own.as_mut())
     }

@@ -181,6 +181,7 @@ impl Profile {
             timing: self.timing,
             generation: 1,
             key: KEY,
+            second_key: None,
             hosts: names.map(|name| name.parse().expect("valid")).collect(),
             watchers: self.watchers,
             me: HostIndex(me),

@@ -21,7 +21,7 @@ const FORMAT: u32 = 1;
 const DEFAULT_PORT: u16 = 7468;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(200);
 
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 12] = [
     "version",
     "rule",
     "timeout",
@@ -31,6 +31,7 @@ const SETTINGS: [&str; 11] = [
     "port",
     "generation",
     "key_file",
+    "second_key_file",
     "watchers",
     "hosts",
 ];
@@ -45,6 +46,7 @@ struct File {
     port: Option<u16>,
     generation: Option<u32>,
     key_file: Option<PathBuf>,
+    second_key_file: Option<PathBuf>,
     watchers: Option<Vec<String>>,
     hosts: Option<BTreeMap<String, String>>,
 }
@@ -56,6 +58,7 @@ pub struct Config {
     pub generation: u32,
     pub port: u16,
     pub key_file: PathBuf,
+    pub second_key_file: Option<PathBuf>,
     /// The watchers come first, in their order.
     pub hosts: Vec<(Name, IpAddr)>,
     pub watchers: usize,
@@ -65,7 +68,9 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = text::read(path, "the configuration")?;
         let mut config = Self::parse(&text).with_context(|| path.display().to_string())?;
-        config.key_file = path.with_file_name("").join(config.key_file);
+        let beside = |file| path.with_file_name("").join(file);
+        config.key_file = beside(config.key_file);
+        config.second_key_file = config.second_key_file.map(beside);
         Ok(config)
     }
 
@@ -114,21 +119,18 @@ impl Config {
             generation: file.generation.unwrap_or(1),
             port,
             key_file: file.key_file.unwrap_or_else(|| "key".into()),
+            second_key_file: file.second_key_file,
             hosts,
             watchers: watchers.len(),
         })
     }
 
     pub fn read_key(&self) -> Result<Key> {
-        let text = text::read(&self.key_file, "the key")?;
-        let hex = text.trim();
-        let well_formed = hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ensure!(
-            well_formed,
-            "{} is not a key: it must hold 32 hexadecimal digits, as `safetimer init` writes",
-            self.key_file.display()
-        );
-        Ok(Key(u128::from_str_radix(hex, 16)?.to_be_bytes()))
+        read_key(&self.key_file)
+    }
+
+    pub fn read_second_key(&self) -> Result<Option<Key>> {
+        self.second_key_file.as_deref().map(read_key).transpose()
     }
 
     /// The one host in `[hosts]` whose address this machine has.
@@ -154,6 +156,7 @@ impl Config {
             timing: self.timing,
             generation: self.generation,
             key,
+            second_key: None,
             hosts: self.hosts.iter().map(|(name, _)| *name).collect(),
             watchers: self.watchers,
             me,
@@ -164,6 +167,18 @@ impl Config {
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.hosts.iter().map(|(_, address)| *address).collect()
     }
+}
+
+fn read_key(path: &Path) -> Result<Key> {
+    let text = text::read(path, "the key")?;
+    let hex = text.trim();
+    let well_formed = hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(
+        well_formed,
+        "{} is not a key: it must hold 32 hexadecimal digits, as `safetimer init` writes",
+        path.display()
+    );
+    Ok(Key(u128::from_str_radix(hex, 16)?.to_be_bytes()))
 }
 
 /// A setting that is silently ignored could leave two hosts with different promises.

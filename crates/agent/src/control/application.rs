@@ -24,7 +24,7 @@ impl Client {
         &mut self,
         serve: impl FnOnce(&mut Self, Own<'_>) -> Result<()>,
     ) -> Result<()> {
-        let seat = self.roster.find(self.peer);
+        let seat = self.shared.roster.find(self.peer);
         let Some((seat, id)) = seat.as_deref().and_then(|seat| Some((seat, seat.id()?))) else {
             let message = self.how_to_start();
             return self.write(&Reply::Ungated { message });

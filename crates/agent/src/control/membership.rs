@@ -11,18 +11,61 @@ use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
 use safetimer_protocol::{Cause, Command, Incarnation, Instant};
 
-use super::{Client, Seat, parse_name};
+use super::roster::Listing;
+use super::{Client, Post, Seat, parse_name};
 use crate::cell::Cell;
 use crate::engine::{Applicant, Message, millis};
 use crate::fence::{Claim, Passing, Plan};
 use crate::heartbeat::Lease;
 use crate::log;
+use crate::start::Shared;
 
 /// Below the engine's.
 const TAKEOVER_PRIORITY: i32 = 30;
 /// Limits a member to 2,000 requests a second.
 pub(super) const REQUEST_GAP: Duration = Duration::from_micros(500);
 const MAX_LINGER: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// What is cleared away when a member has ended.
+pub struct Tenant {
+    cell: Cell,
+    seat: Arc<Seat>,
+    process: Process,
+    linger: Duration,
+    _listed: Listing,
+}
+
+impl Tenant {
+    /// `process` is a handle of its own on the member's.
+    pub fn new(shared: &Shared, cell: Cell, member: &Applicant, process: Process) -> Self {
+        let linger = Duration::from_millis(member.terms.linger_ms.unwrap_or(0));
+        Self {
+            cell,
+            seat: Arc::clone(&member.seat),
+            process,
+            linger: linger.min(MAX_LINGER),
+            _listed: shared.roster.list(member.cgroup.path(), &member.seat),
+        }
+    }
+
+    fn clear_away(
+        self,
+        shared: &Shared,
+        claim: Option<&Claim>,
+        outcome: Result<Option<Cause>>,
+    ) -> Result<()> {
+        // The addresses go first, because a process may take for ever to die.
+        if let Some(claim) = claim {
+            claim.release(outcome.as_ref().map_or(None, |cause| *cause));
+        }
+        if self.seat.is_attached() {
+            let until = clock::now() + self.linger;
+            while clock::now() < until && !clock::wait([self.process.as_fd()], until)[0] {}
+        }
+        self.cell.demolish(shared);
+        outcome.map(drop)
+    }
+}
 
 impl Client {
     pub(super) fn join(
@@ -38,7 +81,7 @@ impl Client {
         let role = role.map(|role| parse_name("role", &role)).transpose()?;
         let process = self.own_child(Pid::from_raw(pid))?;
         let lingerer = Process::open(process.pid())?;
-        let linger = Duration::from_millis(terms.linger_ms.unwrap_or(0)).min(MAX_LINGER);
+
         let seat = Arc::new(Seat::new(name, role)?);
         let caller = Pid::from_raw(self.peer.pid());
         shared.fences.check_unfenced()?;
@@ -51,7 +94,7 @@ impl Client {
         };
         shared.clients.with_member(self.peer.uid(), || {
             let (cell, cgroup, gate) = Cell::build(&shared, caller, name)?;
-            let _listed = self.roster.list(cgroup.path(), &seat);
+
             let applicant = Applicant {
                 name,
                 role,
@@ -59,19 +102,26 @@ impl Client {
                 process,
                 cgroup,
                 lease: Arc::new(Lease::new(gate)),
-                seat: Arc::clone(&seat),
+                seat,
             };
+            let tenant = Tenant::new(&shared, cell, &applicant, lingerer);
             let outcome = self.attend(applicant, claim.as_mut());
-            // The addresses go first, because a process may take for ever to die.
-            if let Some(claim) = &claim {
-                claim.release(outcome.as_ref().map_or(None, |cause| *cause));
-            }
-            if seat.is_attached() {
-                let until = clock::now() + linger;
-                while clock::now() < until && !clock::wait([lingerer.as_fd()], until)[0] {}
-            }
-            cell.demolish(&shared);
-            outcome.map(drop)
+            tenant.clear_away(&shared, claim.as_ref(), outcome)
+        })
+    }
+
+    pub(super) fn resume_member(
+        &mut self,
+        id: Incarnation,
+        tenant: Tenant,
+        lease: &Lease,
+        claim: Option<Claim>,
+    ) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        shared.clients.with_member_anyway(self.peer.uid(), || {
+            let outcome = self.relay(id, &tenant.seat, claim.as_ref());
+            self.end_member(id, &tenant.seat, lease);
+            tenant.clear_away(&shared, claim.as_ref(), outcome)
         })
     }
 
@@ -123,13 +173,14 @@ impl Client {
             incarnation: id.to_string(),
             timeout_ms: millis(self.shared.cluster.timing.timeout),
         });
-        // This thread adds the addresses, which is the last step of a failover. They need root.
-        if claim.is_some() {
-            let _warned_of_elsewhere = realtime::raise_thread(TAKEOVER_PRIORITY);
-        }
-        let outcome = sockets::send_with_fd(self.stream.get_ref(), &joined, view.as_fd())
+        let outcome = sockets::send_with_fd(&self.connection.stream, &joined, view.as_fd())
             .map_err(Into::into)
             .and_then(|_| self.relay(id, &seat, claim.as_deref()));
+        self.end_member(id, &seat, &lease);
+        outcome
+    }
+
+    fn end_member(&self, id: Incarnation, seat: &Seat, lease: &Lease) {
         realtime::lower_thread();
         // Nothing is killed until the gate is shut, so that its death is put down to the real cause.
         self.command(Command::End(id, Cause::SupervisorGone));
@@ -137,7 +188,6 @@ impl Client {
             clock::wait([seat.news.bell.as_fd()], Instant::NEVER);
             seat.news.collect();
         }
-        outcome
     }
 
     /// Passes news to the client and its requests to the engine, until either ends the member.
@@ -147,18 +197,25 @@ impl Client {
         seat: &Seat,
         claim: Option<&Claim>,
     ) -> Result<Option<Cause>> {
+        // This thread adds the addresses, which is the last step of a failover. They need root.
+        if claim.is_some() {
+            let _warned_of_elsewhere = realtime::raise_thread(TAKEOVER_PRIORITY);
+        }
+        self.connection.set_post(Post::Supervising(id));
         for message in claim.map_or(Vec::new(), |claim| claim.notes.clone()) {
             self.write(&Reply::Note { message })?;
         }
         loop {
-            let buffered = !self.stream.buffer().is_empty();
+            let buffered = self.connection.has_unread();
             let deadline = if buffered {
                 Instant::ZERO
             } else {
                 Instant::NEVER
             };
-            let stream = self.stream.get_ref().as_fd();
-            let [_, readable] = clock::wait([seat.news.bell.as_fd(), stream], deadline);
+            let stream = self.connection.as_fd();
+            let [_, readable] = self
+                .busy
+                .rest(|| clock::wait([seat.news.bell.as_fd(), stream], deadline));
             for mut reply in seat.news.collect() {
                 if let (Reply::Granted { .. }, Some(claim)) = (&reply, claim)
                     && let Err(error) = claim.take()

@@ -1,6 +1,8 @@
 //! The control socket. Each connection has a thread, so a stuck client holds up only itself.
 
 mod application;
+mod connection;
+mod heir;
 mod membership;
 mod orders;
 mod roster;
@@ -9,26 +11,31 @@ mod tally;
 mod tenure;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
-use safetimer_client::{MAX_REQUEST, Refusal, Reply, Request, VERSION, line};
+use safetimer_client::{Refusal, Reply, Request, VERSION, Versioned, line};
 use safetimer_kernel::clock;
 use safetimer_protocol::{Incarnation, Instant, Name};
 
-use crate::engine::Message;
+use crate::engine::{Feed, Message};
+use crate::lull::Busy;
 use crate::mailbox::Mailbox;
+use crate::notify::notify;
 use crate::start::Shared;
 use crate::{log, spawn};
-use roster::Roster;
-pub use seat::Seat;
+pub use connection::{Connection, Connections, Post};
+pub use heir::{Duty, resume};
+pub use membership::Tenant;
+pub use roster::Roster;
+pub use seat::{Memoir, Seat};
 pub use tally::Tally;
 
 /// How long a client may take to ask, or to read a reply.
@@ -36,67 +43,100 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// With a long timeout, the agent answers before it is settled, and asks members to try again.
 const MAX_SETTLING: Duration = Duration::from_secs(3);
 
-/// Serves from `settled` on. Returns the socket's path.
-pub fn start(shared: Arc<Shared>, run_dir: &Path, settled: Instant) -> Result<PathBuf> {
-    let path = safetimer_client::socket_path(run_dir);
-    let _none_left_over = fs::remove_file(&path);
-    let listener = UnixListener::bind(&path)
-        .with_context(|| format!("cannot listen on {}", path.display()))?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o666))?;
+/// Takes the place of any socket that an earlier agent left. The caller holds the lock.
+pub fn listen(path: &Path, mode: u32) -> Result<UnixListener> {
+    let _none_left_over = fs::remove_file(path);
+    let listener =
+        UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Serves from `settled` on.
+pub fn start(shared: Arc<Shared>, listener: UnixListener, settled: Instant) -> Result<()> {
     spawn("control", move || {
         std::thread::sleep(settled.since(clock::now()).min(MAX_SETTLING));
         log!("ready");
-        let roster = Arc::default();
-        for stream in listener.incoming() {
-            if stream
-                .and_then(|stream| accept(&shared, &roster, stream))
-                .is_err()
-            {
+        notify("READY=1");
+        loop {
+            clock::wait([listener.as_fd()], Instant::NEVER);
+            match accept(&shared, &listener) {
                 // Most likely out of descriptors or threads, which an instant retry cannot mend.
-                std::thread::sleep(Duration::from_millis(50));
+                Err(error) if error.kind() != std::io::ErrorKind::WouldBlock => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                _ => {}
             }
         }
     })?;
-    Ok(path)
+    Ok(())
 }
 
-fn accept(shared: &Arc<Shared>, roster: &Arc<Roster>, stream: UnixStream) -> std::io::Result<()> {
+fn accept(shared: &Arc<Shared>, listener: &UnixListener) -> std::io::Result<()> {
+    let busy = shared.activity.begin();
+    let (stream, _) = listener.accept()?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
-    let mut client = Client {
-        shared: Arc::clone(shared),
-        roster: Arc::clone(roster),
-        peer: getsockopt(&stream, sockopt::PeerCredentials)?,
-        stream: BufReader::with_capacity(512, stream),
-    };
-    let uid = client.peer.uid();
-    if let Err(error) = shared.clients.open(uid) {
+    let client = Client::new(shared, stream, Vec::new(), busy)?;
+    if let Err(error) = shared.clients.open(client.peer.uid()) {
         client.refuse(&error);
         return Ok(());
     }
-    let serve = move || {
-        if let Err(error) = client.serve() {
-            client.refuse(&error);
-        }
-        client.shared.clients.close(uid);
-    };
-    let spawned = spawn("client", serve).inspect_err(|_| shared.clients.close(uid));
-    spawned.map(drop)
+    client.spawn(Client::serve)
 }
 
 struct Client {
     shared: Arc<Shared>,
-    roster: Arc<Roster>,
     peer: UnixCredentials,
-    stream: BufReader<UnixStream>,
+    connection: Arc<Connection>,
+    /// It is dropped last, so that no takeover finds the connection without its thread.
+    busy: Busy,
 }
 
 impl Client {
+    fn new(
+        shared: &Arc<Shared>,
+        stream: UnixStream,
+        unread: Vec<u8>,
+        busy: Busy,
+    ) -> std::io::Result<Self> {
+        Ok(Self {
+            shared: Arc::clone(shared),
+            peer: getsockopt(&stream, sockopt::PeerCredentials)?,
+            connection: shared.connections.open(stream, unread),
+            busy,
+        })
+    }
+
+    /// The connection has been counted.
+    fn spawn(
+        mut self,
+        work: impl FnOnce(&mut Self) -> Result<()> + Send + 'static,
+    ) -> std::io::Result<()> {
+        let (shared, uid) = (Arc::clone(&self.shared), self.peer.uid());
+        let serve = move || {
+            if let Err(error) = work(&mut self) {
+                self.refuse(&error);
+            }
+            self.shared.clients.close(uid);
+        };
+        let spawned = spawn("client", serve).inspect_err(|_| shared.clients.close(uid));
+        spawned.map(drop)
+    }
+
     fn serve(&mut self) -> Result<()> {
-        match self.read()? {
+        let request = self.read()?;
+        // A successor can answer these from the start, so a takeover need not wait for them.
+        if let Some(request @ (Request::Status | Request::IsDead { .. })) = request.clone() {
+            let version = VERSION;
+            self.connection
+                .put_back(line(&Versioned { version, request }));
+        }
+        match request {
             None => Ok(()),
             Some(Request::Status) => {
-                let status = self.ask_engine(Message::Status)?;
+                let status = self.ask_at_rest(Message::Status)?;
                 self.write(&Reply::Status(status))
             }
             Some(Request::Watch) => self.watch(),
@@ -123,6 +163,7 @@ impl Client {
                 | Request::Maintenance { .. }
                 | Request::Unfence),
             ) => self.obey(order),
+            Some(Request::Reload) => self.reload(),
             Some(Request::Ready | Request::Beat { .. } | Request::Leave { .. }) => bail!(
                 "this connection has no member; only the connection that joined one can touch it"
             ),
@@ -136,7 +177,7 @@ impl Client {
             id => {
                 let millis = Some(2 * self.shared.cluster.timing.timeout.as_millis() as u64);
                 self.write(&Reply::Wait { millis })?;
-                self.ask_engine(|reply| Message::Ask(name, id.flatten(), reply))?
+                self.ask_at_rest(|reply| Message::Ask(name, id.flatten(), reply))?
             }
         };
         self.write(&Reply::Answer { about })
@@ -147,18 +188,29 @@ impl Client {
         // Waiting for the engine lets the limit on connections bound its work.
         self.ask_engine(|done| Message::Watch(Arc::downgrade(&feed), done))?;
         self.write(&Reply::Wait { millis: None })?;
-        let mut stream = self.stream.get_ref();
+        self.send_events(&feed)
+    }
+
+    fn send_events(&self, feed: &Arc<Feed>) -> Result<()> {
+        let mut stream = &self.connection.stream;
         // A reader may pause, as under a pager. The engine drops it if it falls too far behind.
         stream.set_write_timeout(None)?;
         loop {
-            let [_, hung_up] = clock::wait([feed.bell.as_fd(), stream.as_fd()], Instant::NEVER);
+            self.connection.set_post(Post::Watching(Arc::clone(feed)));
+            let [_, hung_up] = self
+                .busy
+                .rest(|| clock::wait([feed.bell.as_fd(), stream.as_fd()], Instant::NEVER));
             if hung_up {
                 return Ok(());
             }
-            for event in feed.collect() {
-                let event = event.context("this watch fell too far behind; start it again")?;
-                stream.write_all(&event)?;
-            }
+            self.connection.set_post(Post::Behind);
+            let events = feed.collect();
+            self.busy.rest(|| {
+                events.into_iter().try_for_each(|event| {
+                    let event = event.context("this watch fell too far behind; start it again")?;
+                    anyhow::Ok(stream.write_all(&event)?)
+                })
+            })?;
         }
     }
 
@@ -168,14 +220,29 @@ impl Client {
         answer.recv().context("the agent is stopping")
     }
 
+    fn ask_at_rest<T>(&self, message: impl FnOnce(mpsc::Sender<T>) -> Message) -> Result<T> {
+        self.busy.rest(|| self.ask_engine(message))
+    }
+
+    fn read_line(&self) -> Result<Vec<u8>> {
+        const LATE: &str = "no whole request came in time";
+        let (deadline, mut end) = (clock::now() + PATIENCE, false);
+        loop {
+            if let Some(line) = self.connection.take_line(end)? {
+                return Ok(line);
+            }
+            match self
+                .busy
+                .rest(|| clock::wait([self.connection.as_fd()], deadline))
+            {
+                [true] => end = self.connection.fill().context(LATE)?,
+                [false] => ensure!(clock::now() < deadline, LATE),
+            }
+        }
+    }
+
     fn read(&mut self) -> Result<Option<Request>> {
-        let mut text = Vec::new();
-        let mut limited = (&mut self.stream).take(MAX_REQUEST as u64 + 1);
-        (limited.read_until(b'\n', &mut text)).context("no whole request came in time")?;
-        ensure!(
-            text.len() <= MAX_REQUEST,
-            "a request is at most {MAX_REQUEST} bytes"
-        );
+        let text = self.read_line()?;
         if text.is_empty() {
             return Ok(None);
         }
@@ -192,7 +259,7 @@ impl Client {
     }
 
     fn write(&self, reply: &Reply) -> Result<()> {
-        Ok(self.stream.get_ref().write_all(&line(reply))?)
+        Ok(self.connection.write(reply)?)
     }
 
     fn refuse(&self, error: &anyhow::Error) {

@@ -1,5 +1,6 @@
 //! Requests that change something, which only root may make.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -7,9 +8,9 @@ use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
 use safetimer_protocol::{HandoverRefusal, Instant};
 
-use super::{Client, parse_name};
+use super::{Client, Post, parse_name};
 use crate::engine::Message;
-use crate::{fence, store};
+use crate::{fence, store, takeover};
 
 /// How long a service may take to stop before `switchover` gives up waiting.
 const LONGEST_HANDOVER: Duration = Duration::from_secs(300);
@@ -24,6 +25,16 @@ impl Client {
             _ => fence::unfence(&self.shared)?,
         };
         self.write(&Reply::Done { message })
+    }
+
+    /// The thread that hands over answers, since this one never runs again if it succeeds.
+    pub(super) fn reload(&self) -> Result<()> {
+        ensure!(self.peer.uid() == 0, "only root may do that");
+        let millis = Some(takeover::LONGEST_RELOAD.as_millis() as u64);
+        self.write(&Reply::Wait { millis })?;
+        self.connection.set_post(Post::Reloading);
+        self.shared.reloads.post(Arc::clone(&self.connection));
+        Ok(())
     }
 
     fn maintain(&self, on: bool) -> Result<String> {

@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 use safetimer_client::Reply;
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 
+use serde::{Deserialize, Serialize};
+
 use crate::mailbox::{Mailbox, lock};
 
 /// An application that gives up on a role and asks again can be quicker than the agent.
@@ -39,7 +41,51 @@ struct Story {
     follower: Option<Arc<Mailbox<Reply>>>,
 }
 
+/// What a seat hands over. It is part of the snapshot, whose format later versions read.
+#[derive(Serialize, Deserialize)]
+pub struct Memoir {
+    attached: bool,
+    /// Nanoseconds.
+    extending: (u64, u64),
+    role: Option<String>,
+    pub granted: Option<Reply>,
+    yielding: Option<Reply>,
+}
+
 impl Seat {
+    /// `None` while there is news for the supervisor. The threads are at rest.
+    pub fn memoir(&self) -> Option<Memoir> {
+        let (story, (from, until)) = (lock(&self.story), *lock(&self.extending));
+        self.news.is_empty().then(|| Memoir {
+            attached: self.is_attached(),
+            extending: (from.as_nanos(), until.as_nanos()),
+            role: story.role.map(|role| role.to_string()),
+            granted: story.granted.clone(),
+            yielding: story.yielding.clone(),
+        })
+    }
+
+    pub fn recall(&self, id: Incarnation, memoir: Memoir) -> Result<()> {
+        self.assign(id);
+        self.attached.store(memoir.attached, SeqCst);
+        let (from, until) = memoir.extending;
+        *lock(&self.extending) = (Instant::from_nanos(from), Instant::from_nanos(until));
+        *lock(&self.story) = Story {
+            role: memoir.role.map(|role| role.parse()).transpose()?,
+            granted: memoir.granted,
+            yielding: memoir.yielding,
+            ..Story::default()
+        };
+        Ok(())
+    }
+
+    /// Like [`follow`](Self::follow), for a connection that has had the news so far.
+    pub fn follow_on(&self) -> Result<Arc<Mailbox<Reply>>> {
+        let feed = Arc::new(Mailbox::new()?);
+        lock(&self.story).follower = Some(Arc::clone(&feed));
+        Ok(feed)
+    }
+
     pub fn new(name: Name, role: Option<Name>) -> Result<Self> {
         Ok(Self {
             name,

@@ -40,6 +40,11 @@ impl Tally {
         Ok(())
     }
 
+    /// For a connection that an earlier agent let in.
+    pub fn open_anyway(&self, uid: u32) {
+        *self.lock().connections.entry(uid).or_default() += 1;
+    }
+
     pub fn close(&self, uid: u32) {
         self.lock().connections.retain(|user, count| {
             *count -= usize::from(*user == uid);
@@ -50,11 +55,25 @@ impl Tally {
     /// Counts a member for as long as `life` runs.
     pub fn with_member(&self, uid: u32, life: impl FnOnce() -> Result<()>) -> Result<()> {
         let unprivileged = usize::from(uid != 0);
-        let mut counts = self.lock();
+        let counts = self.lock();
         ensure!(
             counts.unprivileged_members + unprivileged <= MAX_UNPRIVILEGED_MEMBERS,
             "users other than root may run {MAX_UNPRIVILEGED_MEMBERS} members in all"
         );
+        self.count_member(counts, unprivileged, life)
+    }
+
+    /// The same, for a member that an earlier agent let in.
+    pub fn with_member_anyway(&self, uid: u32, life: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.count_member(self.lock(), usize::from(uid != 0), life)
+    }
+
+    fn count_member(
+        &self,
+        mut counts: MutexGuard<'_, Counts>,
+        unprivileged: usize,
+        life: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         counts.members += 1;
         counts.unprivileged_members += unprivileged;
         drop(counts);

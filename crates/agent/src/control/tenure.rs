@@ -1,15 +1,16 @@
 //! A connection through which an application stands for a role, and then holds it.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Candidacy, Command, Instant, Name};
+use safetimer_protocol::{Candidacy, Command, Incarnation, Instant, Name};
 
 use super::application::Own;
-use super::{Client, parse_name};
+use super::{Client, Post, parse_name};
 use crate::engine::Message;
 use crate::mailbox::Mailbox;
 
@@ -19,7 +20,7 @@ const EXIT_GRACE: Duration = Duration::from_millis(20);
 const STAND_GAP: Duration = Duration::from_millis(10);
 
 /// Why the application no longer follows its role.
-enum Parting {
+pub(super) enum Parting {
     Left,
     HungUp,
     /// It has been told that it is refused, or has ended.
@@ -36,6 +37,15 @@ impl Client {
         let role = parse_name("role", role)?;
         let feed = seat.follow(role)?;
         let parting = self.stand_by(Own { id, seat }, role, priority, &feed);
+        self.part(Own { id, seat }, &feed, parting)
+    }
+
+    pub(super) fn part(
+        &self,
+        Own { id, seat }: Own<'_>,
+        feed: &Mailbox<Reply>,
+        parting: Result<Parting>,
+    ) -> Result<()> {
         let withdraw = || {
             if !seat.joined_with_role {
                 self.shared.engine.post(Message::Withdraw(id));
@@ -66,7 +76,7 @@ impl Client {
         Own { id, seat }: Own<'_>,
         role: Name,
         priority: Option<u8>,
-        feed: &Mailbox<Reply>,
+        feed: &Arc<Mailbox<Reply>>,
     ) -> Result<Parting> {
         if !seat.joined_with_role {
             std::thread::sleep(STAND_GAP);
@@ -77,9 +87,19 @@ impl Client {
             }
         }
         self.write(&Reply::Wait { millis: None })?;
-        while self.stream.buffer().is_empty() {
-            let sources = [feed.bell.as_fd(), self.stream.get_ref().as_fd()];
-            let [_, readable] = clock::wait(sources, Instant::NEVER);
+        self.follow_role(id, feed)
+    }
+
+    pub(super) fn follow_role(
+        &mut self,
+        id: Incarnation,
+        feed: &Arc<Mailbox<Reply>>,
+    ) -> Result<Parting> {
+        self.connection
+            .set_post(Post::Standing(id, Arc::clone(feed)));
+        while !self.connection.has_unread() {
+            let sources = [feed.bell.as_fd(), self.connection.as_fd()];
+            let [_, readable] = self.busy.rest(|| clock::wait(sources, Instant::NEVER));
             for news in feed.collect() {
                 self.write(&news)?;
                 if matches!(news, Reply::Ended { .. }) {

@@ -11,7 +11,7 @@ use safetimer_client::{Reply, Terms};
 use safetimer_kernel::cgroup::Cgroup;
 use safetimer_kernel::process::Process;
 use safetimer_protocol::{
-    Candidacy, Cause, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
+    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
 };
 
 use crate::control::Seat;
@@ -41,8 +41,11 @@ impl Applicant {
     }
 }
 
-struct Local {
-    member: Applicant,
+pub(super) struct Local {
+    pub member: Applicant,
+    /// Copies of the sender's, for a successor.
+    pub deadline: (Instant, Cause),
+    pub limit: Instant,
     /// When the process was first seen not to run, and its count of context switches then.
     still: Option<(Instant, u64)>,
     /// Who waits for the sender's `Limited` and `Proven`. The seat lets in one of each at a time.
@@ -87,11 +90,32 @@ impl Locals {
         let _ = self.exits.add(&member.process, on_exit);
         let local = Local {
             member,
+            deadline: (Instant::NEVER, Cause::Watchdog),
+            limit: Instant::NEVER,
             still: None,
             extending: None,
             proving: None,
         };
         self.members.insert(id, local);
+    }
+
+    pub(super) fn all(&self) -> &BTreeMap<Incarnation, Local> {
+        &self.members
+    }
+
+    /// Takes note of a command that is on its way to the sender.
+    pub fn note(&mut self, command: Command) {
+        match command {
+            Command::Deadline(id, until, cause) => {
+                self.members
+                    .entry(id)
+                    .and_modify(|it| it.deadline = (until, cause));
+            }
+            Command::Limit(id, until) => {
+                self.members.entry(id).and_modify(|it| it.limit = until);
+            }
+            _ => {}
+        }
     }
 
     /// `done` is dropped, unanswered, if the member ends first.

@@ -1,6 +1,7 @@
 //! What the other threads ask of the engine.
 
 use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
 
 use safetimer_client as client;
 use safetimer_kernel::clock;
@@ -13,6 +14,7 @@ use safetimer_protocol::{
 use super::{Applicant, Engine};
 use crate::heartbeat::Order;
 use crate::mailbox::Mailbox;
+use crate::takeover::{Channel, Setback};
 
 /// Lines for one watch. `None` ends it.
 pub type Feed = Mailbox<Option<Arc<[u8]>>>;
@@ -51,6 +53,14 @@ pub enum Message {
     /// Asks for the handover unless it has begun. Returns the role as it is, and whether it has.
     Switchover(Name, Handover, mpsc::Sender<(Option<RoleView>, bool)>),
     Maintenance(bool, mpsc::Sender<()>),
+    /// Asks how long the agent can pause at no cost to a member.
+    Leeway(mpsc::Sender<Duration>),
+    /// Hands over, during a lull. While `choosy`, it waits for a moment that costs nobody anything.
+    HandOver {
+        channel: Arc<Channel>,
+        choosy: bool,
+        outcome: mpsc::Sender<Result<(), Setback>>,
+    },
     /// The ledger is on the disk.
     Stored,
     Warn(String),
@@ -89,6 +99,7 @@ impl Engine {
             Message::Ready(id) => self.node.set_ready(now, id),
             Message::Limit(id, until, done) => {
                 self.locals.await_limit(id, done);
+                self.locals.note(Command::Limit(id, until));
                 (self.orders).push_back(Order::Command(Command::Limit(id, until)));
             }
             Message::Prove(id, after, done) => {
@@ -119,7 +130,18 @@ impl Engine {
             Message::Stored => self.node.handle_stored(),
             Message::Warn(warning) => self.warnings.raise(warning),
             Message::EndAll(cause) => self.end_all(cause),
-            Message::Command(command) => self.orders.push_back(Order::Command(command)),
+            Message::Command(command) => {
+                self.locals.note(command);
+                self.orders.push_back(Order::Command(command));
+            }
+            Message::Leeway(reply) => {
+                let _gave_up = reply.send(self.leeway());
+            }
+            Message::HandOver {
+                channel,
+                choosy,
+                outcome,
+            } => self.hand_over(&channel, choosy, &outcome),
             Message::Counters(loss) => self.node.handle_counters(now, &self.locals, loss),
             Message::Ways(ways) => {
                 self.node.set_ways(now, ways.len());

@@ -1,5 +1,6 @@
 //! The loop that feeds the protocol's [`Node`] and carries out what it decides.
 
+mod handover;
 mod locals;
 mod messages;
 mod pace;
@@ -30,8 +31,7 @@ use crate::nic::{Errand, TROUBLED_REFRESH};
 use crate::start::{Programs, Shared};
 pub use locals::Applicant;
 use locals::Locals;
-use messages::Feed;
-pub use messages::Message;
+pub use messages::{Feed, Message};
 use pace::Pace;
 pub use views::millis;
 use warnings::Warnings;
@@ -187,7 +187,7 @@ impl Engine {
     fn handle_signal(&mut self, signals: &SignalFd) {
         while let Ok(Some(signal)) = signals.read_signal() {
             if signal.ssi_signo == Signal::SIGHUP as u32 {
-                log!("ignoring SIGHUP: restart the agent to change its configuration");
+                log!("ignoring SIGHUP: `safetimer reload` reads the configuration again");
                 continue;
             }
             self.stopping = true;

@@ -54,6 +54,23 @@ impl Claim {
         })
     }
 
+    /// The claim of a member that [`Fences::inherit`](super::Fences::inherit) was given, if any.
+    pub fn resume(shared: &Arc<Shared>, lease: &Arc<Lease>, supervisor: Pid) -> Option<Self> {
+        let (member, plan, tables) = shared.fences.with(|state| {
+            let (key, member) = state.member_with(lease)?;
+            Some((key, member.plan.clone(), state.tables()?))
+        })?;
+        Some(Self {
+            shared: Arc::clone(shared),
+            member,
+            plan,
+            tables,
+            supervisor: Process::open(supervisor).ok().map(Arc::new),
+            lease: Some(Arc::clone(lease)),
+            notes: Vec::new(),
+        })
+    }
+
     /// Call it before the birth: it is slow, and the gate must still be closed.
     pub fn bind(&mut self, lease: &Arc<Lease>) -> Result<()> {
         self.lease = Some(Arc::clone(lease));

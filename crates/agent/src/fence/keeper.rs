@@ -10,6 +10,7 @@ use safetimer_kernel::clock;
 use safetimer_kernel::process::Process;
 use safetimer_protocol::{Cause, Command, Instant};
 
+use super::state::State;
 use crate::engine::Message;
 use crate::log;
 use crate::mailbox::Bell;
@@ -43,8 +44,12 @@ impl Alarms {
 pub fn run(shared: &Shared, changes: &Changes) {
     let Alarms { bell, exits } = &shared.fences.alarms;
     let (mut wake, mut inspection) = (Instant::ZERO, Instant::ZERO);
+    let busy = shared.activity.begin();
+    shared.fences.with(State::settle);
+    drop(busy);
     loop {
         let [changed, ..] = clock::wait([changes.as_fd(), bell.as_fd(), exits.0.as_fd()], wake);
+        let busy = shared.activity.begin();
         bell.silence();
         let _ = exits.wait(&mut [EpollEvent::empty(); 16], EpollTimeout::ZERO);
         let inspect = changed || clock::now() >= inspection;
@@ -63,6 +68,7 @@ pub fn run(shared: &Shared, changes: &Changes) {
             let announcement = state.services.announce();
             (state.fence()).map_or(Instant::NEVER, |_| announcement.min(inspection))
         });
+        drop(busy);
         std::thread::sleep(BREATH);
     }
 }

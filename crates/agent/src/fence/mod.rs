@@ -4,6 +4,7 @@
 //! up before they may speak again; any of that may be late.
 
 mod claim;
+mod heir;
 mod host;
 mod keeper;
 mod plan;
@@ -23,6 +24,7 @@ use safetimer_kernel::fence::Owner;
 use crate::start::Shared;
 use crate::{log, spawn};
 pub use claim::Claim;
+pub use heir::Heirloom;
 use keeper::Alarms;
 pub use plan::{Passing, Plan};
 use state::State;
@@ -77,8 +79,13 @@ impl Fences {
 
 /// Called once every earlier gate is shut, before the first heartbeat or client.
 pub fn start(shared: &Arc<Shared>) -> Result<()> {
-    let changes = Changes::subscribe()?;
     shared.fences.change(State::succeed);
+    keep(shared)
+}
+
+/// Starts the keeper.
+pub fn keep(shared: &Arc<Shared>) -> Result<()> {
+    let changes = Changes::subscribe()?;
     let shared = Arc::clone(shared);
     spawn("fence", move || keeper::run(&shared, &changes))?;
     Ok(())

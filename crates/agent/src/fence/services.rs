@@ -81,6 +81,19 @@ impl Services {
         Ok(())
     }
 
+    /// After [`inherit`](Self::inherit): the holder of this address lives on.
+    pub fn resume(&mut self, holder: u64, holding: Holding) -> Result<()> {
+        let tenure = Some(Tenure::new(holder, holding)?);
+        (self.all).insert(
+            holding.cidr.address,
+            Service {
+                tenure,
+                ..Service::default()
+            },
+        );
+        Ok(())
+    }
+
     pub fn declare(&mut self, tables: &Tables, address: IpAddr) -> Result<()> {
         if !self.all.contains_key(&address) {
             ensure!(

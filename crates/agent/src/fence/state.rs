@@ -30,13 +30,15 @@ impl Member {
 }
 
 pub struct State {
-    owner: Owner,
+    pub(super) owner: Owner,
     /// On the links only while something needs it.
-    fence: Option<Fence>,
+    pub(super) fence: Option<Fence>,
+    /// Whether the gate comes from a takeover, and has yet to be settled.
+    pub(super) shared: bool,
     /// Why an earlier agent's gate could not be taken over. It still mutes what it did.
     obstacle: Option<String>,
     pub members: BTreeMap<u64, Member>,
-    last_member: u64,
+    pub(super) last_member: u64,
     pub services: Services,
     pub host: Host,
     last_warning: String,
@@ -47,6 +49,7 @@ impl State {
         Ok(Self {
             owner,
             fence: None,
+            shared: false,
             obstacle: None,
             members: BTreeMap::new(),
             last_member: 0,
@@ -72,7 +75,7 @@ impl State {
         self.fence.as_ref()
     }
 
-    fn tables(&self) -> Option<Arc<Tables>> {
+    pub fn tables(&self) -> Option<Arc<Tables>> {
         self.fence.as_ref().map(|fence| Arc::clone(&fence.tables))
     }
 
@@ -102,6 +105,13 @@ impl State {
         }
         self.fence = Some(fence);
         Ok(())
+    }
+
+    /// Makes a gate that was shared with the last agent this one's alone.
+    pub fn settle(&mut self) {
+        if std::mem::take(&mut self.shared) {
+            self.fence.iter_mut().for_each(Fence::settle);
+        }
     }
 
     /// Gates every link, and mutes the member's addresses until it holds them.

@@ -6,7 +6,10 @@ mod quorum;
 mod sent;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -15,7 +18,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::wire::Kind;
-use safetimer_protocol::{Action, Birth, Command, Instant, MAX_MEMBERS, Report, Sender};
+use safetimer_protocol::{Action, Birth, Command, Instant, Legacy, MAX_MEMBERS, Report, Sender};
 
 use crate::mailbox::Bell;
 use crate::start::{Programs, Shared};
@@ -50,7 +53,26 @@ impl Lease {
 pub enum Order {
     /// The engine keeps its own reference until the member ends, so none is freed on this thread.
     Admit(Birth, Arc<Lease>),
+    /// Only once the earlier agent can no longer extend the gate.
+    Inherit(Legacy, Arc<Lease>),
     Command(Command),
+    /// Finish what is due, show this number as [`Parking::ticket`], and then touch no gate.
+    Park(u64),
+    Resume,
+}
+
+/// Whether the thread has let go of the gates. An agent that takes over starts so.
+pub struct Parking(AtomicU64);
+
+impl Parking {
+    pub fn new(parked: bool) -> Self {
+        Self(AtomicU64::new(parked.into()))
+    }
+
+    /// Zero while the thread runs.
+    pub fn ticket(&self) -> u64 {
+        self.0.load(SeqCst)
+    }
 }
 
 /// The engine's ends of two wait-free queues.
@@ -70,6 +92,7 @@ pub fn start(shared: Arc<Shared>) -> Result<(Handle, Result<()>)> {
     let mut thread = Heartbeat {
         sender: Sender::new(shared.cluster.clone(), shared.session),
         leases: vec![None; MAX_MEMBERS],
+        parking: shared.parking.ticket(),
         shared,
         alarm: clock::Alarm::new()?,
         own_delays: Default::default(),
@@ -115,6 +138,8 @@ struct Heartbeat {
     /// Indexed by the sender's slots.
     leases: Vec<Option<Arc<Lease>>>,
     shared: Arc<Shared>,
+    /// The ticket of the order to park that is in force, or zero.
+    parking: u64,
     /// This thread's own delays since its latest timer, and at the one before: under `sent`, a late
     /// heartbeat shortens the next lease too.
     own_delays: [Delay; 2],
@@ -133,12 +158,31 @@ impl Heartbeat {
                     Order::Admit(birth, lease) => {
                         self.leases[self.sender.admit(birth)] = Some(lease)
                     }
+                    Order::Inherit(legacy, lease) => {
+                        let slot = self.sender.inherit(legacy, lease.gate.valid_until());
+                        self.leases[slot] = Some(lease);
+                    }
                     Order::Command(command) => self.sender.handle_command(clock::now(), command),
+                    Order::Park(ticket) => self.parking = ticket,
+                    Order::Resume => {
+                        self.parking = 0;
+                        self.shared.parking.0.store(0, SeqCst);
+                    }
                 }
+            }
+            if self.parking != 0 && self.parking == self.shared.parking.ticket() {
+                clock::wait([self.bell.as_fd()], Instant::NEVER);
+                self.bell.silence();
+                continue;
             }
             transport.collect(&mut self.sender);
             while self.act(transport) {
                 transport.collect(&mut self.sender);
+            }
+            if self.parking != 0 {
+                self.shared.parking.0.store(self.parking, SeqCst);
+                self.shared.engine.bell.ring();
+                continue;
             }
             // An agent with no members learns what its host is like, too.
             self.shared.delays.note(self.own_delays[0]);

@@ -34,15 +34,37 @@ pub struct Link {
 impl Link {
     pub fn new(shared: Arc<Shared>, voter: Arc<Voter>) -> Result<Self> {
         let changes = Changes::subscribe().context("cannot follow this host's interfaces")?;
-        let mut link = Self {
+        Ok(Self {
             shared,
             voter,
             changes,
             link: None,
             attached: None,
-        };
-        link.refresh();
-        Ok(link)
+        })
+    }
+
+    /// Puts a dormant voter ahead of the running agent's, where the kernel allows two.
+    pub fn attach_beside(&mut self) {
+        let link = self.find().filter(|link| link.mac.is_some());
+        self.attached = link
+            .as_ref()
+            .and_then(|link| self.voter.attach_beside(link.index));
+        self.link = link.filter(|_| self.attached.is_some());
+    }
+
+    pub fn attach(&mut self) {
+        if self.attached.is_none() {
+            self.refresh();
+        }
+    }
+
+    fn find(&self) -> Option<routing::Link> {
+        let address = self.shared.addresses[self.shared.cluster.me.0];
+        let found = safetimer_kernel::topology::device_of(address).ok()?;
+        Some(routing::Link {
+            dropped: 0,
+            ..found
+        })
     }
 
     pub fn run(mut self) {
@@ -50,6 +72,7 @@ impl Link {
         let mut swept = clock::now();
         loop {
             clock::wait([self.changes.as_fd()], clock::now() + REFRESH);
+            let busy = self.shared.activity.begin();
             self.changes.acknowledge();
             if self.refresh() {
                 self.greet();
@@ -58,6 +81,7 @@ impl Link {
                 swept = clock::now();
                 self.sweep();
             }
+            drop(busy);
             std::thread::sleep(SETTLE);
         }
     }
@@ -65,9 +89,7 @@ impl Link {
     /// Returns whether the link has changed.
     fn refresh(&mut self) -> bool {
         let address = self.shared.addresses[self.shared.cluster.me.0];
-        let found = safetimer_kernel::topology::device_of(address)
-            .ok()
-            .map(|link| routing::Link { dropped: 0, ..link });
+        let found = self.find();
         let failed = self.attached.is_none() && found.as_ref().is_some_and(|it| it.mac.is_some());
         let changed = found != self.link;
         if !changed && !failed {

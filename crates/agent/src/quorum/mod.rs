@@ -19,6 +19,7 @@ use crate::engine::Message;
 use crate::start::Shared;
 use crate::{log, spawn};
 use ledger::LedgerFile;
+pub use link::Link;
 
 /// Packets for a host that does not answer ARP wait in the kernel and count against the socket.
 /// They must never fill it, or one dead watcher would cost every lease.
@@ -67,11 +68,37 @@ pub fn start(shared: &Arc<Shared>, voter: &Arc<Voter>, node: &mut Node) -> Resul
     }
     let lost_at = voter.begin(extra)?;
 
-    let link = link::Link::new(Arc::clone(shared), Arc::clone(voter))?;
-    spawn("link", move || link.run())?;
-    let (for_relay, voter) = (Arc::clone(shared), Arc::clone(voter));
-    spawn("relay", move || relay::run(&for_relay, &voter))?;
+    listen(
+        shared,
+        voter,
+        Link::new(Arc::clone(shared), Arc::clone(voter))?,
+    )?;
     Ok(lost_at + cluster.timing.hold())
+}
+
+/// Goes on from an agent that has handed over, and whose ledger the node has inherited.
+pub fn resume(shared: &Arc<Shared>, voter: &Arc<Voter>, link: Link) -> Result<()> {
+    listen(shared, voter, link)?;
+    if shared.cluster.is_watcher(shared.cluster.me) {
+        let (shared, busy) = (Arc::clone(shared), shared.activity.begin());
+        spawn("ledger", move || {
+            // Opening it writes it, so the next agent must not take over meanwhile.
+            let (file, _) = insist(&shared, || {
+                LedgerFile::open(&shared.state_dir, &shared.cluster)
+            });
+            drop(busy);
+            store_ledgers(&shared, file);
+        })?;
+    }
+    Ok(())
+}
+
+fn listen(shared: &Arc<Shared>, voter: &Arc<Voter>, mut link: Link) -> Result<()> {
+    link.attach();
+    spawn("link", move || link.run())?;
+    let (shared, voter) = (Arc::clone(shared), Arc::clone(voter));
+    spawn("relay", move || relay::run(&shared, &voter))?;
+    Ok(())
 }
 
 pub fn unix_millis() -> u64 {
@@ -85,11 +112,20 @@ fn store_ledgers(shared: &Shared, mut file: LedgerFile) {
         let Some(ledger) = shared.to_ledger.collect().pop() else {
             continue;
         };
-        while let Err(error) = file.save(&ledger) {
-            let warning = format!("{error:#}; this watcher cannot vote on new epochs");
-            shared.engine.post(Message::Warn(warning));
-            std::thread::sleep(STORE_RETRY);
-        }
+        insist(shared, || file.save(&ledger));
         shared.engine.post(Message::Stored);
+    }
+}
+
+fn insist<T>(shared: &Shared, mut use_disk: impl FnMut() -> Result<T>) -> T {
+    loop {
+        match use_disk() {
+            Ok(outcome) => return outcome,
+            Err(error) => {
+                let warning = format!("{error:#}; this watcher cannot vote on new epochs");
+                shared.engine.post(Message::Warn(warning));
+                std::thread::sleep(STORE_RETRY);
+            }
+        }
     }
 }

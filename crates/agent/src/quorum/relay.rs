@@ -23,6 +23,10 @@ pub fn run(shared: &Shared, voter: &Voter) {
     let _warned_of_elsewhere = realtime::raise_thread(PRIORITY);
     let (mut buffer, mut good, mut bad) = ([0; MAX_PACKET + 1], 0u64, 0u64);
     loop {
+        // The socket may be a successor's by now, and so may the acknowledgements in it.
+        while shared.parking.ticket() != 0 {
+            std::thread::sleep(PAUSE);
+        }
         let Ok((len, source)) = shared.socket.recv_from(&mut buffer) else {
             clock::wait([shared.socket.as_fd()], Instant::NEVER);
             continue;

@@ -16,4 +16,5 @@ mod roles;
 mod run;
 mod service;
 mod setup;
+mod upgrade;
 mod watcher;

@@ -56,10 +56,21 @@ impl Backstop {
         let attached = backstop
             .link(program)
             .context("is frozen or dead is not gated");
-        let outcome = attached.and_then(|()| backstop.pin().context("is dead is not gated"));
-        backstop.shortcoming = (outcome.err())
-            .map(|error| format!("an interface that appears while the agent {error:#}"));
+        backstop.note(attached);
         backstop
+    }
+
+    /// Makes it outlive the agent, in place of any earlier agent's.
+    pub fn settle(&mut self) {
+        if self.shortcoming.is_none() {
+            let pinned = self.pin().context("is dead is not gated");
+            self.note(pinned);
+        }
+    }
+
+    fn note(&mut self, outcome: Result<()>) {
+        self.shortcoming = (outcome.err())
+            .map(|error| format!("an interface that appears while the agent {error:#}"));
     }
 
     fn link(&mut self, program: &ProgramMut<'_>) -> Result<()> {

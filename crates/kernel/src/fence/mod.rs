@@ -52,11 +52,20 @@ pub struct Fence {
 impl Fence {
     /// A gate that mutes nothing, and is on no link until [`Fence::cover`].
     pub fn create(owner: &Owner) -> Result<Self> {
-        Self::load(owner, None)
+        let mut fence = Self::load(owner, None)?;
+        fence.settle();
+        Ok(fence)
     }
 
     /// Takes over the gate that an earlier agent left, if it left one.
     pub fn adopt(owner: &Owner) -> Result<Option<Self>> {
+        let mut fence = Self::share(owner)?;
+        fence.iter_mut().for_each(Self::settle);
+        Ok(fence)
+    }
+
+    /// Like [`Fence::adopt`], but it disturbs no agent that still runs, until [`Fence::settle`].
+    pub fn share(owner: &Owner) -> Result<Option<Self>> {
         let mut programs = egress::programs(Hook::choose())?;
         programs.extend(backstop::pinned_programs(&owner.run_dir));
         for program in programs {
@@ -85,6 +94,10 @@ impl Fence {
             backstop: Backstop::attach(&loaded.progs.safetimer_stop, &owner.run_dir),
             tables: Arc::new(tables),
         })
+    }
+
+    pub fn settle(&mut self) {
+        self.backstop.settle();
     }
 
     /// Puts the gate first on every link where it is not. A failure on one does not skip the rest.

@@ -94,7 +94,8 @@ impl Tables {
         Ok(maps.safetimer_gates.reuse_fd(self.records.as_fd())?)
     }
 
-    pub(super) fn id(&self) -> Result<u32> {
+    /// Tells these maps from any others.
+    pub fn id(&self) -> Result<u32> {
         Ok(self.owner.info()?.info.id)
     }
 

@@ -15,7 +15,7 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, ProgramHandle, libbpf_sys};
 use nix::errno::Errno;
 use safetimer_protocol::{
-    Cluster, HostIndex, Incarnation, Instant, Loss, LossCause, MAX_HOSTS, Rejection,
+    Cluster, HostIndex, Incarnation, Instant, Key, Loss, LossCause, MAX_HOSTS, Rejection,
 };
 
 use crate::address::{octets, to_words};
@@ -59,10 +59,15 @@ impl Settings<'_> {
     pub(crate) fn for_kernel(&self, veth: bool) -> Result<types::settings> {
         let cluster = self.cluster;
         let address = self.addresses[cluster.me.0];
-        let key = u128::from_le_bytes(cluster.key.0);
+        let words = |key: &Key| {
+            let key = u128::from_le_bytes(key.0);
+            [key as u64, (key >> 64) as u64]
+        };
+        let second_key = cluster.second_key.as_ref();
         Ok(types::settings {
             netns: namespace_cookie()?,
-            key: [key as u64, (key >> 64) as u64],
+            keys: [&cluster.key, second_key.unwrap_or(&cluster.key)].map(words),
+            second_key: second_key.is_some().into(),
             digest: cluster.digest(),
             session: self.session,
             half_interval: cluster.timing.interval().as_nanos() as u64 / 2,
@@ -73,6 +78,7 @@ impl Settings<'_> {
             port: self.port,
             ipv6: address.is_ipv6().into(),
             veth: veth.into(),
+            ..Default::default()
         })
     }
 

@@ -15,8 +15,7 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// `handle` tells this agent's filter from others, on a kernel that has no tcx.
-    pub(super) fn new(program: BorrowedFd<'_>, link: u32, handle: u32) -> Result<Self> {
+    pub(super) fn with_tcx(program: BorrowedFd<'_>, link: u32) -> Option<Self> {
         let options = libbpf_sys::bpf_link_create_opts {
             sz: size_of::<libbpf_sys::bpf_link_create_opts>() as _,
             flags: libbpf_sys::BPF_F_BEFORE,
@@ -25,13 +24,21 @@ impl Attached {
         let (fd, kind) = (program.as_raw_fd(), libbpf_sys::BPF_TCX_INGRESS);
         // SAFETY: `options` is valid for the call, and says how large it is.
         let create = || unsafe { libbpf_sys::bpf_link_create(fd, link as i32, kind, &options) };
-        if let Some(tcx @ 0..) = (!must_do_without("tcx")).then(create) {
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            let _link = Some(unsafe { OwnedFd::from_raw_fd(tcx) });
-            return Ok(Self {
-                _link,
-                filter: None,
-            });
+        let tcx = (!must_do_without("tcx"))
+            .then(create)
+            .filter(|fd| *fd >= 0)?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let _link = Some(unsafe { OwnedFd::from_raw_fd(tcx) });
+        Some(Self {
+            _link,
+            filter: None,
+        })
+    }
+
+    /// `handle` tells this agent's filter from others, on a kernel that has no tcx.
+    pub(super) fn new(program: BorrowedFd<'_>, link: u32, handle: u32) -> Result<Self> {
+        if let Some(attached) = Self::with_tcx(program, link) {
+            return Ok(attached);
         }
         let side = Side::ingress(link);
         let attached = side.attach(handle, program, "safetimer_voter");

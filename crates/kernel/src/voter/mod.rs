@@ -2,12 +2,13 @@
 //!
 //! The slots are not pinned. A new agent starts with none, and grants nothing until every lease
 //! that the last one may have backed has lapsed.
+//! One that takes over shares the last one's maps.
 
 mod attach;
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -24,6 +25,9 @@ use crate::routing;
 use crate::skeleton::voter::{VoterSkelBuilder, types};
 pub use attach::Attached;
 
+/// The version of the maps in [`Voter::memory`], and of what their contents mean.
+pub const LAYOUT: u32 = 1;
+
 /// What precedes the packet in the buffer of `on_socket`.
 const PREFIX: usize = 32;
 /// One more than fits, so that a packet which is too long is still too long.
@@ -34,9 +38,11 @@ pub struct Voter {
     on_link: OwnedFd,
     on_socket: OwnedFd,
     slots: MapHandle,
+    sequences: MapHandle,
     events: MapHandle,
     acks: MapHandle,
     lost_at: &'static AtomicU64,
+    dormant: &'static AtomicU64,
     handle: u32,
 }
 
@@ -44,6 +50,16 @@ impl Voter {
     /// Loads the programs, which grant nothing until [`begin`](Self::begin). An agent does this
     /// once, so the loaded object is left for the process's exit to free.
     pub fn load(settings: &Settings<'_>) -> Result<Self> {
+        Self::load_with(settings, None)
+    }
+
+    /// Loads the programs over another agent's [`memory`](Self::memory). They leave every packet to
+    /// that agent's until [`wake`](Self::wake).
+    pub fn load_beside(settings: &Settings<'_>, memory: [OwnedFd; 2]) -> Result<Self> {
+        Self::load_with(settings, Some(memory))
+    }
+
+    fn load_with(settings: &Settings<'_>, memory: Option<[OwnedFd; 2]>) -> Result<Self> {
         let cluster = settings.cluster;
         let object = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = VoterSkelBuilder::default().open(object)?;
@@ -61,6 +77,10 @@ impl Voter {
             life: Self::slot_life(cluster.timing.timeout).as_nanos() as u64,
             watcher: cluster.is_watcher(cluster.me).into(),
         };
+        if let Some([slots, sequences]) = &memory {
+            open.maps.slots.reuse_fd(slots.as_fd())?;
+            open.maps.sequences.reuse_fd(sequences.as_fd())?;
+        }
         let loaded = open.load().context(
             "cannot load the eBPF voter; it needs Linux 6.1 or later with CONFIG_NET_CLS_BPF",
         )?;
@@ -68,15 +88,19 @@ impl Voter {
         settings.fill_peers(&loaded.maps.peers)?;
         let globals = loaded.maps.bss_data.take().expect("it has state");
         globals.lost_at = Instant::NEVER.as_nanos();
+        globals.dormant = memory.is_some().into();
         Ok(Self {
             on_link: loaded.progs.safetimer_voter.as_fd().try_clone_to_owned()?,
             on_socket: loaded.progs.on_socket.as_fd().try_clone_to_owned()?,
             own_gates: OwnGates(MapHandle::try_from(&loaded.maps.own_gates)?),
             slots: MapHandle::try_from(&loaded.maps.slots)?,
+            sequences: MapHandle::try_from(&loaded.maps.sequences)?,
             events: MapHandle::try_from(&loaded.maps.events)?,
             acks: MapHandle::try_from(&loaded.maps.acks)?,
             // SAFETY: the mapping is never removed, and this is the only access to it from here on.
             lost_at: unsafe { AtomicU64::from_ptr(&raw mut globals.lost_at) },
+            // SAFETY: as above.
+            dormant: unsafe { AtomicU64::from_ptr(&raw mut globals.dormant) },
             handle: (name.fingerprint() as u32).max(1),
         })
     }
@@ -93,6 +117,28 @@ impl Voter {
         let lost_at = crate::clock::now() + extra;
         self.lost_at.store(lost_at.as_nanos(), SeqCst);
         Ok(lost_at)
+    }
+
+    /// The maps that hold what this host has promised.
+    pub fn memory(&self) -> [BorrowedFd<'_>; 2] {
+        [self.slots.as_fd(), self.sequences.as_fd()]
+    }
+
+    /// From when a slot that is not in the map counts as silent.
+    pub fn lost_at(&self) -> Instant {
+        Instant::from_nanos(self.lost_at.load(SeqCst))
+    }
+
+    /// Starts to answer in place of the agent whose [`lost_at`](Self::lost_at) this is. It makes no
+    /// system call.
+    pub fn wake(&self, lost_at: Instant) {
+        self.lost_at.store(lost_at.as_nanos(), SeqCst);
+        self.dormant.store(0, SeqCst);
+    }
+
+    /// Like [`attach`](Self::attach), but only if that displaces no other agent's voter.
+    pub fn attach_beside(&self, link: u32) -> Option<Attached> {
+        Attached::with_tcx(self.on_link.as_fd(), link)
     }
 
     /// Removes what would outlive an agent on a kernel that has no tcx.

@@ -1,5 +1,6 @@
 //! All that a host decides besides its leases: verdicts, answers and roles.
 
+mod bequest;
 mod packets;
 mod questions;
 mod quorum;
@@ -19,6 +20,7 @@ use crate::{
     Instant, Ledger, Loss, LossCause, MAX_MEMBERS, Member, Name, Report, RoleView, Safeguard,
     Verdict, YieldReason,
 };
+pub use bequest::{Bequest, Resident};
 pub use packets::Arrival;
 pub use questions::Answer;
 use questions::Question;

@@ -31,7 +31,7 @@ impl Node {
         arrival: Arrival,
         bytes: &[u8],
     ) -> Result<(), Rejection> {
-        let packet = Packet::decode(bytes, &self.cluster.key)?;
+        let packet = self.cluster.decode(bytes)?;
         let (header, host) = (packet.header, arrival.host);
         let (quorum, own) = (self.cluster.is_quorum(), host == self.cluster.me);
         if header.sender != self.cluster.name(host).fingerprint() || (own && !quorum) {

@@ -85,7 +85,7 @@ impl Node {
             return Some(*member).filter(|member| member.name == name);
         }
         let watchable = self.can_judge()
-            && id.belongs_to(&self.cluster.key, name)
+            && self.cluster.could_mint(id, name)
             && !self.locals.contains_key(&id)
             && self.directory.undecided().len() < MAX_UNDECIDED;
         if !watchable {

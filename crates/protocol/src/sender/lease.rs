@@ -37,6 +37,14 @@ impl Lease {
         }
     }
 
+    /// The gate obeyed both the member's lease and its claim's, so neither ends earlier than it does.
+    pub fn inherit(&mut self, valid_until: Instant, has_claim: bool) {
+        (self.valid_until, self.open) = (valid_until, true);
+        if has_claim {
+            self.claim_until = valid_until;
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.open
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::lease::Lease;
 use super::votes::{Bid, Outcome, Votes};
-use super::{Birth, Claim, Report};
+use super::{Birth, Claim, Legacy, Report};
 use crate::wire::{Builder, Entry, Op, Record, SlotKey};
 use crate::{Cause, Cluster, HostIndex, Instant, Safeguard, Stand};
 
@@ -62,6 +62,24 @@ impl Member {
             prove_after: None,
             ending: None,
         }
+    }
+
+    pub fn inherit(&mut self, cluster: &Cluster, legacy: Legacy, valid_until: Instant) {
+        (self.stand, self.announced) = (legacy.stand, true);
+        if cluster.is_quorum() {
+            self.bid = legacy.claim.map(|claim| Bid {
+                id: claim.id,
+                key: SlotKey::role(claim.role),
+                votes: Votes::default(),
+                outcome: Outcome::Won { reported: true },
+            });
+        } else {
+            self.claim = legacy.claim;
+        }
+        self.lease.inherit(valid_until, self.bid.is_some());
+        self.lease
+            .set_deadline(legacy.deadline.0, legacy.deadline.1);
+        self.lease.set_limit(legacy.limit);
     }
 
     /// Ends the member if it has lapsed. Every input passes through here before it is acted on.

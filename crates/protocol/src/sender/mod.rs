@@ -8,7 +8,7 @@ mod votes;
 
 use std::time::Duration;
 
-use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
+use crate::wire::{Builder, Entry, Header, Kind, Op, SlotKey};
 use crate::{Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
 use flight::{Flight, Flights, Progress};
 use member::{Member, Step};
@@ -34,6 +34,19 @@ pub struct Claim {
     pub role: Name,
     pub id: ClaimId,
     pub holding: bool,
+}
+
+/// A member whose gate an earlier agent has opened and handed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Legacy {
+    pub birth: Birth,
+    pub stand: Option<Stand>,
+    /// The claim by which it holds its role.
+    pub claim: Option<Claim>,
+    /// As in the latest [`Command::Deadline`].
+    pub deadline: (Instant, Cause),
+    /// As in the latest [`Command::Limit`].
+    pub limit: Instant,
 }
 
 /// From the rest of the agent to the sender. One about an incarnation that has ended is ignored.
@@ -154,6 +167,15 @@ impl Sender {
         slot
     }
 
+    /// Like [`admit`](Self::admit). `valid_until` is read from the gate, after the earlier agent has
+    /// given up extending it, and is zero if it is shut. A lease that has lapsed stays lapsed.
+    pub fn inherit(&mut self, legacy: Legacy, valid_until: Instant) -> usize {
+        let slot = self.admit(legacy.birth);
+        let member = self.members[slot].as_mut().expect("it has been admitted");
+        member.inherit(&self.cluster, legacy, valid_until);
+        slot
+    }
+
     pub fn handle_command(&mut self, now: Instant, command: Command) {
         match command {
             Command::Stand(id, stand) => {
@@ -213,7 +235,7 @@ impl Sender {
     /// hand. Returns whether it shows that the watcher has just heard this host, and can vote.
     pub fn handle_ack(&mut self, now: Instant, watcher: HostIndex, bytes: &[u8]) -> bool {
         let cluster = &self.cluster;
-        let Ok(packet) = Packet::decode(bytes, &cluster.key) else {
+        let Ok(packet) = cluster.decode(bytes) else {
             return false;
         };
         let expected = Header {

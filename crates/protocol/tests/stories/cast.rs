@@ -21,6 +21,7 @@ pub fn cluster(rule: Rule, watchers: usize, me: usize) -> Cluster {
         timing: Timing::with_defaults(rule, Duration::from_millis(200)),
         generation: 1,
         key: KEY,
+        second_key: None,
         hosts: ["a", "b", "c", "d"].map(name).into(),
         watchers,
         me: HostIndex(me),

@@ -7,6 +7,7 @@ fn cluster(millis: u64, hosts: [&str; 3]) -> Cluster {
         timing: Timing::with_defaults(Rule::Quorum, Duration::from_millis(millis)),
         generation: 1,
         key: Key([1; 16]),
+        second_key: None,
         hosts: hosts.map(|name| name.parse().unwrap()).into(),
         watchers: 3,
         me: HostIndex(0),

@@ -1,7 +1,7 @@
 //! The client libraries. Each passes the same suite, through its driver in `clients/conformance`.
 
 mod agent;
-mod driver;
+pub mod driver;
 mod mock;
 mod real;
 mod supervision;

@@ -6,7 +6,7 @@ use super::{Canvass, retry};
 use crate::node::{Kernel, Node, Output};
 use crate::succession::Place;
 use crate::wire::Record;
-use crate::{ClaimId, Command, Epoch, HostIndex, Incarnation, Instant, Name, Safeguard};
+use crate::{Claim, ClaimId, Command, Epoch, HostIndex, Incarnation, Instant, Name, Safeguard};
 
 /// Two standbys may each think itself first in line, and must not outbid each other for ever.
 const ADVANCE_TRIES: u8 = 3;
@@ -24,6 +24,8 @@ enum Phase {
 pub(super) struct Election {
     role: Name,
     phase: Phase,
+    /// That of its latest bid.
+    claim: ClaimId,
     losses: u32,
     /// The epoch to propose. Zero only reads.
     epoch: u64,
@@ -34,19 +36,30 @@ pub(super) struct Election {
     stored: bool,
 }
 
+impl Election {
+    fn new(role: Name, phase: Phase, claim: ClaimId) -> Self {
+        Self {
+            role,
+            phase,
+            claim,
+            losses: 0,
+            epoch: 0,
+            canvass: None,
+            prepared_for: None,
+            tries: 0,
+            stored: false,
+        }
+    }
+}
+
 impl Node {
     pub(super) fn advance_elections(&mut self, now: Instant, kernel: &impl Kernel) {
         for (id, role) in self.succession.own() {
-            let election = self.quorum.elections.entry(id).or_insert(Election {
+            let election = self.quorum.elections.entry(id).or_insert(Election::new(
                 role,
-                phase: Phase::Waiting(now),
-                losses: 0,
-                epoch: 0,
-                canvass: None,
-                prepared_for: None,
-                tries: 0,
-                stored: false,
-            });
+                Phase::Waiting(now),
+                ClaimId(0),
+            ));
             if let Phase::Waiting(earliest) = election.phase
                 && let Some(place) = self.succession.place(&self.cluster, &self.directory, id)
             {
@@ -93,7 +106,7 @@ impl Node {
         // Zero is a slot's mark for nobody.
         let claim = ClaimId(self.quorum.nonce().max(1));
         let election = self.election(id);
-        election.phase = Phase::Bidding;
+        (election.phase, election.claim) = (Phase::Bidding, claim);
         let bid = Command::Bid(id, election.role, claim);
         self.outputs.push_back(Output::Command(bid));
     }
@@ -209,6 +222,25 @@ impl Node {
         elections
             .filter(|it| it.phase == Phase::Won)
             .map(|it| it.role)
+    }
+
+    pub(in crate::node) fn is_electing(&self) -> bool {
+        let mut elections = self.quorum.elections.values();
+        elections.any(|it| matches!(it.phase, Phase::Bidding | Phase::Won))
+    }
+
+    pub(in crate::node) fn winning_claim(&self, id: Incarnation) -> Option<Claim> {
+        let election = self.quorum.elections.get(&id)?;
+        (election.phase == Phase::Holding).then_some(Claim {
+            role: election.role,
+            id: election.claim,
+            holding: true,
+        })
+    }
+
+    pub(in crate::node) fn inherit_office(&mut self, id: Incarnation, claim: Claim) {
+        let election = Election::new(claim.role, Phase::Holding, claim.id);
+        self.quorum.elections.insert(id, election);
     }
 
     fn election(&mut self, id: Incarnation) -> &mut Election {

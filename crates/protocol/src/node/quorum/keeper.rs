@@ -76,6 +76,13 @@ impl Node {
         self.cluster.is_quorum() && self.is_watcher() && !self.quorum.keeper.stored.whole
     }
 
+    /// `None` while the disk is behind.
+    pub(in crate::node) fn settled_ledger(&self) -> Option<Ledger> {
+        let keeper = &self.quorum.keeper;
+        (keeper.writing.is_none() && keeper.accepted == keeper.stored)
+            .then(|| keeper.stored.clone())
+    }
+
     /// The ledger of the last [`Output::Store`] is on the disk.
     pub fn handle_stored(&mut self) {
         let keeper = &mut self.quorum.keeper;
