@@ -103,7 +103,6 @@ impl Programs {
     }
 }
 
-#[derive(Clone)]
 pub struct Places {
     pub config: PathBuf,
     pub run_dir: PathBuf,
@@ -149,7 +148,7 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
     if let Some(predecessor) = predecessor {
         predecessor.dismiss();
     }
-    takeover::serve(Arc::clone(&shared), doors, places.clone(), program)?;
+    takeover::serve(Arc::clone(&shared), doors, program)?;
 
     let members = engine.run(&signals);
     for socket in [safetimer_client::socket_path, takeover::socket_path] {

@@ -99,6 +99,16 @@ impl Directory {
         (self.by_name.range(range)).filter_map(|(_, id)| self.get(*id))
     }
 
+    /// The latest tombstones that `present` leaves out, oldest first.
+    pub fn superseded(&self, most: usize) -> impl Iterator<Item = &Member> {
+        let latest = self
+            .buried
+            .iter()
+            .skip(self.buried.len().saturating_sub(most));
+        (latest.filter_map(|id| self.dead.get(id)))
+            .filter(|member| self.newest(member.name) != Some(*member))
+    }
+
     /// Every undecided incarnation, and the last of each name that has none, ordered by name.
     pub fn present(&self) -> Vec<Member> {
         let mut present: Vec<Member> = self.undecided().copied().collect();

@@ -23,7 +23,7 @@ pub enum Post {
     Behind,
     Supervising(Incarnation),
     Standing(Incarnation, Arc<Mailbox<Reply>>),
-    /// It stays with this agent.
+    /// It has asked for the takeover that is under way, and stays with this agent.
     Reloading,
 }
 
@@ -61,7 +61,7 @@ impl Connection {
         lock(&self.post).clone()
     }
 
-    pub(super) fn set_post(&self, post: Post) {
+    pub fn set_post(&self, post: Post) {
         *lock(&self.post) = post;
     }
 

@@ -128,7 +128,9 @@ impl Client {
     fn serve(&mut self) -> Result<()> {
         let request = self.read()?;
         // A successor can answer these from the start, so a takeover need not wait for them.
-        if let Some(request @ (Request::Status | Request::IsDead { .. })) = request.clone() {
+        if let Some(request @ (Request::Status | Request::IsDead { .. } | Request::Reload)) =
+            request.clone()
+        {
             let version = VERSION;
             self.connection
                 .put_back(line(&Versioned { version, request }));

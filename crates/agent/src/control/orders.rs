@@ -8,7 +8,7 @@ use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
 use safetimer_protocol::{HandoverRefusal, Instant};
 
-use super::{Client, Post, parse_name};
+use super::{Client, parse_name};
 use crate::engine::Message;
 use crate::{fence, store, takeover};
 
@@ -32,7 +32,7 @@ impl Client {
         ensure!(self.peer.uid() == 0, "only root may do that");
         let millis = Some(takeover::LONGEST_RELOAD.as_millis() as u64);
         self.write(&Reply::Wait { millis })?;
-        self.connection.set_post(Post::Reloading);
+
         self.shared.reloads.post(Arc::clone(&self.connection));
         Ok(())
     }

@@ -117,11 +117,13 @@ impl Report {
             self.add(Level::Warn, "clock", message);
         }
         self.assumptions(config);
-        let mode = fs::metadata(&config.key_file).map(|key| key.permissions().mode());
-        if mode.is_ok_and(|mode| mode & 0o007 != 0) {
-            let shown = config.key_file.display();
-            let message = format!("any user can read {shown} and forge packets; chmod 600 it");
-            self.add(Level::Warn, "key", message);
+        for file in std::iter::once(&config.key_file).chain(&config.second_key_file) {
+            let mode = fs::metadata(file).map(|key| key.permissions().mode());
+            if mode.is_ok_and(|mode| mode & 0o007 != 0) {
+                let shown = file.display();
+                let message = format!("any user can read {shown} and forge packets; chmod 600 it");
+                self.add(Level::Warn, "key", message);
+            }
         }
     }
 
@@ -151,7 +153,7 @@ impl Report {
 
     fn host(&mut self, config: &Config, privileged: bool, agent_runs: bool) -> Option<()> {
         let key = privileged
-            .then(|| self.need("key", config.read_key()))
+            .then(|| self.need("key", config.read_second_key().and(config.read_key())))
             .flatten();
         let me = self.need("address", config.find_me())?;
         let (name, address) = config.hosts[me.0];

@@ -107,7 +107,11 @@ impl Engine {
         let snapshot = Snapshot {
             lost_at: lost_at.as_nanos(),
             fence: self.shared.fences.id()?,
-            knowledge: snapshot::Knowledge::of(&self.shared.cluster, &bequest),
+            knowledge: snapshot::Knowledge::of(
+                &self.shared.cluster,
+                &self.shared.addresses,
+                &bequest,
+            ),
             members,
             connections: entries,
         };

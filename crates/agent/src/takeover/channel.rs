@@ -31,7 +31,7 @@ pub enum Word {
 
 pub struct Channel {
     stream: UnixStream,
-    /// The other agent's process.
+    /// The new agent's process, as the old one sees it.
     pub pid: i32,
     /// What errors call it.
     other: &'static str,

@@ -17,12 +17,13 @@ use safetimer_protocol::Instant;
 
 use super::offer::Offer;
 use super::{Channel, PATIENCE, Setback, Word};
-use crate::control::Connection;
+use crate::control::{Connection, Post};
 use crate::engine::Message;
 use crate::notify::notify;
-use crate::start::{Places, Programs, Shared};
+use crate::start::{Programs, Shared};
 use crate::{log, spawn};
 
+const TAKEOVER: &str = "--takeover";
 /// Below the engine's. The other threads wait for this one during a lull.
 const PRIORITY: i32 = 35;
 /// How long threads are held back for the sake of one that is busy, and the time between tries.
@@ -40,16 +41,14 @@ pub struct Doors {
 struct Keeper {
     shared: Arc<Shared>,
     doors: Doors,
-    places: Places,
     program: PathBuf,
 }
 
-/// `program` is what a reload starts.
-pub fn serve(shared: Arc<Shared>, doors: Doors, places: Places, program: PathBuf) -> Result<()> {
+/// A reload starts `program`, with the arguments of this process.
+pub fn serve(shared: Arc<Shared>, doors: Doors, program: PathBuf) -> Result<()> {
     let keeper = Keeper {
         shared,
         doors,
-        places,
         program,
     };
     spawn("takeover", move || keeper.run())?;
@@ -71,6 +70,7 @@ impl Keeper {
                 }
             }
             for asker in self.shared.reloads.collect() {
+                asker.set_post(Post::Reloading);
                 let Err(error) = self.reload(&asker);
                 refuse(&error, Some(&asker));
             }
@@ -79,10 +79,9 @@ impl Keeper {
 
     fn reload(&self, asker: &Connection) -> Result<std::convert::Infallible> {
         let mut command = Command::new(&self.program);
-        command.args(["agent", "--takeover"]);
-        command.arg("--config").arg(&self.places.config);
-        command.arg("--run-dir").arg(&self.places.run_dir);
-        command.arg("--state-dir").arg(&self.places.state_dir);
+        command
+            .args(std::env::args_os().skip(1).filter(|it| it != TAKEOVER))
+            .arg(TAKEOVER);
         let mut child = (command.spawn())
             .with_context(|| format!("cannot start {}", self.program.display()))?;
         let error = match self.await_call(&mut child) {

@@ -2,6 +2,7 @@
 //! meaning, and a new one needs a default. Times are nanoseconds of `CLOCK_BOOTTIME`.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -91,7 +92,7 @@ pub struct Knowledge {
 #[derive(Serialize, Deserialize)]
 struct Known {
     member: String,
-    host: Option<String>,
+    host: Option<(String, IpAddr)>,
     incarnation: u64,
     alive: bool,
     /// The cause.
@@ -159,10 +160,12 @@ impl Life {
 }
 
 impl Knowledge {
-    pub fn of(cluster: &Cluster, bequest: &Bequest) -> Self {
+    pub fn of(cluster: &Cluster, addresses: &[IpAddr], bequest: &Bequest) -> Self {
         let known = |(member, stand): &(protocol::Member, Option<protocol::Stand>)| Known {
             member: member.name.to_string(),
-            host: member.host.map(|host| cluster.name(host).to_string()),
+            host: member
+                .host
+                .map(|host| (cluster.name(host).to_string(), addresses[host.0])),
             incarnation: member.id.0,
             alive: member.verdict == Verdict::Alive,
             dead: match member.verdict {
@@ -182,17 +185,20 @@ impl Knowledge {
     }
 
     /// The bequest has no residents yet.
-    pub fn read(self, cluster: &Cluster) -> Result<Bequest> {
-        let hosts = cluster.hosts.iter().enumerate();
-        let hosts =
-            BTreeMap::from_iter(hosts.map(|(at, name)| (name.as_str(), protocol::HostIndex(at))));
+    pub fn read(self, cluster: &Cluster, addresses: &[IpAddr]) -> Result<Bequest> {
+        // A host that has moved may still send from its old address, where only a member of no known
+        // host would count its rejected packets as possible losses.
+        let hosts = cluster
+            .hosts
+            .iter()
+            .map(Name::to_string)
+            .zip(addresses.iter().copied());
+        let hosts = BTreeMap::from_iter(hosts.zip((0..).map(protocol::HostIndex)));
         let known = |known: Known| {
             let member = protocol::Member {
                 id: Incarnation(known.incarnation),
                 name: known.member.parse()?,
-                host: known
-                    .host
-                    .and_then(|host| hosts.get(host.as_str()).copied()),
+                host: known.host.and_then(|host| hosts.get(&host).copied()),
                 verdict: match known.dead {
                     Some(cause) => Verdict::Dead(Cause::from_key(&cause)),
                     None if known.alive => Verdict::Alive,
@@ -253,3 +259,6 @@ impl Stand {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -102,6 +102,7 @@ impl Predecessor {
         let baton = Baton::from(fds.next().context("the baton is missing")?);
         let lost_at = Instant::from_nanos(snapshot.lost_at);
         let estate = Estate::open(&shared, *snapshot, fds.collect())?;
+        step("opened");
         ensure!(
             !start::is_told_to_stop(signals),
             "the new agent was told to stop"
@@ -125,13 +126,12 @@ impl Predecessor {
             }
             control::resume(&shared, stream, unread, duty)?;
         }
-        start::seize(&shared, engine.node(), estate.leftovers)?;
+        if let Err(error) = start::seize(&shared, engine.node(), estate.leftovers) {
+            log!("warning: {error:#}; what is left of that member stays muted");
+        }
         fence::keep(&shared)?;
         let plural = if count == 1 { "" } else { "s" };
-        log!(
-            "took over {count} member{plural} from process {}",
-            channel.pid
-        );
+        log!("took over {count} member{plural}");
         let settled = Instant::ZERO;
         Ok(Started {
             shared,
@@ -197,7 +197,9 @@ impl Estate {
                 .iter()
                 .all(|it| it.gate.token != record.token)
         });
-        let bequest = snapshot.knowledge.read(&shared.cluster)?;
+        let bequest = snapshot
+            .knowledge
+            .read(&shared.cluster, &shared.addresses)?;
         let mut estate = Self {
             bequest,
             members: Vec::new(),

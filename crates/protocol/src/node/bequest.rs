@@ -1,8 +1,14 @@
 //! What a node leaves to the agent that takes over from it. The rest starts afresh, as after a
 //! restart, which can only delay a verdict or a bid.
 
+use std::time::Duration;
+
 use super::{Local, Node, Output};
-use crate::{Birth, Candidacy, Claim, Instant, Ledger, Member, Stance, Stand, Verdict};
+use crate::{Birth, Candidacy, Claim, Doubt, Instant, Ledger, Member, Stance, Stand, Verdict};
+
+/// A successor under `sent` reads the packets from while it was starting, and must not take those
+/// of an incarnation that has died since for a sign of life.
+const TOMBSTONES: usize = 256;
 
 /// A running member of this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +21,7 @@ pub struct Resident {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bequest {
-    /// This includes the residents.
+    /// This includes the residents. Of the dead of one name, the newest comes last.
     pub known: Vec<(Member, Option<Stand>)>,
     pub residents: Vec<Resident>,
     /// As it is on the disk.
@@ -38,7 +44,11 @@ impl Node {
             candidacy,
             claim: (self.winning_claim(birth.id)).or_else(|| self.roles.held_by(birth.id)),
         };
-        let known = self.members().into_iter();
+        let known = self
+            .directory
+            .superseded(TOMBSTONES)
+            .copied()
+            .chain(self.members());
         Ok(Bequest {
             known: known.map(|it| (it, self.stand_of(it.id))).collect(),
             residents: self.locals.values().map(resident).collect(),
@@ -52,11 +62,13 @@ impl Node {
     pub fn inherit(&mut self, now: Instant, bequest: Bequest, unix_millis: u64) {
         self.restore(now, bequest.ledger, unix_millis);
         self.set_maintenance(now, bequest.maintenance);
-        for (mut member, stand) in bequest.known {
+        for (later, (mut member, stand)) in (0..bequest.known.len()).rev().zip(bequest.known) {
             if member.host.is_none() && member.verdict == Verdict::Alive {
-                member.verdict = Verdict::Suspect(crate::Doubt::Unheard);
+                member.verdict = Verdict::Suspect(Doubt::Unheard);
             }
-            member.heard = now;
+            // Among the dead, this only keeps the order.
+            member.heard = now
+                .earlier_by(Duration::from_nanos(later as u64) * member.verdict.is_dead().into());
             self.record(now, member);
             if member.verdict.is_dead() {
                 self.forget_quorum_member(member.id);

@@ -183,3 +183,32 @@ fn under_sent_an_application_cannot_crowd_heartbeats_together() {
     sender.handle_command(ms(21), Command::Prove(ID, ms(21)));
     assert_eq!(sender.poll_timeout(ms(21)), due);
 }
+
+/// Returns the first thing that the gate is told, when a member is taken over at time 100.
+fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant> {
+    let mut sender = Sender::new(cluster(rule, 3, 0), 2);
+    let (name, born) = (name("db"), ms(0));
+    let legacy = Legacy {
+        birth: Birth { id: ID, name, born },
+        stand: None,
+        claim: None,
+        deadline: (Instant::NEVER, Cause::Watchdog),
+        limit,
+    };
+    sender.inherit(legacy, valid_until);
+    match sender.poll(ms(100)) {
+        Some(Action::Extend { until, .. }) => Some(until),
+        Some(Action::Shut { .. }) => None,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_takeover_neither_extends_a_lease_nor_revives_one() {
+    for rule in [Rule::Sent, Rule::Quorum] {
+        assert_eq!(inherited(rule, ms(110), Instant::NEVER), Some(ms(110)));
+        assert_eq!(inherited(rule, ms(110), ms(105)), Some(ms(105)));
+        assert_eq!(inherited(rule, ms(99), Instant::NEVER), None);
+        assert_eq!(inherited(rule, Instant::ZERO, Instant::NEVER), None);
+    }
+}

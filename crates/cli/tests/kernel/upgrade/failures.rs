@@ -27,7 +27,7 @@ fn refusals(cluster: &Cluster) -> usize {
 fn the_old_agent_serves_on(cluster: &Cluster) -> Result<()> {
     let _runs = cluster.primary_and_standby()?;
     let before = tenancy(cluster, "a")?;
-    for step in ["offered", "prepared", "restored"] {
+    for step in ["offered", "prepared", "opened", "restored"] {
         let earlier = refusals(cluster);
         frozen_at(cluster, step)?.kill()?;
         eventually("the old agent notices", || Ok(refusals(cluster) > earlier))?;
@@ -99,5 +99,20 @@ fn an_agent_that_cannot_hand_over_is_left_alone() -> Result<()> {
     std::fs::remove_file(cluster.run_dir("a").join("takeover.sock"))?;
     let (code, text) = cluster.output("a", &["agent", "--takeover"])?;
     assert!(code == 2 && text.contains("earlier release"), "{text}");
+    cluster.status("a").map(drop)
+}
+
+#[test]
+fn a_member_that_ends_during_the_pause_is_not_handed_over() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let (primary, _standby) = cluster.primary_and_standby()?;
+    let service = command_of(&primary)?;
+    let successor = frozen_at(&cluster, "opened")?;
+    kill(service, Signal::SIGKILL)?;
+    eventually("it has exited", || Ok(!is_running(service)))?;
+    successor.thaw()?;
+    assert_eq!(exit_code(&successor)?, 2);
+    cluster.serves("b", now())?;
+    assert_eq!(cluster.holders()?, ["a", "b"]);
     cluster.status("a").map(drop)
 }

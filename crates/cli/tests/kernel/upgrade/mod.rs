@@ -50,12 +50,13 @@ fn tenancy(cluster: &Cluster, host: &str) -> Result<Value> {
 /// The witness on `a` has served all along, with no other before or beside it, and still does.
 fn never_failed_over(cluster: &Cluster, before: &Value) -> Result<()> {
     // Any lease that the last agent left has run out by then.
-    cluster.serves("a", now() + TIMEOUT * 3 / 2)?;
+    std::thread::sleep(TIMEOUT * 3 / 2);
     let after = tenancy(cluster, "a")?;
     ensure!(
         after == *before,
         "there was a failover: {before} became {after}"
     );
+    cluster.serves("a", now())?;
     ensure!(cluster.holders()? == ["a"], "there was a failover");
     Ok(())
 }

@@ -123,7 +123,15 @@ fn the_key_is_rotated(cluster: &Cluster) -> Result<()> {
     is_still_fenced(cluster, agent.unwrap())?;
 
     kill(agent.unwrap(), Signal::SIGKILL)?;
-    eventually("the agent has gone", || Ok(cluster.status("a").is_err()))?;
+    let lock = cluster.run_dir("a").join("lock");
+    let free = || {
+        std::process::Command::new("flock")
+            .arg("-n")
+            .arg(&lock)
+            .arg("true")
+            .status()
+    };
+    eventually("the agent has gone", || Ok(free()?.success()))?;
     cluster.edit_config("a", steps[3], OLD_ONLY)?;
     cluster.spawn_agent("a")?;
     says(&cluster.agent("b"), "rejected a packet").map(drop)

@@ -199,7 +199,10 @@ fn a_plain_restart_fails_the_same_check() -> Result<()> {
     let before = tenancy(&cluster, "a")?;
     cluster.start_agent("a")?;
     cluster.serves("b", now())?;
-    assert_ne!(tenancy(&cluster, "a")?, before);
+    let complaint = never_failed_over(&cluster, &before)
+        .unwrap_err()
+        .to_string();
+    assert!(complaint.contains("there was a failover"), "{complaint}");
     assert_eq!(cluster.holders()?, ["a", "b"]);
     Ok(())
 }
