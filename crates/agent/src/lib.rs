@@ -28,11 +28,13 @@ mod nic;
 mod notify;
 mod own_gates;
 mod quorum;
+mod setup;
 mod start;
 mod store;
 mod takeover;
 
-pub use start::{Places, run};
+pub use setup::Places;
+pub use start::run;
 
 use std::thread::{Builder, JoinHandle};
 

@@ -58,14 +58,24 @@ impl Routes {
         (word & ON_LINK != 0, mac)
     }
 
+    /// Takes what another agent's [`next_hop`](Self::next_hop) gave for each watcher.
+    pub fn recall(&self, hops: &[(bool, Option<Mac>)]) {
+        for (word, hop) in self.next_hops.iter().zip(hops) {
+            word.store(pack_hop(*hop), Relaxed);
+        }
+    }
+
     /// An address is remembered when its owner stops answering.
     fn set_next_hop(&self, watcher: HostIndex, hop: NextHop) {
         let on_link = hop.gateway.is_none();
         let (was_on_link, remembered) = self.next_hop(watcher);
         let mac = hop.mac.or(remembered.filter(|_| was_on_link == on_link));
-        let word = pack(mac.unwrap_or_default()) | if on_link { ON_LINK } else { 0 };
-        self.next_hops[watcher.0].store(word, Relaxed);
+        self.next_hops[watcher.0].store(pack_hop((on_link, mac)), Relaxed);
     }
+}
+
+fn pack_hop((on_link, mac): (bool, Option<Mac>)) -> u64 {
+    pack(mac.unwrap_or_default()) | if on_link { ON_LINK } else { 0 }
 }
 
 fn pack([a, b, c, d, e, f]: Mac) -> u64 {

@@ -16,10 +16,10 @@ use safetimer_kernel::hooks::{Hooks, Settings};
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges, realtime};
-use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, Member, Millis, Node};
+use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, Member, Node};
 
 use crate::cell::Cell;
-use crate::config::Config;
+
 use crate::control::{self, Connection, Connections, Roster, Tally};
 use crate::engine::{Engine, Message};
 use crate::fence::{self, Fences};
@@ -28,6 +28,7 @@ use crate::lull::Activity;
 use crate::mailbox::Mailbox;
 use crate::nic::{Errand, Nic, Routes};
 use crate::quorum::{self, Backers};
+use crate::setup::{Places, Setup};
 use crate::store::{self, GateRecord, Store};
 use crate::takeover::{self, Doors, Predecessor};
 use crate::{heartbeat, log, own_gates, spawn};
@@ -103,12 +104,6 @@ impl Programs {
     }
 }
 
-pub struct Places {
-    pub config: PathBuf,
-    pub run_dir: PathBuf,
-    pub state_dir: PathBuf,
-}
-
 /// An agent that keeps leases, and has yet to open its doors.
 pub(crate) struct Started {
     pub shared: Arc<Shared>,
@@ -155,6 +150,17 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
         let _already_gone = fs::remove_file(socket(&places.run_dir));
     }
     shared.to_store.replace(members);
+    // Nobody may wait for the engine now, least of all a takeover that holds the other threads back.
+    let for_mail = Arc::clone(&shared);
+    spawn("discard", move || {
+        loop {
+            clock::wait(
+                [std::os::fd::AsFd::as_fd(&for_mail.engine.bell)],
+                Instant::NEVER,
+            );
+            for_mail.engine.collect();
+        }
+    })?;
     shared.clients.wait_for_members(Duration::from_secs(2));
     fence::stop(&shared);
     if let Programs::Quorum(voter) = &shared.programs {
@@ -259,93 +265,6 @@ fn lock(run_dir: &Path, takeover: bool) -> Result<File> {
     Ok(lock)
 }
 
-/// The configuration, as it applies to this machine.
-pub(crate) struct Setup {
-    pub cluster: Cluster,
-    pub addresses: Vec<IpAddr>,
-    pub port: u16,
-}
-
-impl Setup {
-    pub fn read(path: &Path) -> Result<Self> {
-        let config = Config::load(path)?;
-        privileges::check_capabilities()?;
-        clock::check_unshifted()?;
-        let me = config.find_me()?;
-        let cluster = Cluster {
-            second_key: config.read_second_key()?,
-            ..config.cluster(config.read_key()?, me)
-        };
-        Ok(Self {
-            cluster,
-            addresses: config.addresses(),
-            port: config.port,
-        })
-    }
-
-    /// While `parked`, the agent sends no heartbeat and touches no gate.
-    pub fn attach(
-        self,
-        places: &Places,
-        socket: UdpSocket,
-        parked: bool,
-        load: impl FnOnce(&Settings<'_>) -> Result<Programs>,
-    ) -> Result<Arc<Shared>> {
-        let Self {
-            cluster,
-            addresses,
-            port,
-        } = self;
-        let (
-            Places {
-                run_dir, state_dir, ..
-            },
-            me,
-        ) = (places, cluster.me);
-        log!(
-            "starting as {}, with the `{}` rule and a timeout of {}",
-            cluster.name(me),
-            cluster.timing.rule,
-            Millis(cluster.timing.timeout)
-        );
-        let session = getrandom::u64()?;
-        let programs = load(&Settings {
-            cluster: &cluster,
-            addresses: &addresses,
-            port,
-            session,
-        })?;
-        let fences = Fences::new(run_dir, (addresses[me.0], port).into())?;
-        let shared = Shared {
-            cluster,
-            addresses,
-            port,
-            session,
-            socket,
-            programs,
-            state_dir: state_dir.into(),
-            backers: Backers::default(),
-            own_gates: Mailbox::new()?,
-            delays: Delays::default(),
-            to_ledger: Mailbox::new()?,
-            hierarchy: Hierarchy::find()?,
-            store: Store::open(run_dir)?,
-            fences,
-            routes: Routes::default(),
-            clients: Tally::default(),
-            engine: Mailbox::new()?,
-            nic: Mailbox::new()?,
-            to_store: Mailbox::new()?,
-            roster: Arc::default(),
-            connections: Connections::default(),
-            activity: Arc::default(),
-            parking: Parking::new(parked),
-            reloads: Mailbox::new()?,
-        };
-        Ok(Arc::new(shared))
-    }
-}
-
 /// Follows an agent that has gone: its gates are shut before this one sends anything.
 fn succeed(shared: &Arc<Shared>) -> Result<Node> {
     let mut node = Node::new(shared.cluster.clone(), clock::now(), shared.session);
@@ -354,7 +273,7 @@ fn succeed(shared: &Arc<Shared>) -> Result<Node> {
         node.set_maintenance(clock::now(), true);
     }
     seize(shared, &mut node, shared.store.gates()?)?;
-    for member in shared.store.members(&shared.cluster) {
+    for member in shared.store.members(&shared.cluster, &shared.addresses) {
         node.remember(clock::now(), member);
     }
     Ok(node)
@@ -384,7 +303,9 @@ fn store_members(shared: &Shared) {
         let Some(members) = shared.to_store.collect().pop() else {
             continue;
         };
-        if let Err(error) = shared.store.save_members(&shared.cluster, &members)
+        if let Err(error) = shared
+            .store
+            .save_members(&shared.cluster, &shared.addresses, &members)
             && !std::mem::replace(&mut warned, true)
         {
             log!("warning: {error:#}; after a restart, this agent will know fewer names");

@@ -3,6 +3,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -57,6 +58,8 @@ struct Known {
 struct KnownMember {
     member: String,
     host: Option<String>,
+    /// The host's. One that has moved since may still send from here, unheard.
+    address: Option<IpAddr>,
     incarnation: String,
     /// The cause, if it is dead.
     dead: Option<String>,
@@ -95,10 +98,16 @@ impl Store {
         Ok(records.filter_map(|path| load_or_warn(&path)).collect())
     }
 
-    pub fn save_members(&self, cluster: &Cluster, members: &[Member]) -> Result<()> {
+    pub fn save_members(
+        &self,
+        cluster: &Cluster,
+        addresses: &[IpAddr],
+        members: &[Member],
+    ) -> Result<()> {
         let known = |member: &Member| KnownMember {
             member: member.name.to_string(),
             host: member.host.map(|host| cluster.name(host).to_string()),
+            address: member.host.map(|host| addresses[host.0]),
             incarnation: member.id.to_string(),
             dead: match member.verdict {
                 Verdict::Dead(cause) => Some(cause.key().into()),
@@ -109,7 +118,7 @@ impl Store {
         save(&self.members, &Known { digest, members })
     }
 
-    pub fn members(&self, cluster: &Cluster) -> Vec<Member> {
+    pub fn members(&self, cluster: &Cluster, addresses: &[IpAddr]) -> Vec<Member> {
         let known = self.members.exists().then(|| load_or_warn(&self.members));
         let Some(Known { digest, members }) = known.flatten() else {
             return Vec::new();
@@ -125,7 +134,8 @@ impl Store {
             cluster.could_mint(id, name).then_some(Member {
                 id,
                 name,
-                host: known.host.and_then(|host| cluster.find(&host)),
+                host: (known.host.and_then(|host| cluster.find(&host)))
+                    .filter(|host| known.address.is_none_or(|it| it == addresses[host.0])),
                 verdict,
                 heard: Instant::ZERO,
             })

@@ -68,9 +68,9 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = text::read(path, "the configuration")?;
         let mut config = Self::parse(&text).with_context(|| path.display().to_string())?;
-        let beside = |file| path.with_file_name("").join(file);
-        config.key_file = beside(config.key_file);
-        config.second_key_file = config.second_key_file.map(beside);
+        let folder = path.with_file_name("");
+        config.key_file = folder.join(config.key_file);
+        config.second_key_file = config.second_key_file.map(|file| folder.join(file));
         Ok(config)
     }
 

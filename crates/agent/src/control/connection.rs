@@ -19,7 +19,7 @@ pub enum Post {
     /// Its request has not been acted on, or is one that may be acted on twice.
     Asking,
     Watching(Arc<Feed>),
-    /// A watch that is in the middle of some events.
+    /// It is in the middle of some events, or of clearing a member away, and cannot be handed over.
     Behind,
     Supervising(Incarnation),
     Standing(Incarnation, Arc<Mailbox<Reply>>),

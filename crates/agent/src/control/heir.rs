@@ -25,7 +25,7 @@ pub enum Duty {
     Stand(Incarnation, Arc<Seat>, Arc<Mailbox<Reply>>),
 }
 
-/// Only once the takeover is committed. An error is fatal, since a member would go unsupervised.
+/// Only once the takeover is committed. An error leaves a member unsupervised, if it is a member's.
 pub fn resume(shared: &Arc<Shared>, stream: UnixStream, unread: Vec<u8>, duty: Duty) -> Result<()> {
     let client = Client::new(shared, stream, unread, shared.activity.begin())?;
     shared.clients.open_anyway(client.peer.uid());

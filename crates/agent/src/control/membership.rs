@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -50,7 +51,7 @@ impl Tenant {
 
     fn clear_away(
         self,
-        shared: &Shared,
+        client: &Client,
         claim: Option<&Claim>,
         outcome: Result<Option<Cause>>,
     ) -> Result<()> {
@@ -58,11 +59,20 @@ impl Tenant {
         if let Some(claim) = claim {
             claim.release(outcome.as_ref().map_or(None, |cause| *cause));
         }
-        if self.seat.is_attached() {
-            let until = clock::now() + self.linger;
-            while clock::now() < until && !clock::wait([self.process.as_fd()], until)[0] {}
+        let demolish = || {
+            if self.seat.is_attached() {
+                let until = clock::now() + self.linger;
+                while clock::now() < until && !clock::wait([self.process.as_fd()], until)[0] {}
+            }
+            self.cell.demolish(&client.shared);
+        };
+        if client.peer.uid() == 0 {
+            demolish();
+        } else {
+            // Other users must not hold a takeover up. The successor finds the cell on record.
+            client.connection.set_post(Post::Behind);
+            client.busy.rest(demolish);
         }
-        self.cell.demolish(shared);
         outcome.map(drop)
     }
 }
@@ -81,7 +91,6 @@ impl Client {
         let role = role.map(|role| parse_name("role", &role)).transpose()?;
         let process = self.own_child(Pid::from_raw(pid))?;
         let lingerer = Process::open(process.pid())?;
-
         let seat = Arc::new(Seat::new(name, role)?);
         let caller = Pid::from_raw(self.peer.pid());
         shared.fences.check_unfenced()?;
@@ -94,7 +103,6 @@ impl Client {
         };
         shared.clients.with_member(self.peer.uid(), || {
             let (cell, cgroup, gate) = Cell::build(&shared, caller, name)?;
-
             let applicant = Applicant {
                 name,
                 role,
@@ -106,7 +114,7 @@ impl Client {
             };
             let tenant = Tenant::new(&shared, cell, &applicant, lingerer);
             let outcome = self.attend(applicant, claim.as_mut());
-            tenant.clear_away(&shared, claim.as_ref(), outcome)
+            tenant.clear_away(self, claim.as_ref(), outcome)
         })
     }
 
@@ -121,7 +129,7 @@ impl Client {
         shared.clients.with_member_anyway(self.peer.uid(), || {
             let outcome = self.relay(id, &tenant.seat, claim.as_ref());
             self.end_member(id, &tenant.seat, lease);
-            tenant.clear_away(&shared, claim.as_ref(), outcome)
+            tenant.clear_away(self, claim.as_ref(), outcome)
         })
     }
 
@@ -202,6 +210,7 @@ impl Client {
             let _warned_of_elsewhere = realtime::raise_thread(TAKEOVER_PRIORITY);
         }
         self.connection.set_post(Post::Supervising(id));
+        seat.unprivileged.store(self.peer.uid() != 0, SeqCst);
         for message in claim.map_or(Vec::new(), |claim| claim.notes.clone()) {
             self.write(&Reply::Note { message })?;
         }

@@ -21,6 +21,8 @@ pub struct Seat {
     /// For the supervisor.
     pub(super) news: Mailbox<Reply>,
     attached: AtomicBool,
+    /// Whether its supervisor is another user than root.
+    pub unprivileged: AtomicBool,
     /// Whether the role came with the `join`, so that the supervisor is the one who stands by.
     pub(super) joined_with_role: bool,
     /// Held while a heartbeat is awaited.
@@ -92,6 +94,7 @@ impl Seat {
             id: OnceLock::new(),
             news: Mailbox::new()?,
             attached: AtomicBool::new(false),
+            unprivileged: AtomicBool::new(false),
             joined_with_role: role.is_some(),
             proving: Mutex::default(),
             extending: Mutex::default(),

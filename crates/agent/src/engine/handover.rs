@@ -1,6 +1,7 @@
 //! The engine's part in a takeover, on either side.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -23,12 +24,10 @@ const EASY_PAUSE: Duration = Duration::from_millis(50);
 
 impl Engine {
     /// Half the time to the nearest deadline that only an unread request could move.
-    pub(super) fn leeway(&self) -> Duration {
-        let deadlines = self
-            .locals
-            .all()
-            .values()
-            .map(|it| it.deadline.0.min(it.limit));
+    pub(super) fn leeway(&self, choosy: bool) -> Duration {
+        let locals = self.locals.all().values();
+        let heeded = locals.filter(|it| choosy || !it.member.seat.unprivileged.load(SeqCst));
+        let deadlines = heeded.map(|it| it.deadline.0.min(it.limit));
         let nearest = deadlines.min().unwrap_or(Instant::NEVER);
         LONGEST_PAUSE.min(nearest.since(clock::now()) / 2)
     }
@@ -41,7 +40,12 @@ impl Engine {
         outcome: &mpsc::Sender<Result<(), Setback>>,
     ) {
         let handed = self.snapshot(choosy).and_then(|(snapshot, connections)| {
-            Ok(self.pass_baton(channel, snapshot, &connections)?)
+            Ok(self.pass_baton(
+                channel,
+                snapshot,
+                &connections,
+                clock::now() + self.leeway(choosy),
+            )?)
         });
         let over = handed.is_ok();
         let _ = outcome.send(handed);
@@ -57,7 +61,7 @@ impl Engine {
         if self.stopping {
             return Err(anyhow::anyhow!("the agent is stopping").into());
         }
-        if !self.orders.is_empty() || (choosy && self.leeway() < EASY_PAUSE) {
+        if !self.orders.is_empty() || (choosy && self.leeway(choosy) < EASY_PAUSE) {
             return Err(Setback::Busy("a member's deadline is near"));
         }
         let bequest = self.node.bequeath().map_err(Setback::Busy)?;
@@ -114,6 +118,7 @@ impl Engine {
             ),
             members,
             connections: entries,
+            needs: Default::default(),
         };
         Ok((snapshot, connections))
     }
@@ -123,12 +128,13 @@ impl Engine {
         channel: &Channel,
         snapshot: Snapshot,
         connections: &[Arc<Connection>],
+        until: Instant,
     ) -> Result<()> {
-        let (baton, until) = (Baton::new()?, clock::now() + self.leeway());
+        let baton = Baton::new()?;
         let mut fds = vec![baton.as_fd()];
         fds.extend(connections.iter().map(|it| it.as_fd()));
         channel.send(&Word::Snapshot(Box::new(snapshot)), &fds, until)?;
-        channel.expect(&Word::Restored, until)?;
+        channel.expect(&Word::Restored {}, until)?;
         let passed = self.park(until).and_then(|()| {
             baton.offer()?;
             // No lease is extended until one side has the baton.
@@ -159,6 +165,11 @@ impl Engine {
         (self.shared.parking.ticket() == ticket)
             .then_some(())
             .context("the time for the pause ran out")?;
+        let signalled = |fd: &OwnedFd| clock::wait([fd.as_fd()], Instant::ZERO)[0];
+        ensure!(
+            !self.signals.as_ref().is_some_and(signalled),
+            "the agent has been sent a signal"
+        );
         // This also shows that the successor has opened the right processes.
         let exited = self
             .locals

@@ -53,8 +53,8 @@ pub enum Message {
     /// Asks for the handover unless it has begun. Returns the role as it is, and whether it has.
     Switchover(Name, Handover, mpsc::Sender<(Option<RoleView>, bool)>),
     Maintenance(bool, mpsc::Sender<()>),
-    /// Asks how long the agent can pause at no cost to a member.
-    Leeway(mpsc::Sender<Duration>),
+    /// Asks how long the agent can pause at no cost to a member, or unless choosy to one of root's.
+    Leeway(bool, mpsc::Sender<Duration>),
     /// Hands over, during a lull. While `choosy`, it waits for a moment that costs nobody anything.
     HandOver {
         channel: Arc<Channel>,
@@ -134,8 +134,8 @@ impl Engine {
                 self.locals.note(command);
                 self.orders.push_back(Order::Command(command));
             }
-            Message::Leeway(reply) => {
-                let _gave_up = reply.send(self.leeway());
+            Message::Leeway(choosy, reply) => {
+                let _gave_up = reply.send(self.leeway(choosy));
             }
             Message::HandOver {
                 channel,

@@ -69,6 +69,8 @@ pub struct Engine {
     stored: Instant,
     unstored: bool,
     stopping: bool,
+    /// For a takeover to look at, since a signal would be lost with this process.
+    signals: Option<std::os::fd::OwnedFd>,
 }
 
 impl Engine {
@@ -99,6 +101,7 @@ impl Engine {
             stored: Instant::ZERO,
             unstored: false,
             stopping: false,
+            signals: None,
         })
     }
 
@@ -110,6 +113,7 @@ impl Engine {
     /// Returns, with the members it knew, once a signal has come and every gate is shut.
     pub fn run(mut self, signals: &SignalFd) -> Vec<Member> {
         let shared = Arc::clone(&self.shared);
+        self.signals = signals.as_fd().try_clone_to_owned().ok();
         while !(self.stopping && self.locals.is_empty()) {
             let (packets, deadline) = match self.pace.pause(clock::now()) {
                 Some(until) => (signals.as_fd(), self.deadline().min(until)),

@@ -22,7 +22,10 @@ pub struct Heirloom {
 impl Fences {
     /// Tells the present gate's maps from any others.
     pub fn id(&self) -> Result<Option<u32>> {
-        self.with(|state| state.id())
+        self.with(|state| match &state.obstacle {
+            Some(obstacle) => Err(anyhow::anyhow!("{obstacle}")),
+            None => state.id(),
+        })
     }
 
     pub fn links_of(&self, lease: &Arc<Lease>) -> Vec<u32> {

@@ -36,7 +36,7 @@ pub struct State {
     /// Whether the gate comes from a takeover, and has yet to be settled.
     pub(super) shared: bool,
     /// Why an earlier agent's gate could not be taken over. It still mutes what it did.
-    obstacle: Option<String>,
+    pub(super) obstacle: Option<String>,
     pub members: BTreeMap<u64, Member>,
     pub(super) last_member: u64,
     pub services: Services,

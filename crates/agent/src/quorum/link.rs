@@ -52,10 +52,13 @@ impl Link {
         self.link = link.filter(|_| self.attached.is_some());
     }
 
-    pub fn attach(&mut self) {
-        if self.attached.is_none() {
+    /// Returns whether it was attached beside another agent's voter.
+    pub fn attach(&mut self) -> bool {
+        let beside = self.attached.is_some();
+        if !beside {
             self.refresh();
         }
+        beside
     }
 
     fn find(&self) -> Option<routing::Link> {

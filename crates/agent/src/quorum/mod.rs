@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use nix::sys::socket::{setsockopt, sockopt};
 use safetimer_kernel::clock;
 use safetimer_kernel::voter::Voter;
-use safetimer_protocol::{Cluster, HostIndex, Instant, MAX_WATCHERS, Millis, Node};
+use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, MAX_WATCHERS, Millis, Node};
 
 use crate::engine::Message;
 use crate::start::Shared;
@@ -77,15 +77,23 @@ pub fn start(shared: &Arc<Shared>, voter: &Arc<Voter>, node: &mut Node) -> Resul
 }
 
 /// Goes on from an agent that has handed over, and whose ledger the node has inherited.
-pub fn resume(shared: &Arc<Shared>, voter: &Arc<Voter>, link: Link) -> Result<()> {
+pub fn resume(
+    shared: &Arc<Shared>,
+    voter: &Arc<Voter>,
+    link: Link,
+    inherited: Ledger,
+) -> Result<()> {
     listen(shared, voter, link)?;
     if shared.cluster.is_watcher(shared.cluster.me) {
         let (shared, busy) = (Arc::clone(shared), shared.activity.begin());
         spawn("ledger", move || {
             // Opening it writes it, so the next agent must not take over meanwhile.
-            let (file, _) = insist(&shared, || {
+            let (mut file, found) = insist(&shared, || {
                 LedgerFile::open(&shared.state_dir, &shared.cluster)
             });
+            if found != inherited {
+                insist(&shared, || file.save(&inherited));
+            }
             drop(busy);
             store_ledgers(&shared, file);
         })?;
@@ -94,8 +102,12 @@ pub fn resume(shared: &Arc<Shared>, voter: &Arc<Voter>, link: Link) -> Result<()
 }
 
 fn listen(shared: &Arc<Shared>, voter: &Arc<Voter>, mut link: Link) -> Result<()> {
-    link.attach();
-    spawn("link", move || link.run())?;
+    let displaced = link.attach().then(|| Arc::clone(voter));
+    spawn("link", move || {
+        // The last agent may have done without tcx, and its filter would outlive it.
+        let _only_sees_what_ours_rejects = displaced.map(|voter| voter.remove_filters());
+        link.run();
+    })?;
     let (shared, voter) = (Arc::clone(shared), Arc::clone(voter));
     spawn("relay", move || relay::run(&shared, &voter))?;
     Ok(())

@@ -22,10 +22,10 @@ const MAX_FDS: u32 = 4096;
 #[serde(rename_all = "snake_case")]
 pub enum Word {
     Offer(Box<Offer>),
-    Prepared,
+    Prepared {},
     Snapshot(Box<Snapshot>),
-    Restored,
-    Serving,
+    Restored {},
+    Serving {},
     Failed(String),
 }
 

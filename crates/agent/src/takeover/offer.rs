@@ -1,6 +1,8 @@
 //! What the running agent says of itself, and which differences from it are safe.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -10,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 const STOP_THE_CLUSTER: &str = "stop the agent on every host, give each the new file with a higher \
     `generation`, and start them again";
+const RESTART: &str = "run `safetimer maintenance on`, stop the agent, and start it again";
 const ROTATE: &str = "the key cannot change in one step. Reload every host with the new key as \
     `second_key_file`, then every host with the two keys swapped, then every host without the old one";
 
@@ -23,15 +26,41 @@ pub struct Offer {
     /// A tag under each accepted key, which does not give the key away. The first key seals.
     keys: Vec<u64>,
     state_dir: PathBuf,
-    namespaces: Vec<Option<PathBuf>>,
+    /// Its device and inode, since a path may mean another directory to the new agent.
+    state_id: Option<(u64, u64)>,
+    namespaces: BTreeMap<String, PathBuf>,
     /// Of the voter's maps.
     layout: u32,
+    /// Under `sent`: what the agent remembers of the way to each watcher, which ARP may no longer say.
+    pub next_hops: Vec<(bool, Option<[u8; 6]>)>,
+    #[serde(default)]
+    needs: Needs,
+}
+
+/// Names whatever a later version relies on that a successor must not ignore. This one knows none.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Needs(Vec<String>);
+
+impl Needs {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.0.is_empty(),
+            "the running agent relies on {:?}, which this version lacks; {RESTART}",
+            self.0
+        );
+        Ok(())
+    }
 }
 
 impl Offer {
     pub fn new(cluster: &Cluster, addresses: &[IpAddr], port: u16, state_dir: &Path) -> Self {
         let host = |index: usize| (cluster.hosts[index].to_string(), addresses[index]);
-        let namespace = |kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).ok();
+        let namespace = |kind: &str| {
+            Some((
+                kind.into(),
+                std::fs::read_link(format!("/proc/self/ns/{kind}")).ok()?,
+            ))
+        };
         Self {
             digest: cluster.digest(),
             generation: cluster.generation,
@@ -43,13 +72,20 @@ impl Offer {
                 .map(|key: &Key| key.tag(b"takeover"))
                 .collect(),
             state_dir: std::path::absolute(state_dir).unwrap_or_default(),
-            namespaces: ["net", "pid", "cgroup"].map(namespace).into(),
+            namespaces: ["net", "pid", "cgroup"]
+                .into_iter()
+                .filter_map(namespace)
+                .collect(),
+            state_id: state_dir.metadata().ok().map(|it| (it.dev(), it.ino())),
+            next_hops: Vec::new(),
+            needs: Needs::default(),
             layout: voter::LAYOUT,
         }
     }
 
     /// Whether an agent that is like `new` may take over from this one.
     pub fn admits(&self, new: &Self) -> Result<()> {
+        self.needs.check()?;
         let differences = [
             (
                 self.watchers != new.watchers,
@@ -70,9 +106,13 @@ impl Offer {
         ensure!(seals_for(self, new) && seals_for(new, self), ROTATE);
         let differences = [
             (self.host != new.host, "this host's name or address"),
-            (self.state_dir != new.state_dir, "the state directory"),
             (
-                self.namespaces != new.namespaces,
+                (&self.state_dir, self.state_id) != (&new.state_dir, new.state_id),
+                "the state directory",
+            ),
+            (
+                (self.namespaces.iter())
+                    .any(|(kind, ours)| new.namespaces.get(kind).is_some_and(|it| it != ours)),
                 "the agent's network, PID or cgroup namespace",
             ),
             (
@@ -81,9 +121,7 @@ impl Offer {
             ),
         ];
         if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
-            bail!(
-                "{what} cannot change under running members: run `safetimer maintenance on`, stop the agent, and start it again"
-            );
+            bail!("{what} cannot change under running members: {RESTART}");
         }
         Ok(())
     }

@@ -138,12 +138,18 @@ impl Keeper {
                 takeover,
             },
         ) = (&self.shared, &self.doors);
-        let offer = Offer::new(
+        check_privileged(channel.pid)?;
+        let mut offer = Offer::new(
             &shared.cluster,
             &shared.addresses,
             shared.port,
             &shared.state_dir,
         );
+        offer.next_hops = shared
+            .cluster
+            .all_watchers()
+            .map(|it| shared.routes.next_hop(it))
+            .collect();
         let mut fds = vec![
             lock.as_fd(),
             control.as_fd(),
@@ -156,7 +162,7 @@ impl Keeper {
         let until = clock::now() + PATIENCE;
         // A successor that has already given up has said why, which is the better error.
         let _shown_below = channel.send(&Word::Offer(Box::new(offer)), &fds, until);
-        channel.expect(&Word::Prepared, until)
+        channel.expect(&Word::Prepared {}, until)
     }
 
     /// After a success, the lull never ends.
@@ -164,8 +170,8 @@ impl Keeper {
         let _warned_of_elsewhere = realtime::raise_thread(PRIORITY);
         let began = clock::now();
         loop {
-            let leeway = self.ask_engine(Message::Leeway)?;
             let choosy = clock::now() < began + CHOOSY;
+            let leeway = self.ask_engine(|reply| Message::Leeway(choosy, reply))?;
             let obstacle = match self.shared.activity.lull(leeway.min(GATHERING)) {
                 None => {
                     "a request, a write to the disk, or a member's start or end is still under way"
@@ -201,6 +207,27 @@ impl Keeper {
     }
 }
 
+/// The offer carries the power to vote, so it goes only to a process that could take that anyway.
+/// Root in a container that shares the run directory is not one.
+fn check_privileged(pid: i32) -> Result<()> {
+    const SYS_ADMIN_AND_NET_ADMIN: u64 = 1 << 21 | 1 << 12;
+    let read =
+        |process: &str, file| std::fs::read_to_string(format!("/proc/{process}/{file}")).ok();
+    let (pid, effective) = (pid.to_string(), |status: String| {
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("CapEff:"))?;
+        u64::from_str_radix(line.trim(), 16).ok()
+    });
+    let held = read(&pid, "status").and_then(effective).unwrap_or(0);
+    ensure!(
+        held & SYS_ADMIN_AND_NET_ADMIN == SYS_ADMIN_AND_NET_ADMIN
+            && read(&pid, "uid_map") == read("self", "uid_map"),
+        "the new agent needs CAP_SYS_ADMIN and CAP_NET_ADMIN, in the running one's user and PID namespaces"
+    );
+    Ok(())
+}
+
 fn refuse(error: &anyhow::Error, asker: Option<&Connection>) {
     let message = format!("the running agent serves on, unchanged: {error:#}");
     log!("warning: {message}");
@@ -221,7 +248,7 @@ fn tell(asker: Option<&Connection>, outcome: Result<String, String>) {
 /// Exits without running any destructor, since all that those would clear away is the successor's.
 fn leave(channel: &Channel, asker: Option<&Connection>) -> ! {
     let pid = channel.pid;
-    let outcome = match channel.expect(&Word::Serving, clock::now() + PATIENCE) {
+    let outcome = match channel.expect(&Word::Serving {}, clock::now() + PATIENCE) {
         Ok(()) => Ok(format!("handed over to the new agent, process {pid}")),
         Err(error) => Err(format!(
             "process {pid} took over, but {error:#}; this host's members are fenced, and its agent needs a restart"

@@ -1,5 +1,6 @@
 //! What one agent hands to the next. Later versions read this, so a field keeps its name and its
-//! meaning, and a new one needs a default. Times are nanoseconds of `CLOCK_BOOTTIME`.
+//! meaning, and a new one needs a default. One that an earlier version must not ignore also
+//! needs an entry in `needs`. Times are nanoseconds of `CLOCK_BOOTTIME`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,6 +14,7 @@ use safetimer_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::offer::Needs;
 use crate::control::Memoir;
 use crate::store::GateRecord;
 
@@ -26,6 +28,8 @@ pub struct Snapshot {
     pub members: Vec<Member>,
     /// In the order of the descriptors that follow the baton's.
     pub connections: Vec<Connection>,
+    #[serde(default)]
+    pub needs: Needs,
 }
 
 /// Its lease is not here. The successor reads that from the gate, once it has the baton.

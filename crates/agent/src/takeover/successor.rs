@@ -25,7 +25,9 @@ use crate::control::{self, Duty, Seat, Tenant};
 use crate::engine::{Applicant, Feed};
 use crate::fence::{self, Heirloom, Plan};
 use crate::heartbeat::Lease;
-use crate::start::{self, Places, Programs, Setup, Shared, Started};
+use crate::notify::notify;
+use crate::setup::{Places, Setup};
+use crate::start::{self, Programs, Shared, Started};
 use crate::store::GateRecord;
 use crate::{log, quorum};
 
@@ -67,7 +69,7 @@ impl Predecessor {
 
     /// Lets the old agent go.
     pub fn dismiss(self) {
-        let _has_gone = self.0.send(&Word::Serving, &[], clock::now() + PATIENCE);
+        let _has_gone = self.0.send(&Word::Serving {}, &[], clock::now() + PATIENCE);
     }
 
     fn try_take_over(&self, places: &Places, signals: &SignalFd) -> Result<Started> {
@@ -77,6 +79,7 @@ impl Predecessor {
         };
         step("offered");
         let (doors, shared) = open_beside(places, &offer, fds)?;
+        shared.routes.recall(&offer.next_hops);
         shared.fences.share()?;
         let link = match &shared.programs {
             Programs::Sent(hooks) => start::watch_nic(&shared, hooks).map(|()| None)?,
@@ -92,7 +95,7 @@ impl Predecessor {
         }
         let node = Node::new(shared.cluster.clone(), clock::now(), shared.session);
         let mut engine = start::engine(&shared, node)?;
-        channel.send(&Word::Prepared, &[], patience())?;
+        channel.send(&Word::Prepared {}, &[], patience())?;
         step("prepared");
 
         let (Word::Snapshot(snapshot), fds) = channel.receive(patience())? else {
@@ -107,7 +110,7 @@ impl Predecessor {
             !start::is_told_to_stop(signals),
             "the new agent was told to stop"
         );
-        channel.send(&Word::Restored, &[], patience())?;
+        channel.send(&Word::Restored {}, &[], patience())?;
         step("restored");
         self.take(&baton)?;
         step("committed");
@@ -116,16 +119,32 @@ impl Predecessor {
             voter.wake(lost_at);
         }
         let count = estate.members.len();
+        let ledger = estate.bequest.ledger.clone();
         engine.inherit(estate.bequest, estate.members);
         if let Some((voter, link)) = link {
-            quorum::resume(&shared, voter, link)?;
+            quorum::resume(&shared, voter, link, ledger)?;
         }
+        let mut others = Vec::new();
         for (stream, unread, duty) in estate.connections {
-            if let Duty::Watch(feed) = &duty {
-                engine.feed(feed);
+            match &duty {
+                Duty::Supervise(..) | Duty::Stand(..) => {
+                    control::resume(&shared, stream, unread, duty)?;
+                    continue;
+                }
+                Duty::Watch(feed) => engine.feed(feed),
+                Duty::Answer => {}
             }
-            control::resume(&shared, stream, unread, duty)?;
+            others.push((stream, unread, duty));
         }
+        // Members' deadlines wait for the engine, so it must not wait for these.
+        let (for_others, busy) = (Arc::clone(&shared), shared.activity.begin());
+        crate::spawn("heir", move || {
+            for (stream, unread, duty) in others {
+                let _closes_it = control::resume(&for_others, stream, unread, duty);
+            }
+            drop(busy);
+            notify(&format!("MAINPID={}", std::process::id()));
+        })?;
         if let Err(error) = start::seize(&shared, engine.node(), estate.leftovers) {
             log!("warning: {error:#}; what is left of that member stays muted");
         }
@@ -186,8 +205,9 @@ fn open_beside(places: &Places, offer: &Offer, fds: Vec<OwnedFd>) -> Result<(Doo
 
 impl Estate {
     fn open(shared: &Shared, snapshot: Snapshot, fds: Vec<OwnedFd>) -> Result<Self> {
+        snapshot.needs.check()?;
         ensure!(
-            fds.len() == snapshot.connections.len(),
+            fds.len() >= snapshot.connections.len(),
             "a connection is missing"
         );
         let mut leftovers = shared.store.gates()?;

@@ -69,6 +69,10 @@ impl Node {
             // Among the dead, this only keeps the order.
             member.heard = now
                 .earlier_by(Duration::from_nanos(later as u64) * member.verdict.is_dead().into());
+            // Under `sent` the proof needs the time at which the id was learned, or a later one.
+            if self.cluster.is_quorum() && matches!(member.verdict, Verdict::Suspect(_)) {
+                member.heard = now.earlier_by(self.cluster.timing.overdue());
+            }
             self.record(now, member);
             if member.verdict.is_dead() {
                 self.forget_quorum_member(member.id);

@@ -64,3 +64,15 @@ fn version_1_is_read() {
 fn the_members_of_a_host_that_has_moved_are_of_no_known_host() {
     assert_eq!(read("192.0.2.3").0.known[1].0.host, None);
 }
+
+#[test]
+fn what_a_later_version_relies_on_is_refused() {
+    let needs = |text: &str| {
+        serde_json::from_str::<Snapshot>(text)
+            .unwrap()
+            .needs
+            .check()
+    };
+    assert!(needs(VERSION_1).is_ok());
+    assert!(needs(&VERSION_1.replacen('{', r#"{"needs":["scope"],"#, 1)).is_err());
+}

@@ -116,3 +116,16 @@ fn a_member_that_ends_during_the_pause_is_not_handed_over() -> Result<()> {
     assert_eq!(cluster.holders()?, ["a", "b"]);
     cluster.status("a").map(drop)
 }
+
+#[test]
+fn root_without_capabilities_is_offered_nothing() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let mut command = cluster.host("a").safetimer("setpriv");
+    command.args(["--bounding-set=-sys_admin", BINARY, "agent", "--takeover"]);
+    let (code, text) = outcome(cluster.host("a").output(&command)?);
+    assert!(
+        code == 2 && text.contains("the new agent needs CAP_SYS_ADMIN"),
+        "{text}"
+    );
+    cluster.status("a").map(drop)
+}

@@ -176,9 +176,10 @@ fn systemd_is_told_of_the_successor_and_a_broken_binary_changes_nothing() -> Res
     }
     install(BINARY)?;
     let agent = reload(&cluster, "a")?;
-    let mut messages = [told()?, told()?];
+    let mut messages = [told()?, told()?, told()?];
     messages.sort();
-    assert_eq!(messages, [format!("MAINPID={agent}"), "READY=1".into()]);
+    let main = format!("MAINPID={agent}");
+    assert_eq!(messages, [&main, &main, "READY=1"]);
     assert_eq!(exit_code(&old)?, 0);
     Ok(())
 }
