@@ -50,4 +50,4 @@ test-deps:
 	@scripts/deps --test
 
 # Each adds its own targets, and its share of `lint` and `test`.
-include $(wildcard clients/rules.mk crates/*/rules.mk integrations/*/rules.mk)
+include $(wildcard clients/rules.mk crates/*/rules.mk integrations/*/rules.mk packaging/rules.mk)

@@ -27,6 +27,7 @@ mod own_gates;
 mod quorum;
 mod start;
 mod store;
+pub mod teardown;
 
 pub use start::run;
 

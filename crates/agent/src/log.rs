@@ -2,9 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use safetimer_client::Change;
+use serde::Serialize;
+
+const FORMAT: u32 = 1;
 const MAX_QUEUED: usize = 1024;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -20,15 +25,30 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 });
 static CHANGED: Condvar = Condvar::new();
 static WRITER: Once = Once::new();
+static JSON: AtomicBool = AtomicBool::new(false);
 
 /// Queues a line, formatted as by `format!`, behind the time.
 #[macro_export]
 macro_rules! log {
     ($($arguments:tt)*) => {
-        $crate::log::write(format!(
-            "{} {}", $crate::log::timestamp(), format_args!($($arguments)*)
-        ))
+        $crate::log::write_timed(format!($($arguments)*))
     };
+}
+
+/// A line of the JSON log.
+#[derive(Serialize)]
+struct Record<'a> {
+    version: u32,
+    time: String,
+    level: &'a str,
+    message: &'a str,
+    #[serde(flatten)]
+    change: Option<&'a Change>,
+}
+
+/// Makes every later line a JSON object.
+pub fn use_json() {
+    JSON.store(true, Relaxed);
 }
 
 /// The wall clock, in RFC 3339 and UTC.
@@ -37,6 +57,47 @@ pub fn timestamp() -> String {
 }
 
 pub fn write(line: String) {
+    enqueue(as_json(&line, "info", None).unwrap_or(line));
+}
+
+/// For the failure that ends a command.
+pub fn write_error(line: String) {
+    enqueue(as_json(&line, "error", None).unwrap_or(line));
+}
+
+pub fn write_timed(message: String) {
+    enqueue(timed(&message, None));
+}
+
+pub(crate) fn change(change: &Change) {
+    enqueue(timed(&change.to_string(), Some(change)));
+}
+
+fn timed(message: &str, change: Option<&Change>) -> String {
+    as_json(message, "info", change).unwrap_or_else(|| format!("{} {message}", timestamp()))
+}
+
+/// `None` if the log is text. The prefixes of a text line become its level, or are left out.
+fn as_json(line: &str, level: &str, change: Option<&Change>) -> Option<String> {
+    if !JSON.load(Relaxed) {
+        return None;
+    }
+    let message = line.strip_prefix("safetimer: ").unwrap_or(line);
+    let (level, message) = match message.strip_prefix("warning: ") {
+        Some(warning) => ("warning", warning),
+        None => (level, message),
+    };
+    let record = Record {
+        version: FORMAT,
+        time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        level,
+        message,
+        change,
+    };
+    serde_json::to_string(&record).ok()
+}
+
+fn enqueue(line: String) {
     WRITER.call_once(|| drop(crate::spawn("log", write_for_ever)));
     let mut queue = lock();
     if queue.lines.len() >= MAX_QUEUED {
@@ -45,8 +106,9 @@ pub fn write(line: String) {
     }
     let dropped = std::mem::take(&mut queue.dropped);
     if dropped > 0 {
-        let note = format!("({dropped} lines were dropped while the log was blocked)\n");
-        queue.lines.push_back(note);
+        let note = format!("({dropped} lines were dropped while the log was blocked)");
+        let note = as_json(&note, "warning", None).unwrap_or(note);
+        queue.lines.push_back(note + "\n");
     }
     queue.lines.push_back(line + "\n");
     CHANGED.notify_all();

@@ -10,7 +10,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use safetimer_agent::config;
 use safetimer_protocol::{Name, Rule};
 
-use crate::commands::{compare, diagnose, trend};
+use crate::commands::{compare, diagnose, logging, metrics, teardown, trend};
 
 /// Failover in tens of milliseconds, with no split brain: the kernel mutes a service that misses
 /// its heartbeat, and a watcher says `dead` only with proof.
@@ -21,6 +21,8 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub places: Places,
+    #[command(flatten)]
+    pub logging: logging::Options,
 }
 
 #[derive(Args)]
@@ -92,6 +94,10 @@ pub enum Command {
     Unfence,
     /// Say what this host, its NIC and its configuration can and cannot promise
     Doctor(Format),
+    /// Print this host's metrics for Prometheus, or serve them
+    Metrics(metrics::Options),
+    /// Stop this host's agent and members, destroy their sockets, and remove their gates
+    Teardown(teardown::Options),
     /// Say why connections or tasks are stalled: live, or from saved evidence
     Diagnose(Box<diagnose::Options>),
     /// Say whether a change slowed a workload
@@ -112,6 +118,10 @@ pub enum Command {
         #[arg(value_parser = span)]
         duration: Duration,
     },
+    /// Writes the man pages and shell completions
+    #[cfg(feature = "manuals")]
+    #[command(hide = true)]
+    Manuals { share: PathBuf },
     /// The demo's stand-in for Redis
     #[command(hide = true, name = safetimer_demo::service::COMMAND)]
     DemoService { address: SocketAddr },

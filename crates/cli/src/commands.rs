@@ -3,6 +3,11 @@
 pub mod compare;
 mod demo;
 pub mod diagnose;
+pub mod logging;
+#[cfg(feature = "manuals")]
+mod manuals;
+pub mod metrics;
+pub mod teardown;
 pub mod trend;
 
 use std::io::{Write, stdout};
@@ -20,8 +25,10 @@ use crate::render;
 const UNPROVEN: u8 = 3;
 
 /// Returns the exit code.
-pub fn execute(Arguments { command, places }: Arguments) -> Result<u8> {
-    match command {
+pub fn execute(arguments: Arguments) -> Result<u8> {
+    arguments.logging.apply();
+    let places = arguments.places;
+    match arguments.command {
         Command::Demo(options) => return demo::run(&options),
         Command::DemoService { address } => safetimer_demo::service::serve(address)?,
         Command::DemoPlain(plain) => demo::plain_daemon(plain)?,
@@ -67,6 +74,10 @@ pub fn execute(Arguments { command, places }: Arguments) -> Result<u8> {
         }
         Command::Unfence => return order(&places.run_dir, Request::Unfence),
         Command::Doctor(format) => return Ok(doctor(&places, format.json)),
+        Command::Metrics(options) => metrics::run(&options, &places)?,
+        Command::Teardown(options) => return teardown::run(&options, &places),
+        #[cfg(feature = "manuals")]
+        Command::Manuals { share } => manuals::write(&share)?,
         Command::Diagnose(options) => return diagnose::run(&options, &places),
         Command::Compare(options) => return compare::run(&options),
         Command::Trend(options) => return trend::run(&options),
@@ -80,7 +91,7 @@ fn order(run_dir: &Path, request: Request) -> Result<u8> {
     match client::order(run_dir, request) {
         Ok(message) => writeln!(stdout(), "{message}")?,
         Err(client::Error::Refused(refusal)) => {
-            log::write(format!("safetimer: {}", refusal.message));
+            log::write_error(format!("safetimer: {}", refusal.message));
             return Ok(1);
         }
         Err(error) => return Err(error.into()),
@@ -159,7 +170,7 @@ fn is_dead(run_dir: &Path, name: &str, incarnation: Option<&str>) -> u8 {
             )
         }
         Err(error) => {
-            log::write(format!("safetimer: {error}"));
+            log::write_error(format!("safetimer: {error}"));
             (UNPROVEN, "unproven: the agent gave no answer".into())
         }
     };

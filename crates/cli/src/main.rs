@@ -32,7 +32,7 @@ fn main() -> ExitCode {
         if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
             return 0;
         }
-        log::write(format!("safetimer: {error:#}"));
+        log::write_error(format!("safetimer: {error:#}"));
         failure
     });
     log::flush();

@@ -20,6 +20,7 @@ mod error;
 mod membership;
 mod messages;
 mod tenure;
+mod totals;
 
 use std::path::Path;
 
@@ -29,6 +30,7 @@ pub use error::Error;
 pub use membership::Membership;
 pub use messages::*;
 pub use tenure::{Standing, Tenure};
+pub use totals::{Histogram, Totals, VerdictCount};
 
 pub fn status(run_dir: &Path) -> Result<Status, Error> {
     Agent::at(run_dir).call(Request::Status, |reply| match reply {

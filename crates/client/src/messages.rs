@@ -369,6 +369,8 @@ pub struct Status {
     pub roles: Vec<Role>,
     pub fences: Fences,
     pub warnings: Vec<Warning>,
+    /// Null from an older agent.
+    pub totals: Option<crate::Totals>,
 }
 
 #[cfg(test)]

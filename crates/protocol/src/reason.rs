@@ -14,7 +14,7 @@ macro_rules! causes {
         }
 
         impl Cause {
-            const ALL: &[Self] = &[$(Self::$variant),*];
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// A stable word for programs to match on.
             pub fn key(self) -> &'static str {

@@ -3,6 +3,7 @@
 mod application;
 mod membership;
 mod orders;
+mod request;
 mod roster;
 mod seat;
 mod tally;
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
-use safetimer_client::{MAX_REQUEST, Refusal, Reply, Request, VERSION, line};
+use safetimer_client::{MAX_REQUEST, Refusal, Reply, Request, line};
 use safetimer_kernel::clock;
 use safetimer_protocol::{Incarnation, Instant, Name};
 
@@ -179,16 +180,7 @@ impl Client {
         if text.is_empty() {
             return Ok(None);
         }
-        let request: serde_json::Value =
-            serde_json::from_slice(&text).context("a request is one line of JSON")?;
-        ensure!(
-            request["version"] == VERSION,
-            "this agent speaks version {VERSION} of the control protocol, and the request has {}",
-            request["version"]
-        );
-        Ok(Some(
-            serde_json::from_value(request).context("bad request")?,
-        ))
+        request::parse(&text).map(Some)
     }
 
     fn write(&self, reply: &Reply) -> Result<()> {

@@ -3,6 +3,7 @@
 mod locals;
 mod messages;
 mod pace;
+mod totals;
 mod views;
 mod warnings;
 
@@ -304,7 +305,7 @@ impl Engine {
             }
             keeps_up
         });
-        log!("{}", self.change(event));
+        self.record(event);
         if let Event::Member(member) = event {
             self.unstored = true;
             if let (true, Some(hooks)) = (member.verdict.is_dead(), self.shared.programs.hooks()) {

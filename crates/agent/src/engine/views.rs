@@ -10,7 +10,7 @@ use safetimer_protocol::{
     RoleView, Stance, Verdict, YieldReason,
 };
 
-use super::Engine;
+use super::{Engine, totals};
 use crate::heartbeat::Delay;
 use crate::log;
 
@@ -54,6 +54,7 @@ impl Engine {
                 .collect(),
             fences: self.shared.fences.status(),
             warnings: self.warnings.recent(),
+            totals: Some(totals::read(&self.locals)),
         }
     }
 
@@ -132,6 +133,13 @@ impl Engine {
             Event::Member(member) => self.member(member).into(),
             Event::Role(view) => Change::Role(self.role(view)),
         }
+    }
+
+    /// Counts and logs a change.
+    pub(super) fn record(&self, event: Event) {
+        let change = self.change(event);
+        totals::count(&change);
+        log::change(&change);
     }
 
     pub(super) fn event_line(&self, event: Event) -> Arc<[u8]> {

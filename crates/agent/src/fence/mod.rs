@@ -10,6 +10,7 @@ mod plan;
 mod preview;
 mod services;
 mod state;
+pub mod teardown;
 mod tenure;
 
 use std::net::SocketAddr;

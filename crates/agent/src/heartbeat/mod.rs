@@ -19,7 +19,7 @@ use safetimer_protocol::{Action, Birth, Command, Instant, MAX_MEMBERS, Report, S
 
 use crate::mailbox::Bell;
 use crate::start::{Programs, Shared};
-pub use delays::{Delay, Delays};
+pub use delays::{Delay, Delays, SPREADS};
 
 /// Level with threaded interrupts, which it needs in order to send.
 const PRIORITY: i32 = 50;
@@ -148,6 +148,7 @@ impl Heartbeat {
             let [rung, ..] = clock::wait(sources, Instant::NEVER);
             let waking = clock::now().since(deadline);
             if !waking.is_zero() {
+                SPREADS.waking.note(waking);
                 let latest = Delay {
                     waking,
                     ..Delay::default()
@@ -176,6 +177,7 @@ impl Heartbeat {
                         proving: Duration::ZERO,
                     };
                     let delay = own.explaining(self.sender.slack().saturating_sub(left));
+                    SPREADS.note_renewal(delay, self.sender.slack());
                     lease(slot).delays.note(delay);
                     self.shared.delays.note(delay);
                 }
@@ -184,6 +186,7 @@ impl Heartbeat {
             Some(Action::Send { kind, packet }) => {
                 let began = clock::now();
                 transport.send(kind, packet);
+                SPREADS.sending.note(clock::now().since(began));
                 self.own_delays[0].sending += clock::now().since(began);
             }
             Some(Action::Report { slot, report }) => {

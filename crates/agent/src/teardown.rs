@@ -1,0 +1,159 @@
+//! Clearing away all that an agent has put in the kernel, whatever has become of the agent.
+//!
+//! No gate is ever opened or detached while something is behind it. The kernel drops a member's
+//! gate by itself, once its cgroup and its last socket have gone.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use safetimer_kernel::cgroup::Hierarchy;
+use safetimer_kernel::gate::Gate;
+use safetimer_kernel::hooks::Settings;
+use safetimer_kernel::voter::Voter;
+use safetimer_kernel::{privileges, sockets};
+
+use crate::config::Config;
+use crate::fence;
+use crate::store::{GateRecord, Store};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const HOST_FENCED: &str = "this host is fenced, and would speak again without its gate; stop or \
+    demote whatever must not, start the agent if it is not running, and run `safetimer unfence`";
+
+pub enum Outcome {
+    Done,
+    /// The reason for leaving the host's gate in place.
+    Refused(String),
+}
+
+/// Asks the agent, if it answers, whether a teardown would meet or cause a fence of the host.
+pub fn check(run_dir: &Path) -> Outcome {
+    let fences = safetimer_client::status(run_dir).map(|status| status.fences);
+    match fences.unwrap_or_default() {
+        fences if fences.host_fenced => Outcome::Refused(HOST_FENCED.into()),
+        fences => fences.host_scope.map_or(Outcome::Done, |member| {
+            Outcome::Refused(format!(
+                "the member {member} has host scope, so its end would mute this host; stop it \
+                 yourself, and then run `safetimer unfence`"
+            ))
+        }),
+    }
+}
+
+pub fn run(config_path: &Path, run_dir: &Path) -> Result<Outcome> {
+    if !run_dir.exists() {
+        return Ok(Outcome::Done);
+    }
+    privileges::check_capabilities()?;
+    if let refused @ Outcome::Refused(_) = check(run_dir) {
+        return Ok(refused);
+    }
+    let _lock = displace_agent(run_dir)?;
+    let store = Store::open(run_dir)?;
+    let mut cells = Vec::new();
+    for record in store.gates()? {
+        let gate = Gate::find(record.map_id, record.token)?;
+        gate.iter().for_each(Gate::shut);
+        cells.push((record, gate));
+    }
+    for (record, gate) in cells {
+        // With no gate left there is no socket left, and after a reboot the id is another cgroup's.
+        if gate.is_some() {
+            let name = &record.member;
+            clear_cell(&record).with_context(|| format!("the member {name} stays muted"))?;
+        }
+        store.remove_gate(record.token)?;
+    }
+    remove_voter(config_path)?;
+    let _none_left_over = fs::remove_file(safetimer_client::socket_path(run_dir));
+    Ok(match fence::teardown::remove(run_dir)? {
+        true => Outcome::Done,
+        false => Outcome::Refused(HOST_FENCED.into()),
+    })
+}
+
+/// Returns the run directory's lock, which keeps a new agent out.
+fn displace_agent(run_dir: &Path) -> Result<File> {
+    let path = run_dir.join("lock");
+    let lock = File::options().append(true).create(true).mode(0o600).open(&path);
+    let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
+    // An agent that stops in order says goodbye, so its standbys need not wait for a timeout.
+    for signals in [&[Signal::SIGTERM, Signal::SIGCONT][..], &[Signal::SIGKILL]] {
+        if lock.try_lock().is_ok() {
+            return Ok(lock);
+        }
+        for agent in agents(&path)? {
+            for signal in signals {
+                let _already_gone = kill(agent, *signal);
+            }
+        }
+        wait_until(|| lock.try_lock().is_ok());
+    }
+    (lock.try_lock()).context("the agent cannot be stopped from here")?;
+    Ok(lock)
+}
+
+/// The processes that hold the lock. One that merely has its file open is left alone.
+fn agents(lock: &Path) -> Result<Vec<Pid>> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let holds_it = |pid: &Pid| {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
+        descriptors.into_iter().flatten().flatten().any(|fd| {
+            let info = format!("/proc/{pid}/fdinfo/{}", fd.file_name().display());
+            // The name comes first, because a look at some other file could hang.
+            fs::read_link(fd.path()).is_ok_and(|it| it.file_name() == lock.file_name())
+                && identity(&fd.path()) == identity(lock)
+                && fs::read_to_string(info).is_ok_and(|it| it.contains("FLOCK"))
+        })
+    };
+    let entries = fs::read_dir("/proc")?.flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(pids.map(Pid::from_raw).filter(holds_it).collect())
+}
+
+fn clear_cell(record: &GateRecord) -> Result<()> {
+    let hierarchy = Hierarchy::find()?;
+    let cgroup = hierarchy.reopen(&record.cgroup, record.cgroup_id);
+    if let Some(cgroup) = &cgroup {
+        cgroup.kill().context("cannot kill its processes")?;
+        let emptied = wait_until(|| !cgroup.occupancy().populated);
+        ensure!(emptied, "its processes do not die");
+    }
+    sockets::destroy_in_cgroup(record.cgroup_id).context("cannot destroy its sockets")?;
+    (cgroup.map_or(Ok(()), |it| it.remove())).context("cannot remove its cgroup")
+}
+
+/// On a kernel with no tcx, the voter of an agent that was killed goes on voting.
+fn remove_voter(config_path: &Path) -> Result<()> {
+    let configured = Config::load(config_path).and_then(|config| {
+        let cluster = config.cluster(config.read_key()?, config.find_me()?);
+        Ok((config, cluster))
+    });
+    match configured {
+        Ok((config, cluster)) if cluster.is_quorum() => Voter::load(&Settings {
+            cluster: &cluster,
+            addresses: &config.addresses(),
+            port: config.port,
+            session: 0,
+        })?
+        .remove_filters(),
+        _ => Ok(()),
+    }
+}
+
+fn wait_until(mut holds: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}

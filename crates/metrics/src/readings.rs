@@ -1,0 +1,136 @@
+//! The metrics, as `docs/monitoring.md` lists them. No label is an incarnation, or names another
+//! host's member, so the number of series grows with neither time nor the cluster.
+
+use std::collections::BTreeSet;
+
+use safetimer_client::{Member, Status, Totals, Verdict};
+
+use crate::page::Page;
+
+/// Prometheus's text format. `None` stands for an agent that does not answer.
+pub fn exposition(status: Option<&Status>) -> String {
+    let mut page = Page::default();
+    page.gauge("up", "Whether the agent answers.", status.is_some());
+    if let Some(status) = status {
+        agent(&mut page, status);
+        watchers(&mut page, status);
+        members(&mut page, status);
+        roles(&mut page, status);
+        if let Some(counted) = &status.totals {
+            totals(&mut page, counted);
+        }
+    }
+    page.into_text()
+}
+
+fn seconds(millis: f64) -> f64 {
+    (millis * 1e3).round() / 1e6
+}
+
+fn agent(page: &mut Page, status: &Status) {
+    let labels = [("host", &*status.host), ("rule", &status.rule)];
+    (page.family("info", "This host's name, and the rule.")).gauge(&labels, 1);
+    let help = "The time since the agent started.";
+    page.gauge("uptime_seconds", help, status.uptime_s as f64);
+    let help = "The configured timeout.";
+    page.gauge("timeout_seconds", help, seconds(status.timeout_ms));
+    let help = "How late a heartbeat may be before a member is fenced.";
+    page.gauge("slack_seconds", help, seconds(status.slack_ms));
+    let help = "Whether the heartbeat thread is real-time and the agent locked in memory.";
+    page.gauge("realtime", help, status.realtime);
+    let help = "Whether this host is in maintenance.";
+    page.gauge("maintenance", help, status.maintenance);
+    let help = "Whether this host is muted until it is unfenced.";
+    page.gauge("host_fenced", help, status.fences.host_fenced);
+    let help = "The different warnings of the last ten minutes.";
+    page.gauge("warnings", help, status.warnings.len() as f64);
+}
+
+fn watchers(page: &mut Page, status: &Status) {
+    let watchers = status.hosts.iter().filter(|host| host.watcher).count();
+    page.gauge("watchers", "The configured watchers.", watchers as f64);
+    let me = status.hosts.iter().find(|it| it.host == status.host);
+    if let Some(hearers) = me.and_then(|me| me.heard_by.as_ref()) {
+        let help = "The watchers that hear this host.";
+        page.gauge("watchers_hearing", help, hearers.len() as f64);
+    }
+    if let Some(barriers) = &status.barriers {
+        let help = "Whether this watcher can prove a silence.";
+        page.gauge("barriers_working", help, barriers.working);
+    }
+}
+
+fn members(page: &mut Page, status: &Status) {
+    let mut known = page.family("members", "The members that this host knows, by verdict.");
+    for verdict in [Verdict::Alive, Verdict::Suspect, Verdict::Dead] {
+        let count = status.members.iter().filter(|it| it.verdict == verdict);
+        known.gauge(&[("verdict", verdict.as_str())], count.count() as f64);
+    }
+    let help = "The closest that the lease of a member of this host has come to lapsing.";
+    let mut least = page.family("lease_least_slack_seconds", help);
+    for member in &status.members {
+        if let Some(lease) = &member.lease {
+            // Until its first renewal, a lease has no figure of its own.
+            let slack = match lease.least_slack_ms {
+                unset if unset > status.timeout_ms => status.slack_ms,
+                slack => slack,
+            };
+            least.gauge(&[("member", &member.subject.member)], seconds(slack));
+        }
+    }
+}
+
+fn roles(page: &mut Page, status: &Status) {
+    let candidacies = status.members.iter().filter_map(|it| it.candidacy.as_ref());
+    let wanted = candidacies.map(|it| &*it.role);
+    let names: BTreeSet<_> = wanted.chain(status.roles.iter().map(|it| &*it.role)).collect();
+    let mut each = |name, help, value: &dyn Fn(&str) -> Option<f64>| {
+        let mut family = page.family(name, help);
+        for role in &names {
+            if let Some(value) = value(role) {
+                family.gauge(&[("role", role)], value);
+            }
+        }
+    };
+    let view = |role: &str| status.roles.iter().find(|it| it.role == role);
+    let holder = |role: &str| view(role)?.host.as_ref();
+    each("role_held", "Whether this host holds the role.", &|role| {
+        Some((holder(role) == Some(&status.host)).into())
+    });
+    each("role_vacant", "Whether no host holds the role.", &|role| {
+        Some(holder(role).is_none().into())
+    });
+    each("role_epoch", "The epoch of the role's holder.", &|role| {
+        Some(view(role)?.epoch? as f64)
+    });
+    each("role_standbys", "The live members that could take the role.", &|role| {
+        Some(status.members.iter().filter(|it| stands_by(it, role)).count() as f64)
+    });
+}
+
+fn stands_by(member: &Member, role: &str) -> bool {
+    let candidacy = member.candidacy.as_ref();
+    member.verdict == Verdict::Alive
+        && candidacy.is_some_and(|it| it.role == role && it.state == "standby")
+}
+
+fn totals(page: &mut Page, totals: &Totals) {
+    let help = "The packets that the gates of this host's members have dropped.";
+    (page.family("muted_packets_total", help)).counter(&[], totals.muted_packets);
+
+    let help = "The verdicts that this host has given, by cause.";
+    let mut verdicts = page.family("verdicts_total", help);
+    for it in &totals.verdicts {
+        let labels = [("cause", &*it.cause), ("verdict", it.verdict.as_str())];
+        verdicts.counter(&labels, it.count);
+    }
+
+    let help = "How much each layer has delayed heartbeats.";
+    let mut delays = page.family("heartbeat_delay_seconds", help);
+    delays.histogram(&[("layer", "waking")], &totals.waking_s);
+    delays.histogram(&[("layer", "sending")], &totals.sending_s);
+    delays.histogram(&[("layer", "proving")], &totals.proving_s);
+
+    let help = "The share of its slack that each renewal of a lease has used; past 1, it lapses.";
+    (page.family("lease_slack_used_ratio", help)).histogram(&[], &totals.slack_used);
+}

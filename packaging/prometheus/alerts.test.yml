@@ -1,0 +1,120 @@
+# Each test has a healthy series beside the one that must fire.
+rule_files: [alerts.yml]
+tests:
+  - name: hosts
+    interval: 1m
+    input_series:
+      - {series: 'safetimer_up{instance="good"}', values: 1x40}
+      - {series: 'safetimer_up{instance="bad"}', values: 0x40}
+      - {series: 'safetimer_host_fenced{instance="good"}', values: 0x40}
+      - {series: 'safetimer_host_fenced{instance="bad"}', values: 1x40}
+      - {series: 'safetimer_barriers_working{instance="good"}', values: 1x40}
+      - {series: 'safetimer_barriers_working{instance="bad"}', values: 0x40}
+      - {series: 'safetimer_realtime{instance="good"}', values: 1x40}
+      - {series: 'safetimer_realtime{instance="bad"}', values: 0x40}
+      - {series: 'safetimer_watchers_hearing{instance="good"}', values: 3x40}
+      - {series: 'safetimer_watchers_hearing{instance="bad"}', values: 2x40}
+      - {series: 'safetimer_watchers{instance="good"}', values: 3x40}
+      - {series: 'safetimer_watchers{instance="bad"}', values: 3x40}
+    alert_rule_test:
+      - alertname: SafeTimerAgentDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: The agent does not answer, so this host's members are muted.
+      - alertname: SafeTimerHostFenced
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: This host is muted until `safetimer unfence`.
+      - alertname: SafeTimerCannotProveSilence
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: This watcher's barriers fail, so a crashed host would stay suspect.
+      - alertname: SafeTimerNotRealTime
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: The agent is not real-time, so load can fence this host's members needlessly.
+      - alertname: SafeTimerWatcherLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: Not every watcher hears this host. Without a majority, its members are fenced.
+  - name: roles
+    interval: 1m
+    input_series:
+      - {series: 'safetimer_role_vacant{instance="a", role="good"}', values: 1x20}
+      - {series: 'safetimer_role_vacant{instance="b", role="good"}', values: 0x20}
+      - {series: 'safetimer_role_vacant{instance="a", role="bad"}', values: 1x20}
+      - {series: 'safetimer_role_vacant{instance="b", role="bad"}', values: 1x20}
+      - {series: 'safetimer_role_held{instance="a", role="good"}', values: 1x15 0x5}
+      - {series: 'safetimer_role_held{instance="b", role="good"}', values: 0x14 1x6}
+      - {series: 'safetimer_role_held{instance="a", role="bad"}', values: 1x20}
+      - {series: 'safetimer_role_held{instance="b", role="bad"}', values: 1x20}
+      - {series: 'safetimer_role_standbys{instance="a", role="good"}', values: 0x20}
+      - {series: 'safetimer_role_standbys{instance="b", role="good"}', values: 1x20}
+      - {series: 'safetimer_role_standbys{instance="a", role="bad"}', values: 0x20}
+      - {series: 'safetimer_role_standbys{instance="b", role="bad"}', values: 0x20}
+    alert_rule_test:
+      - alertname: SafeTimerRoleVacant
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {role: bad, severity: critical}
+            exp_annotations:
+              summary: No host holds the role bad.
+      - alertname: SafeTimerTwoHolders
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {role: bad, severity: critical}
+            exp_annotations:
+              summary: Two hosts hold the role bad. Under `sent`, look for a partition.
+      - alertname: SafeTimerNoStandby
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {role: bad, severity: warning}
+            exp_annotations:
+              summary: The role bad has nowhere to fail over to.
+  - name: leases
+    interval: 1m
+    input_series:
+      - {series: 'safetimer_lease_slack_used_ratio_count{instance="good"}', values: 0+900x40}
+      - {series: 'safetimer_lease_slack_used_ratio_bucket{instance="good", le="0.75"}', values: 0+900x40}
+      - {series: 'safetimer_lease_slack_used_ratio_count{instance="bad"}', values: 0+900x40}
+      - {series: 'safetimer_lease_slack_used_ratio_bucket{instance="bad", le="0.75"}', values: 0+900x9 8999+900x30}
+      - {series: 'safetimer_slack_seconds', values: 0.096x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="sending", le="0.01"}', values: 0+900x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="sending", le="0.05"}', values: 0+900x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="sending", le="+Inf"}', values: 0+900x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="waking", le="0.01"}', values: 0+800x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="waking", le="0.05"}', values: 0+900x40}
+      - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="waking", le="+Inf"}', values: 0+900x40}
+      - {series: 'safetimer_verdicts_total{verdict="dead", cause="handed-over"}', values: 0x9 1x30}
+      - {series: 'safetimer_verdicts_total{verdict="dead", cause="agent-late"}', values: 0x9 1x30}
+    alert_rule_test:
+      - alertname: SafeTimerSlackLow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: A heartbeat used over three quarters of its slack. Calm this host, or raise the timeout.
+      - alertname: SafeTimerHeartbeatsSlow
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {layer: waking, severity: warning}
+            exp_annotations:
+              summary: One heartbeat in a hundred loses a quarter of its slack in waking.
+      - alertname: SafeTimerMemberFenced
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {cause: agent-late, severity: warning}
+            exp_annotations:
+              summary: A member was fenced, with the cause agent-late.
+      - {alertname: SafeTimerSlackLow, eval_time: 30m}
+      - {alertname: SafeTimerMemberFenced, eval_time: 30m}

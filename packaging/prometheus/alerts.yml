@@ -1,0 +1,84 @@
+# Example alerts. They take one cluster to be one Prometheus job.
+groups:
+  - name: safetimer
+    rules:
+      - alert: SafeTimerAgentDown
+        expr: safetimer_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent does not answer, so this host's members are muted.
+
+      - alert: SafeTimerRoleVacant
+        expr: min by (job, role) (safetimer_role_vacant) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No host holds the role {{ $labels.role }}.
+
+      - alert: SafeTimerTwoHolders
+        expr: sum by (job, role) (safetimer_role_held) > 1
+        # Hosts are scraped at different moments, so one failover can look like two holders.
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Two hosts hold the role {{ $labels.role }}. Under `sent`, look for a partition.
+
+      - alert: SafeTimerHostFenced
+        expr: safetimer_host_fenced == 1
+        labels: {severity: critical}
+        annotations:
+          summary: This host is muted until `safetimer unfence`.
+
+      - alert: SafeTimerNoStandby
+        expr: max by (job, role) (safetimer_role_standbys) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The role {{ $labels.role }} has nowhere to fail over to.
+
+      - alert: SafeTimerWatcherLost
+        expr: safetimer_watchers_hearing < safetimer_watchers
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Not every watcher hears this host. Without a majority, its members are fenced.
+
+      - alert: SafeTimerCannotProveSilence
+        expr: safetimer_barriers_working == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: This watcher's barriers fail, so a crashed host would stay suspect.
+
+      - alert: SafeTimerSlackLow
+        expr: >
+          increase(safetimer_lease_slack_used_ratio_count[15m]) > ignoring (le)
+          increase(safetimer_lease_slack_used_ratio_bucket{le="0.75"}[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: A heartbeat used over three quarters of its slack. Calm this host, or raise the timeout.
+
+      - alert: SafeTimerHeartbeatsSlow
+        expr: >
+          histogram_quantile(0.99, rate(safetimer_heartbeat_delay_seconds_bucket[15m]))
+          > ignoring (layer) group_left safetimer_slack_seconds / 4
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One heartbeat in a hundred loses a quarter of its slack in {{ $labels.layer }}.
+
+      - alert: SafeTimerMemberFenced
+        expr: >
+          max by (job, cause) (increase(safetimer_verdicts_total{verdict="dead",
+          cause!~"exited|left|handed-over|released|agent-stopped"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A member was fenced, with the cause {{ $labels.cause }}.
+
+      - alert: SafeTimerNotRealTime
+        expr: safetimer_realtime == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent is not real-time, so load can fence this host's members needlessly.
