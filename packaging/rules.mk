@@ -20,7 +20,7 @@ install-packaged:
 
 test-package: package test-deps
 	packaging/test/prepare
-	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 1 package::
+	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 1 package:: capabilities::
 
 lint: lint-packaging
 lint-packaging: test-deps

@@ -3,17 +3,22 @@
 //! These tests need root. Without it they fail and say so; they never skip.
 
 mod addresses;
+mod capabilities;
 mod control;
 mod fencing;
+mod floods;
 mod harness;
 mod hooks;
 mod host_scope;
 mod libraries;
+mod monitoring;
 mod networks;
+mod package;
 mod packets;
 mod quorum;
 mod roles;
 mod run;
 mod service;
 mod setup;
+mod teardown;
 mod watcher;

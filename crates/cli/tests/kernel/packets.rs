@@ -15,7 +15,7 @@ fn key(cluster: &Cluster) -> Result<Key> {
 }
 
 /// What `from` has sent to its peer's agent so far.
-fn recorded(cluster: &Cluster, from: &str) -> Result<Vec<Vec<u8>>> {
+pub fn recorded(cluster: &Cluster, from: &str) -> Result<Vec<Vec<u8>>> {
     let frames = cluster.wire.frames()?;
     let own = cluster.host(from).address();
     let packets = frames.iter().filter_map(|frame| frame.packet());
@@ -25,7 +25,7 @@ fn recorded(cluster: &Cluster, from: &str) -> Result<Vec<Vec<u8>>> {
     Ok(to_peer.map(|packet| packet.payload.to_vec()).collect())
 }
 
-fn inject(cluster: &Cluster, from: &str, to: &str, payload: &[u8]) -> Result<()> {
+pub fn inject(cluster: &Cluster, from: &str, to: &str, payload: &[u8]) -> Result<()> {
     let source = SocketAddr::new(cluster.host(from).address(), PORT);
     cluster.host(to).inject_udp(source, PORT, payload)
 }

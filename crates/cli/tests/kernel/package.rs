@@ -1,0 +1,186 @@
+//! What `make package` built, under a real systemd in a container that is the lab's host `a`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use safetimer_lab::{Lab, Process, now};
+
+use crate::addresses::scene::{DISCARD, Talker};
+use crate::harness::*;
+use crate::teardown::gates_gone;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const INSTALL: &str = "dpkg -i /packages/safetimer_*.deb";
+const DEMO: &str = "demo --service builtin --timeout 300ms";
+const ADDRESS: &str = "198.51.100.100";
+
+struct Container {
+    _init: Process,
+    pid: String,
+    cluster: Cluster,
+}
+
+impl Container {
+    fn boot() -> Result<Self> {
+        let lab = Lab::builder().hosts(["a", "b", "c"]);
+        let cluster = Cluster::configure_with(lab, "quorum", TIMEOUT)?;
+        let a = cluster.host("a");
+        let mut boot = Command::new(format!("{ROOT}/packaging/test/container"));
+        boot.args([a.dir().join("container"), a.cgroup().join("container")]);
+        let init = a.spawn(boot.arg(format!("{ROOT}/target/package")))?;
+        let pid = init.wait_for_line(|line| line.text.parse::<u32>().is_ok(), PATIENCE)?;
+        let container = Self {
+            _init: init,
+            pid: pid.text,
+            cluster,
+        };
+        container.until("systemctl is-active systemd-journald")?;
+        Ok(container)
+    }
+
+    fn path(&self, inside: &str) -> PathBuf {
+        format!("/proc/{}/root{inside}", self.pid).into()
+    }
+
+    fn sh(&self, script: &str) -> Result<String> {
+        let a = self.cluster.host("a");
+        let enter = r#"set -e; echo $$ >"$0"; exec nsenter --all --target "$1" env -i \
+                       PATH=/usr/local/bin:/usr/bin:/usr/sbin bash -ec "$2""#;
+        let procs = a.cgroup().join("container/init.scope/cgroup.procs");
+        let mut command = Command::new("sh");
+        command.args(["-c", enter]).arg(procs);
+        let (code, text) = outcome(a.output(command.args([&self.pid, script]))?);
+        ensure!(code == 0, "`{script}` exits with {code}: {text}");
+        Ok(text.trim().into())
+    }
+
+    fn until(&self, script: &str) -> Result<()> {
+        eventually(script, || Ok(self.sh(script).is_ok()))
+    }
+
+    /// Installs the package, and starts a member as the manual says to.
+    fn serving(options: &str) -> Result<Self> {
+        let this = Self::boot()?;
+        this.sh(&format!("{INSTALL}; mkdir -p /etc/safetimer/members"))?;
+        let state = this.sh("systemctl start safetimer; systemctl is-active safetimer || true")?;
+        assert_eq!(state, "inactive", "there is no configuration yet");
+        for file in ["safetimer.toml", "key"] {
+            let from = this.cluster.host("a").dir().join(file);
+            std::fs::copy(from, this.path("/etc/safetimer").join(file))?;
+        }
+        let sink = this.cluster.lab.switch().address();
+        let settings = format!("OPTIONS={options}\nCOMMAND=safetimer witness {sink}:9 5min\n");
+        std::fs::write(this.path("/etc/safetimer/members/db.conf"), settings)?;
+        this.cluster.spawn_agent("b")?;
+        this.cluster.spawn_agent("c")?;
+        this.sh("systemctl enable --now safetimer-member@db safetimer-metrics")?;
+        this.cluster.serves("a", now())?;
+        Ok(this)
+    }
+
+    fn holding() -> Result<Self> {
+        let check = "--check 'test -d /'";
+        Self::serving(&format!("--role db --address {ADDRESS}/24 --user nobody {check}"))
+    }
+
+    /// Whether a process that knows nothing of SafeTimer is heard from this address.
+    fn is_heard(&self, address: &str) -> Result<bool> {
+        let (since, sink) = (now(), self.cluster.lab.switch().address());
+        let from = (address.parse::<std::net::IpAddr>()?, 0).into();
+        let _talker = Talker::start(self.cluster.host("a"), from, (sink, DISCARD).into())?;
+        pass(2);
+        let frames = self.cluster.wire.frames()?;
+        Ok((frames.iter()).any(|it| it.time > since && it.bytes.ends_with(b"talk")))
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        eprintln!("{}", self.sh("journalctl -n 80").unwrap_or_default());
+    }
+}
+
+#[test]
+#[ignore = "`make test-package` runs it"]
+fn each_way_of_installing_runs_the_demo() -> Result<()> {
+    let host = Container::boot()?;
+    host.sh(&format!("{INSTALL}; /usr/bin/safetimer {DEMO}"))?;
+    assert!(host.sh("man safetimer-run")?.contains("--on-promote"));
+    let completed = host.sh(
+        ". /usr/share/bash-completion/completions/safetimer; COMP_WORDS=(safetimer de)
+         COMP_CWORD=1; _safetimer safetimer de safetimer; echo ${COMPREPLY[*]}",
+    )?;
+    assert_eq!(completed, "demo");
+    let verify = "systemd-analyze verify safetimer{,-member@db,-metrics}.service";
+    assert_eq!(host.sh(verify)?, "");
+    host.sh("dpkg --purge safetimer")?;
+
+    host.sh(&format!("/packages/cargo/bin/safetimer {DEMO}"))?;
+    host.sh("tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1")?;
+    assert_eq!(host.sh(verify)?, "");
+    Ok(())
+}
+
+#[test]
+#[ignore = "`make test-package` runs it"]
+fn an_upgrade_costs_no_failover() -> Result<()> {
+    let host = Container::holding()?;
+    host.until("curl -s 127.0.0.1:7468/metrics | grep '^safetimer_role_held.* 1$'")?;
+    host.sh("safetimer metrics | grep -x 'safetimer_realtime 1'")?;
+    let agent = || host.sh("systemctl show --value -p MainPID safetimer");
+    let old = agent()?;
+    host.sh(INSTALL)?;
+    let new = agent()?;
+    assert_ne!(old, new);
+    host.sh(&format!("test /proc/{new}/exe -ef /usr/bin/safetimer"))?;
+
+    let spoil = "echo nonsense >>/etc/safetimer/safetimer.toml";
+    let warning = host.sh(&format!("{spoil}; {INSTALL}"))?;
+    assert!(warning.contains("the old one serves on"), "{warning}");
+    assert_eq!(agent()?, new);
+    host.cluster.serves("a", now())?;
+    assert_eq!(host.cluster.holders()?, ["a"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "`make test-package` runs it"]
+fn removal_leaves_no_gate_whatever_became_of_the_agent() -> Result<()> {
+    for signal in ["CONT", "STOP", "KILL"] {
+        let host = Container::holding()?;
+        let gone = gates_gone(&host.path("/run/safetimer"))?;
+        host.sh(&format!(
+            "mv /etc/safetimer/safetimer.toml /tmp; systemctl kill -s {signal} safetimer"
+        ))?;
+        if signal != "CONT" {
+            eventually("it is muted", || Ok(!host.is_heard(ADDRESS)?))?;
+            host.sh("test -e /run/safetimer/fence/ipv4")?;
+        }
+        host.sh("dpkg --remove safetimer")?;
+        let left = "pgrep -a safetimer; find /sys/fs/cgroup -name 'safetimer-db*'
+                    ip address | grep 100.100/; grep safetimer /proc/mounts";
+        assert_eq!(host.sh(&format!("set +e; {left}; true"))?, "");
+        eventually("the member's gate has gone", gone)?;
+        host.sh(&format!("ip address add {ADDRESS}/24 dev eth0"))?;
+        assert!(host.is_heard(ADDRESS)?);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "`make test-package` runs it"]
+fn a_fenced_host_keeps_the_package_until_it_is_unfenced() -> Result<()> {
+    let host = Container::serving("--scope host")?;
+    let own = host.cluster.host("a").address().to_string();
+    let refusal = || format!("{:?}", host.sh("dpkg --remove safetimer"));
+    assert!(refusal().contains("has host scope"));
+    assert!(host.is_heard(&own)?);
+
+    host.sh("systemctl kill -s STOP safetimer")?;
+    assert!(refusal().contains("this host is fenced"));
+    assert!(!host.is_heard(&own)?);
+    host.sh("safetimer unfence; dpkg --purge safetimer; test -e /etc/safetimer/key")?;
+    assert!(host.is_heard(&own)?);
+    Ok(())
+}
