@@ -81,7 +81,11 @@ pub fn run(config_path: &Path, run_dir: &Path) -> Result<Outcome> {
 /// Returns the run directory's lock, which keeps a new agent out.
 fn displace_agent(run_dir: &Path) -> Result<File> {
     let path = run_dir.join("lock");
-    let lock = File::options().append(true).create(true).mode(0o600).open(&path);
+    let lock = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path);
     let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
     // An agent that stops in order says goodbye, so its standbys need not wait for a timeout.
     for signals in [&[Signal::SIGTERM, Signal::SIGCONT][..], &[Signal::SIGKILL]] {

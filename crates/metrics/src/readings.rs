@@ -83,7 +83,9 @@ fn members(page: &mut Page, status: &Status) {
 fn roles(page: &mut Page, status: &Status) {
     let candidacies = status.members.iter().filter_map(|it| it.candidacy.as_ref());
     let wanted = candidacies.map(|it| &*it.role);
-    let names: BTreeSet<_> = wanted.chain(status.roles.iter().map(|it| &*it.role)).collect();
+    let names: BTreeSet<_> = wanted
+        .chain(status.roles.iter().map(|it| &*it.role))
+        .collect();
     let mut each = |name, help, value: &dyn Fn(&str) -> Option<f64>| {
         let mut family = page.family(name, help);
         for role in &names {
@@ -103,9 +105,19 @@ fn roles(page: &mut Page, status: &Status) {
     each("role_epoch", "The epoch of the role's holder.", &|role| {
         Some(view(role)?.epoch? as f64)
     });
-    each("role_standbys", "The live members that could take the role.", &|role| {
-        Some(status.members.iter().filter(|it| stands_by(it, role)).count() as f64)
-    });
+    each(
+        "role_standbys",
+        "The live members that could take the role.",
+        &|role| {
+            Some(
+                status
+                    .members
+                    .iter()
+                    .filter(|it| stands_by(it, role))
+                    .count() as f64,
+            )
+        },
+    );
 }
 
 fn stands_by(member: &Member, role: &str) -> bool {

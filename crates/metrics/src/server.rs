@@ -92,7 +92,11 @@ mod tests {
         let _silent = [(); WORKERS].map(|()| TcpStream::connect(address).unwrap());
         let endless = format!("GET /{}", "a".repeat(MAX_REQUEST - 5));
         for (request, status, ending) in [
-            ("GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n", "200", "\r\n\r\npage\n"),
+            (
+                "GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n",
+                "200",
+                "\r\n\r\npage\n",
+            ),
             ("GET /metrics?a=b HTTP/1.0\n\n", "200", "page\n"),
             ("HEAD /metrics HTTP/1.1\r\n\r\n", "200", "close\r\n\r\n"),
             ("GET / HTTP/1.1\r\n\r\n", "404", "/metrics.\n"),
@@ -104,7 +108,10 @@ mod tests {
             stream.set_read_timeout(Some(PATIENCE * 10))?;
             stream.write_all(request.as_bytes())?;
             let response = io::read_to_string(stream)?;
-            assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");
+            assert!(
+                response.starts_with(&format!("HTTP/1.1 {status}")),
+                "{response}"
+            );
             assert!(response.ends_with(ending), "{response}");
         }
         Ok(())

@@ -8,7 +8,12 @@ use safetimer_agent::log;
 #[group(id = "logging")]
 pub struct Options {
     /// The form of the lines on standard error
-    #[arg(long, global = true, env = "SAFETIMER_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(
+        long,
+        global = true,
+        env = "SAFETIMER_LOG_FORMAT",
+        value_name = "FORMAT"
+    )]
     #[arg(value_enum, default_value = "text")]
     log_format: Format,
 }

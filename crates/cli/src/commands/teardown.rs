@@ -7,8 +7,10 @@ use safetimer_agent::teardown::{self, Outcome};
 use crate::arguments::Places;
 
 #[derive(clap::Args)]
-#[command(after_help = "It never lets a fenced host speak: it exits with 1 if this host is \
-fenced or has a member with host scope, and with 2 if it fails.")]
+#[command(
+    after_help = "It never lets a fenced host speak: it exits with 1 if this host is \
+fenced or has a member with host scope, and with 2 if it fails."
+)]
 pub struct Options {
     /// Change nothing, and only ask the agent whether the teardown would be refused
     #[arg(long)]

@@ -9,9 +9,13 @@ const UNIT: &str = include_str!("../../../../packaging/systemd/safetimer.service
 
 /// As `setpriv` names them.
 fn granted() -> Vec<String> {
-    let set = UNIT.lines().find_map(|it| it.strip_prefix("CapabilityBoundingSet="));
+    let set = UNIT
+        .lines()
+        .find_map(|it| it.strip_prefix("CapabilityBoundingSet="));
     let names = set.unwrap().split(' ');
-    names.map(|it| it.replace("CAP_", "+").to_lowercase()).collect()
+    names
+        .map(|it| it.replace("CAP_", "+").to_lowercase())
+        .collect()
 }
 
 /// Uses a low port, a cgroup that belongs to a user, an address and host scope.
@@ -28,7 +32,9 @@ fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
     let settled = |text: &str| text.ends_with(" ready") || text.starts_with("safetimer: ");
     let line = agent.wait_for_line(|line| settled(&line.text), PATIENCE)?;
     ensure!(line.text.ends_with(" ready"), line.text);
-    others.iter().try_for_each(|it| says(it, "ready").map(drop))?;
+    others
+        .iter()
+        .try_for_each(|it| says(it, "ready").map(drop))?;
     ensure!(cluster.status("a")?["realtime"] == true, "not real-time");
 
     let cgroup = cluster.host("a").cgroup().join("user");
@@ -49,7 +55,9 @@ fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
 
 #[test]
 fn they_are_enough() -> Result<()> {
-    ["sent", "quorum"].into_iter().try_for_each(|rule| serves_with(&granted(), rule))
+    ["sent", "quorum"]
+        .into_iter()
+        .try_for_each(|rule| serves_with(&granted(), rule))
 }
 
 #[test]

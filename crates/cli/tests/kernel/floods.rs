@@ -26,9 +26,8 @@ fn costs_no_lease(flood: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
         let _both = cluster.primary_and_standby()?;
         flood(&cluster)?;
         pass(1);
-        let unharmed = || {
-            (watches.iter().zip(HOSTS)).all(|(watch, own)| watch.verdicts(own) == ["alive"])
-        };
+        let unharmed =
+            || (watches.iter().zip(HOSTS)).all(|(watch, own)| watch.verdicts(own) == ["alive"]);
         ensure!(unharmed(), "a lease was lost under {rule}");
         cluster.serves("a", now())?;
         assert_eq!(cluster.holders()?, ["a"]);

@@ -21,7 +21,9 @@ fn printed(cluster: &Cluster, host: &str) -> Result<String> {
 fn value(page: &str, series: &str) -> Result<f64> {
     let prefix = format!("safetimer_{series} ");
     let found = page.lines().find_map(|line| line.strip_prefix(&prefix));
-    Ok(found.with_context(|| format!("no {series} in {page}"))?.parse()?)
+    Ok(found
+        .with_context(|| format!("no {series} in {page}"))?
+        .parse()?)
 }
 
 fn lint(page: &str) -> Result<()> {
@@ -81,9 +83,17 @@ fn the_metrics_show_a_stall_its_layer_and_the_failover() -> Result<()> {
         let after = scrape()?;
         assert!(value(&after, "muted_packets_total")? > 0.0);
         assert_eq!(value(&after, r#"role_held{role="db"}"#).unwrap_or(0.0), 0.0);
-        assert_eq!(value(&printed(&cluster, "b")?, r#"role_held{role="db"}"#)?, 1.0);
+        assert_eq!(
+            value(&printed(&cluster, "b")?, r#"role_held{role="db"}"#)?,
+            1.0
+        );
         // The agent is all but always asleep when it is frozen.
-        let lost = |layer| value(&after, &format!(r#"heartbeat_delay_seconds_sum{{layer="{layer}"}}"#));
+        let lost = |layer| {
+            value(
+                &after,
+                &format!(r#"heartbeat_delay_seconds_sum{{layer="{layer}"}}"#),
+            )
+        };
         assert!(lost("waking")? + lost("sending")? > 0.25, "{after}");
 
         cluster.agent("a").kill()?;
@@ -105,7 +115,10 @@ fn a_json_log_has_times_levels_and_the_keys_of_each_event() -> Result<()> {
     cluster.start_agent("b")?;
     let agent = cluster.spawn("a", &["agent", "--log-format", "json"])?;
     says(&agent, r#""message":"ready""#)?;
-    let run = cluster.shell("a", r#"SAFETIMER_LOG_FORMAT=json "$0" run --role db sleep 60"#)?;
+    let run = cluster.shell(
+        "a",
+        r#"SAFETIMER_LOG_FORMAT=json "$0" run --role db sleep 60"#,
+    )?;
     says(&run, "holds the role")?;
     crate::packets::inject(&cluster, "b", "a", b"damaged")?;
     let second = cluster.spawn("a", &["--log-format", "json", "agent"])?;
@@ -114,7 +127,10 @@ fn a_json_log_has_times_levels_and_the_keys_of_each_event() -> Result<()> {
     assert_eq!(parse(says(&second, "another agent")?)?["level"], "error");
     assert_eq!(parse(says(&agent, "rejected")?)?["level"], "warning");
     let role = parse(says(&agent, "is held by")?)?;
-    assert_eq!([&role["event"], &role["role"], &role["host"]], ["role", "db", "a"]);
+    assert_eq!(
+        [&role["event"], &role["role"], &role["host"]],
+        ["role", "db", "a"]
+    );
     for line in agent.lines().into_iter().chain(run.lines()) {
         let record = parse(line)?;
         let time = record["time"].as_str().unwrap();

@@ -81,7 +81,9 @@ impl Container {
 
     fn holding() -> Result<Self> {
         let check = "--check 'test -d /'";
-        Self::serving(&format!("--role db --address {ADDRESS}/24 --user nobody {check}"))
+        Self::serving(&format!(
+            "--role db --address {ADDRESS}/24 --user nobody {check}"
+        ))
     }
 
     /// Whether a process that knows nothing of SafeTimer is heard from this address.

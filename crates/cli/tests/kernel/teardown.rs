@@ -22,7 +22,10 @@ pub fn gates_gone(run_dir: &Path) -> Result<impl Fn() -> Result<bool> + use<>> {
     }
     let gone = move || {
         let found = gates.iter().map(|(map, token)| Gate::find(*map, *token));
-        Ok(found.collect::<Result<Vec<_>>>()?.iter().all(Option::is_none))
+        Ok(found
+            .collect::<Result<Vec<_>>>()?
+            .iter()
+            .all(Option::is_none))
     };
     assert!(!gone()?, "there is no gate to remove");
     Ok(gone)
@@ -59,7 +62,10 @@ fn what_a_fenced_member_has_queued_is_destroyed_before_its_gates_go() -> Result<
         scene.agent.wait(PATIENCE)?;
         assert_eq!(sh(a, "ss -Htn")?, "");
         assert!(cells(a)?.is_empty() && !scene.is_configured("a")?);
-        let filters = sh(a, "tc filter show dev eth0 ingress; tc filter show dev eth0 egress")?;
+        let filters = sh(
+            a,
+            "tc filter show dev eth0 ingress; tc filter show dev eth0 egress",
+        )?;
         assert!(!filters.contains("safetimer"), "{filters}");
         drop(run);
         eventually("the member's gate has gone", gone)?;
@@ -75,7 +81,10 @@ fn what_a_fenced_member_has_queued_is_destroyed_before_its_gates_go() -> Result<
 #[test]
 fn it_neither_fences_a_host_nor_lets_a_fenced_one_speak() -> Result<()> {
     let scene = Scene::start(Family::V4, "")?;
-    let run = scene.spawn("a", &["run", "--scope", "host", "sh", "-c", "echo up; sleep 120"])?;
+    let run = scene.spawn(
+        "a",
+        &["run", "--scope", "host", "sh", "-c", "echo up; sleep 120"],
+    )?;
     run.wait_for_line(|line| line.text == "up", PATIENCE)?;
     sh(scene.host("a"), &scene.add_by_hand("eth0"))?;
     let _bystander = scene.proxy("a")?;
