@@ -2,6 +2,7 @@
 
 # The targets whose files the packages also hold. Each obeys DESTDIR and PREFIX.
 PACKAGED += install-c
+PACKAGED += install-ceph
 
 PACKAGE := target/package
 stage = $(MAKE) install-packaged $(PACKAGED) SUDO= DESTDIR=$(CURDIR)/$(PACKAGE)/$(1) PREFIX=$(2)
