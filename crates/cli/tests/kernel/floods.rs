@@ -8,14 +8,16 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use anyhow::{Result, ensure};
 use rustix::thread::{Uid, set_thread_res_uid};
-use safetimer_lab::{Lab, now};
+use safetimer_lab::{Lab, now, udp_frame};
 use serde_json::json;
 
 use crate::harness::*;
-use crate::packets::{inject, recorded};
+use crate::packets::recorded;
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
-const MAX_ROUNDS: usize = 50_000;
+const MIN_ROUNDS: usize = 100;
+const MAX_ROUNDS: usize = 5_000;
+const BURST: usize = 64;
 
 /// Runs `flood` against a holder on `a` and a standby on `b`, under each rule.
 fn costs_no_lease(flood: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
@@ -41,10 +43,10 @@ fn costs_no_lease(flood: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-/// Repeats `round` for three timeouts.
+/// Repeats `round` for three timeouts, or for longer on a machine that is too busy to make it a flood.
 fn repeat(mut round: impl FnMut(&mut fastrand::Rng) -> Result<()>) -> Result<()> {
     let (mut rng, end) = (fastrand::Rng::with_seed(1), now() + TIMEOUT * 3);
-    let mut rounds = (0..MAX_ROUNDS).take_while(|_| now() < end);
+    let mut rounds = (0..MAX_ROUNDS).take_while(|done| *done < MIN_ROUNDS || now() < end);
     rounds.try_for_each(|_| round(&mut rng))
 }
 
@@ -52,7 +54,8 @@ fn repeat(mut round: impl FnMut(&mut fastrand::Rng) -> Result<()>) -> Result<()>
 fn of_bad_packets() -> Result<()> {
     costs_no_lease(|cluster| {
         let genuine = [recorded(cluster, "a")?, recorded(cluster, "b")?];
-        let stranger = SocketAddr::new(cluster.lab.switch().address(), PORT);
+        let switch = cluster.lab.switch();
+        let stranger = SocketAddr::new(switch.address(), PORT);
         let mut sent = 0;
         repeat(|rng| {
             let from = rng.usize(..genuine.len());
@@ -64,10 +67,12 @@ fn of_bad_packets() -> Result<()> {
                 2 => packet = (0..rng.usize(..1400)).map(|_| rng.u8(..)).collect(),
                 _replayed => {}
             }
-            for to in HOSTS {
-                inject(cluster, HOSTS[from], to, &packet)?;
-                cluster.host(to).inject_udp(stranger, PORT, &packet)?;
-                sent += 2;
+            let peer = SocketAddr::new(cluster.host(HOSTS[from]).address(), PORT);
+            let source = (switch.mac(), if rng.bool() { peer } else { stranger });
+            for to in cluster.lab.hosts() {
+                let frame = udp_frame(source, (to.mac(), (to.address(), PORT).into()), &packet)?;
+                (0..BURST).try_for_each(|_| to.inject(&frame))?;
+                sent += BURST;
             }
             Ok(())
         })?;

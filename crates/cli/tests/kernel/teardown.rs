@@ -57,11 +57,13 @@ fn what_a_fenced_member_has_queued_is_destroyed_before_its_gates_go() -> Result<
         eventually("it has written", || Ok(a.dir().join("wrote").exists()))?;
         assert_ne!(sh(a, "ss -Htn")?, "");
 
-        let (code, text) = scene.output("a", &["teardown"])?;
+        let mut teardown = scene.command("a", &["teardown"]);
+        let (code, text) = outcome(a.output(teardown.env("SAFETIMER_WITHOUT", without))?);
         assert_eq!(code, 0, "{text}");
         scene.agent.wait(PATIENCE)?;
         assert_eq!(sh(a, "ss -Htn")?, "");
-        assert!(cells(a)?.is_empty() && !scene.is_configured("a")?);
+        assert!(cells(a)?.is_empty());
+        assert!(!scene.is_configured("a")?);
         let filters = sh(
             a,
             "tc filter show dev eth0 ingress; tc filter show dev eth0 egress",
