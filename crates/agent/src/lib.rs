@@ -32,6 +32,7 @@ mod setup;
 mod start;
 mod store;
 mod takeover;
+pub mod teardown;
 
 pub use setup::Places;
 pub use start::run;

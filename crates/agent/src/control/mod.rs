@@ -5,6 +5,7 @@ mod connection;
 mod heir;
 mod membership;
 mod orders;
+mod request;
 mod roster;
 mod seat;
 mod tally;
@@ -248,16 +249,7 @@ impl Client {
         if text.is_empty() {
             return Ok(None);
         }
-        let request: serde_json::Value =
-            serde_json::from_slice(&text).context("a request is one line of JSON")?;
-        ensure!(
-            request["version"] == VERSION,
-            "this agent speaks version {VERSION} of the control protocol, and the request has {}",
-            request["version"]
-        );
-        Ok(Some(
-            serde_json::from_value(request).context("bad request")?,
-        ))
+        request::parse(&text).map(Some)
     }
 
     fn write(&self, reply: &Reply) -> Result<()> {

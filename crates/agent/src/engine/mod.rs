@@ -4,6 +4,7 @@ mod handover;
 mod locals;
 mod messages;
 mod pace;
+mod totals;
 mod views;
 mod warnings;
 
@@ -308,7 +309,7 @@ impl Engine {
             }
             keeps_up
         });
-        log!("{}", self.change(event));
+        self.record(event);
         if let Event::Member(member) = event {
             self.unstored = true;
             if let (true, Some(hooks)) = (member.verdict.is_dead(), self.shared.programs.hooks()) {
