@@ -1,0 +1,263 @@
+//! Lab hosts with agents, and the HDFS daemons on them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use safetimer_lab::{Lab, Process, now};
+
+use crate::Build;
+use crate::jvm::{Jvm, PATIENCE};
+use crate::site::{self, Settings};
+
+pub const WATCHERS: [&str; 3] = ["w1", "w2", "w3"];
+pub const DATANODES: [&str; 3] = ["dn1", "dn2", "dn3"];
+const OTHERS: [&str; 3] = ["nn1", "nn2", "client"];
+
+pub const NAMENODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
+pub const DATANODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
+
+/// How a JVM is started.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Stock,
+    /// With this part of the jar.
+    Hooked(&'a str),
+    /// With this part of the jar, as a member of this name.
+    Member(&'a str, &'a str),
+}
+
+pub struct Cluster {
+    build: Build,
+    logs: PathBuf,
+    started: Cell<u32>,
+    /// Whether the daemons run under SafeTimer.
+    protected: bool,
+    /// Gives up peak speed for a quick start.
+    pub light: bool,
+    pub agents: HashMap<&'static str, Process>,
+    pub lab: Lab,
+}
+
+/// One NameNode and three DataNodes.
+pub struct Hdfs {
+    pub namenode: Jvm,
+    pub datanodes: [Jvm; 3],
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = now() + PATIENCE;
+    while !holds()? {
+        ensure!(now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+impl Cluster {
+    /// Starts the agents, if `protected`, and no daemon yet.
+    pub fn new(build: &Build, label: &str, protected: bool, settings: Settings) -> Result<Self> {
+        let names = [WATCHERS, DATANODES, OTHERS].concat();
+        let lab = Lab::builder().hosts(names.clone()).rings(false).build()?;
+        for host in lab.hosts() {
+            site::write(&lab, host, settings)?;
+        }
+        let logs = build.dir.join("logs").join(label);
+        let _none_left_over = fs::remove_dir_all(&logs);
+        fs::create_dir_all(&logs)?;
+        let mut cluster = Self {
+            build: build.clone(),
+            logs,
+            started: Cell::new(0),
+            protected,
+            light: true,
+            agents: HashMap::new(),
+            lab,
+        };
+        if protected {
+            cluster.configure_agents()?;
+            cluster.start_agents(&names)?;
+        }
+        Ok(cluster)
+    }
+
+    /// The watchers have hosts of their own, so that a case can cut a NameNode off from them alone.
+    fn configure_agents(&self) -> Result<()> {
+        let master = self.lab.switch().dir();
+        let entry = |name: &str| format!("{name}={}", self.address(name));
+        let mut init = Command::new(&self.build.binary);
+        init.arg("init").args(WATCHERS.map(entry));
+        let output = init.arg("--dir").arg(master).output()?;
+        ensure!(output.status.success(), "init failed: {output:?}");
+        let mut config = fs::read_to_string(master.join("safetimer.toml"))?;
+        for name in [DATANODES, OTHERS].concat() {
+            config += &format!("{name} = \"{}\"\n", self.address(name));
+        }
+        for host in self.lab.hosts() {
+            fs::write(host.config_path(), &config)?;
+            fs::copy(master.join("key"), host.dir().join("key"))?;
+        }
+        Ok(())
+    }
+
+    pub fn start_agents(&mut self, names: &[&'static str]) -> Result<()> {
+        for name in names {
+            let host = self.lab.host(name);
+            let agent = host.spawn(host.safetimer(&self.build.binary).arg("agent"))?;
+            self.agents.insert(name, agent);
+        }
+        for name in names {
+            self.agents[name].wait_for_line(|line| line.text.contains("ready"), PATIENCE)?;
+        }
+        Ok(())
+    }
+
+    pub fn address(&self, host: &str) -> String {
+        self.lab.host(host).address().to_string()
+    }
+
+    pub fn java(&self, host: &str, mode: Mode, arguments: &[&str]) -> Result<Jvm> {
+        let node = self.lab.host(host);
+        let mut command = match mode {
+            Mode::Member(_, name) => {
+                let mut run = node.safetimer(&self.build.binary);
+                run.args(["run", "--name", name, "--", "java"]);
+                run
+            }
+            _ => node.safetimer("java"),
+        };
+        let (own, built) = (node.dir().display(), self.build.dir.display());
+        if let Mode::Hooked(part) | Mode::Member(part, _) = mode {
+            command.arg(format!("-javaagent:{built}/safetimer-hdfs.jar={part}"));
+        }
+        command
+            .args(["-Xms64m", "-Xmx3g", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
+            .args(self.light.then_some("-XX:TieredStopAtLevel=1"))
+            .arg("-Djava.net.preferIPv4Stack=true")
+            .arg(format!("-Djava.io.tmpdir={own}"))
+            .arg(format!("-Djdk.net.hosts.file={own}/conf/hosts"))
+            .arg("-cp")
+            .arg(format!(
+                "{own}/conf:{built}/test-classes:{built}/hadoop/dependency/*"
+            ))
+            .args(arguments)
+            .current_dir(node.dir());
+        let number = self.started.replace(self.started.get() + 1);
+        Ok(Jvm {
+            process: node.spawn(&command)?,
+            log: self.logs.join(format!("{number:02}-{host}.log")),
+        })
+    }
+
+    fn if_protected<'a>(&self, mode: Mode<'a>) -> Mode<'a> {
+        if self.protected { mode } else { Mode::Stock }
+    }
+
+    pub fn format(&self) -> Result<()> {
+        let arguments = [NAMENODE, "-format", "-nonInteractive"];
+        self.java("nn1", Mode::Stock, &arguments)?.exits_with(0)
+    }
+
+    pub fn namenode(&self) -> Result<Jvm> {
+        self.java(
+            "nn1",
+            self.if_protected(Mode::Hooked("namenode")),
+            &[NAMENODE],
+        )
+    }
+
+    pub fn member_name(&self, datanode: &str) -> String {
+        format!("datanode@{}:9866", self.address(datanode))
+    }
+
+    pub fn datanode(&self, host: &str) -> Result<Jvm> {
+        let name = self.member_name(host);
+        self.java(
+            host,
+            self.if_protected(Mode::Member("datanode", &name)),
+            &[DATANODE],
+        )
+    }
+
+    pub fn datanodes(&self) -> Result<[Jvm; 3]> {
+        let [first, second, third] = DATANODES.map(|host| self.datanode(host));
+        Ok([first?, second?, third?])
+    }
+
+    pub fn client_mode(&self) -> Mode<'static> {
+        self.if_protected(Mode::Hooked("client"))
+    }
+
+    pub fn client(&self, mode: Mode) -> Result<Jvm> {
+        self.java("client", mode, &["safetimer.hdfs.lab.Client"])
+    }
+
+    pub fn start_hdfs(&self) -> Result<Hdfs> {
+        let datanodes = self.datanodes()?;
+        self.format()?;
+        let namenode = self.namenode()?;
+        self.all_live(&namenode)?;
+        Ok(Hdfs {
+            namenode,
+            datanodes,
+        })
+    }
+
+    pub fn all_live(&self, namenode: &Jvm) -> Result<()> {
+        (DATANODES.iter()).try_for_each(|host| self.comes_to_be(namenode, host, "live"))
+    }
+
+    pub fn state(&self, namenode: &Jvm, host: &str) -> Result<String> {
+        namenode.ask(&format!("state {}", self.address(host)))
+    }
+
+    pub fn comes_to_be(&self, namenode: &Jvm, host: &str, state: &str) -> Result<()> {
+        let what = format!("the NameNode calls {host} {state}");
+        eventually(&what, || Ok(self.state(namenode, host)? == state))
+    }
+
+    /// When the NameNode first called the host stale or dead, after `since`.
+    pub fn condemned(&self, namenode: &Jvm, host: &str, since: Duration) -> Option<Duration> {
+        let states = ["stale", "dead"].map(|it| format!("state {} {it}", self.address(host)));
+        let mut lines = namenode.lines().into_iter();
+        let line = lines.find(|line| line.time >= since && states.contains(&line.text));
+        line.map(|line| line.time)
+    }
+
+    pub fn never_condemned(&self, namenode: &Jvm, hosts: &[&str], since: Duration) -> Result<()> {
+        for host in hosts {
+            let condemned = self.condemned(namenode, host, since);
+            ensure!(condemned.is_none(), "{host} was called stale or dead");
+        }
+        Ok(())
+    }
+
+    /// The incarnation under which the host first registered after `since`.
+    pub fn registration(&self, namenode: &Jvm, host: &str, since: Duration) -> Result<String> {
+        let words = format!("has registered as {} (", self.member_name(host));
+        let line = namenode.says(&words, since)?.text;
+        Ok(line.rsplit(['(', ')']).nth(1).unwrap_or_default().into())
+    }
+
+    /// Starts a DataNode again, as a service manager would, and waits until it serves.
+    pub fn restart(&self, namenode: &Jvm, host: &str) -> Result<Jvm> {
+        let since = now();
+        let datanode = self.datanode(host)?;
+        namenode.says(&format!("state {} live", self.address(host)), since)?;
+        Ok(datanode)
+    }
+
+    /// Waits until the agent on `asked` answers `is-dead` with yes.
+    pub fn proven_dead(&self, asked: &str, question: &[&str]) -> Result<()> {
+        let host = self.lab.host(asked);
+        let mut command = host.safetimer(&self.build.binary);
+        command.arg("is-dead").args(question);
+        let what = format!("{question:?} is dead");
+        eventually(&what, || Ok(host.output(&command)?.status.success()))
+    }
+}

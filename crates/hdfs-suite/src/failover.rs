@@ -1,0 +1,133 @@
+//! The fencing method, with a pair of NameNodes and Hadoop's own `haadmin -failover`.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use safetimer_lab::Signal;
+
+use crate::cluster::{Cluster, Mode, NAMENODE};
+use crate::jvm::Jvm;
+use crate::namenode::verify;
+use crate::site::Settings;
+use crate::{Build, passed};
+
+const PAIR: Settings = &[
+    ("fs.defaultFS", "hdfs://lab"),
+    ("dfs.nameservices", "lab"),
+    ("dfs.ha.namenodes.lab", "nn1,nn2"),
+    ("dfs.namenode.rpc-address.lab.nn1", "nn1:8020"),
+    ("dfs.namenode.rpc-address.lab.nn2", "nn2:8020"),
+    ("dfs.namenode.http-address.lab.nn1", "nn1:9870"),
+    ("dfs.namenode.http-address.lab.nn2", "nn2:9870"),
+    ("dfs.namenode.shared.edits.dir", "${lab.edits}"),
+    (
+        "dfs.client.failover.proxy.provider.lab",
+        "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
+    ),
+    (
+        "dfs.ha.fencing.methods",
+        "safetimer.hdfs.Fence\nshell(false)",
+    ),
+    (
+        "ha.failover-controller.graceful-fence.rpc-timeout.ms",
+        "1000",
+    ),
+    ("ipc.client.connect.timeout", "1000"),
+    ("ipc.client.rpc-timeout.ms", "5000"),
+];
+
+pub fn run(build: &Build) -> Result<()> {
+    let cluster = Cluster::new(build, "failover", true, PAIR)?;
+    fs::create_dir(cluster.lab.switch().dir().join("edits"))?;
+    cluster.format()?;
+    let [from, to] = ["nn1", "nn2"].map(|host| cluster.lab.host(host).dir());
+    let mut copy = Command::new("cp");
+    copy.arg("-r").arg(from.join("dfs")).arg(to);
+    ensure!(copy.status()?.success(), "cannot copy the image");
+
+    for mode in [Mode::Hooked("namenode"), Mode::Member("namenode", "other")] {
+        let namenode = cluster.java("nn1", mode, &[NAMENODE])?;
+        namenode.exits_with(1)?;
+        namenode.says("safetimer run --name namenode@lab.nn1", Duration::ZERO)?;
+    }
+    passed("a NameNode of the pair refuses to start without a gate, or under another name");
+
+    let (first, second) = (namenode(&cluster, "nn1")?, namenode(&cluster, "nn2")?);
+    let datanodes = cluster.datanodes()?;
+    cluster.all_live(&first)?;
+    cluster.all_live(&second)?;
+    admin(&cluster, &["-transitionToActive", "nn1"])?.exits_with(0)?;
+    let client = cluster.client(cluster.client_mode())?;
+    client.ask("write")?;
+
+    cluster.lab.cut(&[("client", "nn1"), ("nn1", "client")])?;
+    refused(&cluster, ["nn1", "nn2"], "is not proven dead")?;
+    cluster.lab.heal()?;
+    has_role(&first, "active")?;
+    has_role(&second, "standby")?;
+    passed(
+        "the method fails on an active NameNode that is out of reach but alive, and the next runs",
+    );
+
+    cluster.lab.partition(&["nn1"])?;
+    admin(&cluster, &["-failover", "nn1", "nn2"])?.exits_with(0)?;
+    has_role(&second, "active")?;
+    first.is_fenced()?;
+    client.ask("write")?;
+    cluster.lab.heal()?;
+    passed("it succeeds on one whose host is cut off");
+
+    let first = namenode(&cluster, "nn1")?;
+    cluster.all_live(&first)?;
+    second.signal_java(Signal::SIGSTOP)?;
+    second.is_fenced()?;
+    let second = namenode(&cluster, "nn2")?;
+    has_role(&second, "standby")?;
+    refused(&cluster, ["nn2", "nn1"], "is not proven dead")?;
+    passed("it fails on a frozen one that has been restarted before the question");
+
+    second.kill_java()?;
+    let ungated = cluster.java("nn2", Mode::Stock, &[NAMENODE])?;
+    has_role(&ungated, "standby")?;
+    refused(
+        &cluster,
+        ["nn2", "nn1"],
+        "something without its gate listens",
+    )?;
+    passed("it fails on one that has been restarted without SafeTimer, though its name is dead");
+
+    ungated.kill_java()?;
+    admin(&cluster, &["-failover", "nn2", "nn1"])?.exits_with(0)?;
+    has_role(&first, "active")?;
+    client.ask("write")?;
+    passed("it succeeds on one that was killed");
+
+    datanodes.iter().try_for_each(Jvm::runs)?;
+    passed("no DataNode was fenced meanwhile");
+    verify(&client)
+}
+
+fn namenode(cluster: &Cluster, host: &str) -> Result<Jvm> {
+    let name = format!("namenode@lab.{host}");
+    cluster.java(host, Mode::Member("namenode", &name), &[NAMENODE])
+}
+
+fn admin(cluster: &Cluster, arguments: &[&str]) -> Result<Jvm> {
+    let command = [&["org.apache.hadoop.hdfs.tools.DFSHAAdmin"], arguments].concat();
+    cluster.java("client", cluster.client_mode(), &command)
+}
+
+fn refused(cluster: &Cluster, [from, to]: [&str; 2], why: &str) -> Result<()> {
+    let failover = admin(cluster, &["-failover", from, to, "--forcefence"])?;
+    failover.exits_with(255)?;
+    failover.says(why, Duration::ZERO)?;
+    failover.says("Trying method 2/2", Duration::ZERO).map(drop)
+}
+
+fn has_role(namenode: &Jvm, role: &str) -> Result<()> {
+    let found = namenode.ask("role")?;
+    ensure!(found == role, "a NameNode is {found}, and not {role}");
+    Ok(())
+}
