@@ -165,6 +165,11 @@
           </execution>
         </executions>
       </plugin>
+      <plugin>
+        <groupId>com.spotify.fmt</groupId>
+        <artifactId>fmt-maven-plugin</artifactId>
+        <version>2.25</version>
+      </plugin>
     </plugins>
   </build>
 </project>

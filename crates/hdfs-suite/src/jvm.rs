@@ -10,8 +10,10 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use safetimer_lab::{Line, Process, Signal, now};
 
-/// Bounds every wait. Stock HDFS can stall a client for three minutes.
-pub const PATIENCE: Duration = Duration::from_secs(240);
+/// Bounds every wait but the one for an answer.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+/// Stock HDFS can stall a client for three minutes.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(240);
 const FENCED: i32 = 75;
 
 pub struct Jvm {
@@ -40,7 +42,7 @@ impl Jvm {
         let asked = now();
         self.write_stdin(format!("{order}\n").as_bytes())?;
         let wanted = |line: &Line| line.time >= asked && line.text.starts_with("answer ");
-        let line = self.wait_for_line(wanted, PATIENCE)?.text;
+        let line = self.wait_for_line(wanted, ANSWER_PATIENCE)?.text;
         let answer = line.strip_prefix("answer ok ").map(str::to_owned);
         answer.with_context(|| format!("{order}: {line}"))
     }

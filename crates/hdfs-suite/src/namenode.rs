@@ -76,7 +76,7 @@ fn late_verdict(cluster: &Cluster, namenode: &Jvm, datanode: &Jvm) -> Result<()>
 
 fn verdict_during_registration(cluster: &Cluster, namenode: &Jvm) -> Result<()> {
     let since = now();
-    namenode.ask(&format!("hold-registration {}", cluster.address("dn1")))?;
+    namenode.ask("hold-registration dn1")?;
     let datanode = cluster.datanode("dn1")?;
     namenode.says("holding a registration", since)?;
     datanode.kill_java()?;

@@ -51,7 +51,11 @@ pub fn write(lab: &Lab, host: &Host, settings: Settings) -> Result<()> {
     fs::create_dir(&conf)?;
     let own = host.dir().display().to_string();
     let shared = format!("file://{}", lab.switch().dir().join("edits").display());
-    let places = [("hadoop.tmp.dir", own.as_str()), ("lab.edits", &shared)];
+    let places = [
+        ("hadoop.tmp.dir", own.as_str()),
+        ("lab.edits", &shared),
+        ("dfs.datanode.hostname", host.name()),
+    ];
     let mut site = String::from("<configuration>\n");
     for (name, value) in COMMON.iter().chain(settings).chain(&places) {
         site += &format!("<property><name>{name}</name><value>{value}</value></property>\n");

@@ -30,14 +30,15 @@ public final class DataNodeSide {
   private DataNodeSide() {}
 
   /** Runs before the DataNode opens a port, and stops one that has no gate. */
-  public static void start(Configuration conf) throws IOException {
+  public static void start(Configuration conf) {
     stall = millis(STALL, conf.getTrimmed(STALL, "2s"), SHORTEST_STALL, conf);
     long chore = millis(REPORT, conf.getTrimmed(REPORT, "5m"), stall, conf);
     loops = new Loops(stall, chore, Time::monotonicNow);
     try {
       member = Agent.local().attach();
     } catch (IOException e) {
-      throw new IOException("SafeTimer: this DataNode has no gate: " + e.getMessage(), e);
+      // The DataNode would bury an IOException under a failure of its own.
+      throw new Unsupported("SafeTimer: this DataNode has no gate: " + e.getMessage());
     }
     LinkSide.start();
   }
@@ -106,7 +107,7 @@ public final class DataNodeSide {
     if (outlook.left() < 2 * stall / EXTENSIONS_PER_STALL && THROTTLE.allows("stuck")) {
       Throwable place = new Throwable(outlook.nearest().getName());
       place.setStackTrace(outlook.nearest().getStackTrace());
-      LOG.error("SafeTimer: a heartbeat loop is stuck, and this DataNode is about to be fenced", place);
+      LOG.error("SafeTimer: a heartbeat loop is stuck, and will fence this DataNode in {} ms", outlook.left(), place);
     }
   }
 }

@@ -15,7 +15,7 @@ import org.apache.hadoop.util.ServicePlugin;
 /** Prints each change in what a NameNode thinks of its DataNodes, and holds the NameNode up. */
 public final class InsideNameNode implements ServicePlugin {
   private static final long POLL_NANOS = TimeUnit.MILLISECONDS.toNanos(10);
-  private static volatile String heldAddress = "";
+  private static volatile String heldHost = "";
 
   private final Map<String, String> states = new ConcurrentHashMap<>();
   private NameNode node;
@@ -24,10 +24,10 @@ public final class InsideNameNode implements ServicePlugin {
   public static final class Racks implements DNSToSwitchMapping {
     @Override
     public List<String> resolve(List<String> names) {
-      if (names.contains(heldAddress)) {
+      if (names.contains(heldHost)) {
         System.out.println("holding a registration");
       }
-      while (names.contains(heldAddress)) {
+      while (names.contains(heldHost)) {
         LockSupport.parkNanos(POLL_NANOS);
       }
       return names.stream().map(name -> "/default-rack").toList();
@@ -51,7 +51,7 @@ public final class InsideNameNode implements ServicePlugin {
     switch (order) {
       case "lock" -> node.getNamesystem().writeLock();
       case "unlock" -> node.getNamesystem().writeUnlock();
-      case "hold-registration" -> heldAddress = argument;
+      case "hold-registration" -> heldHost = argument;
       case "state" -> {
         return states.getOrDefault(argument, "unknown");
       }
