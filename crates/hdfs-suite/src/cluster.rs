@@ -61,7 +61,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result
 
 impl Cluster {
     /// Starts the agents, if `protected`, and no daemon yet.
-    pub fn new(build: &Build, label: &str, protected: bool, settings: Settings) -> Result<Self> {
+    pub fn new(build: &Build, label: &str, protected: bool, settings: &Settings) -> Result<Self> {
         let names = [WATCHERS, DATANODES, OTHERS].concat();
         let lab = Lab::builder().hosts(names.clone()).rings(false).build()?;
         for host in lab.hosts() {
@@ -143,7 +143,7 @@ impl Cluster {
             .arg(format!("-Djdk.net.hosts.file={own}/conf/hosts"))
             .arg("-cp")
             .arg(format!(
-                "{own}/conf:{built}/test-classes:{built}/hadoop/dependency/*"
+                "{own}/conf:{built}/safetimer-hdfs.jar:{built}/test-classes:{built}/hadoop/dependency/*"
             ))
             .args(arguments)
             .current_dir(node.dir());

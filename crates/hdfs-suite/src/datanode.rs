@@ -14,7 +14,11 @@ pub fn run(build: &Build) -> Result<()> {
     let ungated = cluster.java("nn2", Mode::Hooked("datanode"), &[DATANODE])?;
     ungated.exits_with(1)?;
     ungated.says("safetimer run", Duration::ZERO)?;
-    passed("a DataNode with the jar and no gate refuses to start");
+    let no_unit = [DATANODE, "-Dsafetimer.datanode.stall.timeout=2000"];
+    let unclear = cluster.java("nn2", Mode::Member("datanode", "unclear"), &no_unit)?;
+    unclear.exits_with(1)?;
+    unclear.says("must be a whole number with a unit", Duration::ZERO)?;
+    passed("a DataNode with the jar refuses to start without a gate, or with a bad setting");
 
     let hdfs = cluster.start_hdfs()?;
     let (namenode, [first, second, _]) = (&hdfs.namenode, &hdfs.datanodes);

@@ -1,4 +1,4 @@
-//! The fencing method, with a pair of NameNodes and Hadoop's own `haadmin -failover`.
+//! The fencing method, with a pair of NameNodes, under `haadmin -failover` and under ZooKeeper.
 
 use std::fs;
 use std::process::Command;
@@ -13,7 +13,7 @@ use crate::namenode::verify;
 use crate::site::Settings;
 use crate::{Build, passed};
 
-const PAIR: Settings = &[
+const PAIR: &Settings = &[
     ("fs.defaultFS", "hdfs://lab"),
     ("dfs.nameservices", "lab"),
     ("dfs.ha.namenodes.lab", "nn1,nn2"),
@@ -38,15 +38,58 @@ const PAIR: Settings = &[
     ("ipc.client.rpc-timeout.ms", "5000"),
 ];
 
-pub fn run(build: &Build) -> Result<()> {
-    let cluster = Cluster::new(build, "failover", true, PAIR)?;
+const AUTOMATIC: &Settings = &[
+    ("dfs.ha.automatic-failover.enabled", "true"),
+    ("ha.zookeeper.quorum", "client:2181"),
+];
+
+fn formatted_pair(build: &Build, label: &str, settings: &Settings) -> Result<Cluster> {
+    let cluster = Cluster::new(build, label, true, &[PAIR, settings].concat())?;
     fs::create_dir(cluster.lab.switch().dir().join("edits"))?;
     cluster.format()?;
     let [from, to] = ["nn1", "nn2"].map(|host| cluster.lab.host(host).dir());
     let mut copy = Command::new("cp");
     copy.arg("-r").arg(from.join("dfs")).arg(to);
     ensure!(copy.status()?.success(), "cannot copy the image");
+    Ok(cluster)
+}
 
+pub fn automatic(build: &Build) -> Result<()> {
+    const CONTROLLER: &str = "org.apache.hadoop.hdfs.tools.DFSZKFailoverController";
+    let cluster = formatted_pair(build, "zkfc", AUTOMATIC)?;
+    let server = "org.apache.zookeeper.server.ZooKeeperServerMain";
+    let arguments = [
+        "-Dzookeeper.admin.enableServer=false",
+        server,
+        "2181",
+        "zookeeper",
+    ];
+    let _zookeeper = cluster.java("client", Mode::Stock, &arguments)?;
+    let (first, second) = (namenode(&cluster, "nn1")?, namenode(&cluster, "nn2")?);
+    has_role(&first, "standby")?;
+    has_role(&second, "standby")?;
+    cluster
+        .java("nn1", Mode::Stock, &[CONTROLLER, "-formatZK"])?
+        .exits_with(0)?;
+    let old = cluster.java("nn1", Mode::Stock, &[CONTROLLER])?;
+    old.says("to active state", Duration::ZERO)?;
+    let new = cluster.java("nn2", Mode::Stock, &[CONTROLLER])?;
+    new.says("to standby state", Duration::ZERO)?;
+
+    cluster.lab.partition(&["nn1"])?;
+    new.says(
+        "Fencing successful by method safetimer.hdfs.Fence",
+        Duration::ZERO,
+    )?;
+    new.says("to active state", Duration::ZERO)?;
+    has_role(&second, "active")?;
+    first.is_fenced()?;
+    passed("the failover controller replaces an active NameNode whose host is cut off");
+    Ok(())
+}
+
+pub fn by_hand(build: &Build) -> Result<()> {
+    let cluster = formatted_pair(build, "failover", &[])?;
     for mode in [Mode::Hooked("namenode"), Mode::Member("namenode", "other")] {
         let namenode = cluster.java("nn1", mode, &[NAMENODE])?;
         namenode.exits_with(1)?;
@@ -116,7 +159,7 @@ fn namenode(cluster: &Cluster, host: &str) -> Result<Jvm> {
 
 fn admin(cluster: &Cluster, arguments: &[&str]) -> Result<Jvm> {
     let command = [&["org.apache.hadoop.hdfs.tools.DFSHAAdmin"], arguments].concat();
-    cluster.java("client", cluster.client_mode(), &command)
+    cluster.java("client", Mode::Stock, &command)
 }
 
 fn refused(cluster: &Cluster, [from, to]: [&str; 2], why: &str) -> Result<()> {

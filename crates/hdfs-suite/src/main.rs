@@ -20,11 +20,12 @@ const USAGE: &str = "usage: safetimer-hdfs-suite SAFETIMER_BINARY HDFS_BUILD_DIR
 
 type Case = (&'static str, fn(&Build) -> Result<()>);
 
-const CASES: [Case; 9] = [
+const CASES: [Case; 10] = [
     ("datanode", datanode::run),
     ("verdicts", namenode::verdicts),
     ("pauses", namenode::pauses),
-    ("failover", failover::run),
+    ("failover", failover::by_hand),
+    ("zkfc", failover::automatic),
     ("kill", |build| stalls::run(build, Fault::Kill)),
     ("freeze", |build| stalls::run(build, Fault::Freeze)),
     ("cut", |build| stalls::run(build, Fault::Cut)),

@@ -50,8 +50,20 @@ pub fn verdicts(build: &Build) -> Result<()> {
     cluster.comes_to_be(&namenode, "dn3", "dead")?;
     passed("the same holds while it is cut off from the watchers");
 
-    let _returned = cluster.restart(&namenode, "dn3")?;
-    verify(&client)
+    let returned = cluster.restart(&namenode, "dn3")?;
+    verify(&client)?;
+
+    let order = |order, host| namenode.ask(&format!("{order} {}", cluster.address(host)));
+    order("maintain", "dn3")?;
+    returned.kill_java()?;
+    cluster.comes_to_be(&namenode, "dn3", "dead")?;
+    let replicas = [order("replicas", "dn2")?, order("replicas", "dn3")?];
+    ensure!(
+        replicas == ["0", "1"],
+        "dn2 and dn3 hold {replicas:?} replicas"
+    );
+    passed("a dead DataNode's replicas are written off, unless it is in maintenance");
+    Ok(())
 }
 
 fn late_verdict(cluster: &Cluster, namenode: &Jvm, datanode: &Jvm) -> Result<()> {

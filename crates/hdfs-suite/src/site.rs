@@ -5,10 +5,10 @@ use std::fs;
 use anyhow::Result;
 use safetimer_lab::{Host, Lab};
 
-pub type Settings = &'static [(&'static str, &'static str)];
+pub type Settings = [(&'static str, &'static str)];
 
 /// For stock HDFS and ours alike. The stale settings let stock HDFS act on its own verdict.
-const COMMON: Settings = &[
+const COMMON: &Settings = &[
     ("fs.defaultFS", "hdfs://nn1:8020"),
     ("dfs.heartbeat.interval", "1"),
     ("dfs.namenode.avoid.read.stale.datanode", "true"),
@@ -30,7 +30,7 @@ const COMMON: Settings = &[
 ];
 
 /// Stale after 3 s and dead after 11 s, so that a case can outwait HDFS's own verdicts.
-pub const HASTY: Settings = &[
+pub const HASTY: &Settings = &[
     ("dfs.namenode.stale.datanode.interval", "3000"),
     ("dfs.namenode.heartbeat.recheck-interval", "500"),
 ];
@@ -46,7 +46,7 @@ log4j.appender.out.layout=org.apache.log4j.PatternLayout
 log4j.appender.out.layout.ConversionPattern=%p %c{1}: %m%n
 ";
 
-pub fn write(lab: &Lab, host: &Host, settings: Settings) -> Result<()> {
+pub fn write(lab: &Lab, host: &Host, settings: &Settings) -> Result<()> {
     let conf = host.dir().join("conf");
     fs::create_dir(&conf)?;
     let own = host.dir().display().to_string();

@@ -107,7 +107,10 @@ public final class DataNodeSide {
     if (outlook.left() < 2 * stall / EXTENSIONS_PER_STALL && THROTTLE.allows("stuck")) {
       Throwable place = new Throwable(outlook.nearest().getName());
       place.setStackTrace(outlook.nearest().getStackTrace());
-      LOG.error("SafeTimer: a heartbeat loop is stuck, and will fence this DataNode in {} ms", outlook.left(), place);
+      LOG.error(
+          "SafeTimer: a heartbeat loop is stuck, and will fence this DataNode in {} ms",
+          outlook.left(),
+          place);
     }
   }
 }

@@ -61,7 +61,9 @@ public final class Fence extends Configured implements FenceMethod {
     }
     String expected = memberName(service, HAUtil.getNameNodeId(conf, service));
     String advice =
-        "SafeTimer fences this NameNode, so start it with `safetimer run --name " + expected + "`: ";
+        "SafeTimer fences this NameNode, so start it with `safetimer run --name "
+            + expected
+            + "`: ";
     String name;
     try {
       name = Agent.local().attach().name();
@@ -116,10 +118,12 @@ public final class Fence extends Configured implements FenceMethod {
       return false;
     }
     if (accepts(address)) {
-      LOG.error("SafeTimer: {} is dead, but something without its gate listens on {}", member, address);
+      LOG.error(
+          "SafeTimer: {} is dead, but something without its gate listens on {}", member, address);
       return false;
     }
-    LOG.info("SafeTimer: {} ({}) is proven dead: {}", member, report.incarnation(), report.reason());
+    LOG.info(
+        "SafeTimer: {} ({}) is proven dead: {}", member, report.incarnation(), report.reason());
     return true;
   }
 

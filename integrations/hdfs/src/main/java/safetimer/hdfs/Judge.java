@@ -24,6 +24,7 @@ final class Judge {
   private static final String NO_PROOF =
       "No DataNode under SafeTimer is called stale or dead until there is proof.";
   private static final long REVIEW_MILLIS = 1000;
+
   /** After this many missed HDFS heartbeats, a DataNode is asked about and logged. */
   private static final int MISSED_HEARTBEATS = 3;
 
@@ -79,8 +80,8 @@ final class Judge {
       for (Claim claim : ties.questions(uuid, silent)) {
         Report report = Agent.local().check(claim.member(), claim.incarnation());
         learn(claim, report);
-        boolean doubtful = report.cause().equals("no-majority");
-        if ((silent || doubtful) && ties.standing(uuid) == Standing.NOT_PROVEN_DEAD && throttle.allows(uuid)) {
+        boolean kept = !report.isDead() && ties.standing(uuid) == Standing.NOT_PROVEN_DEAD;
+        if (kept && (silent || report.cause().equals("no-majority")) && throttle.allows(uuid)) {
           LOG.error(
               "SafeTimer: {} was last heard {} ms ago, and is kept because {} is not proven dead: {}",
               node,

@@ -27,8 +27,10 @@ final class Links {
 
   private static final class Peer {
     final Set<SocketChannel> channels = Collections.newSetFromMap(new WeakHashMap<>());
+
     /** The incarnation that is alive at the address, or null. */
     String incarnation;
+
     /** Its last incarnation is dead, and nothing has accepted a connection since. */
     boolean doubted;
   }

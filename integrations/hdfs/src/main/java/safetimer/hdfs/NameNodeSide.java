@@ -28,7 +28,8 @@ public final class NameNodeSide {
     Claim claim = Claim.parse(context == null ? null : context.getContext()).orElse(null);
     if (claim == null) {
       TIES.forget(node.getDatanodeUuid());
-      LOG.warn("SafeTimer: {} is not under SafeTimer, and keeps HDFS's timeouts", node.getXferAddr());
+      LOG.warn(
+          "SafeTimer: {} is not under SafeTimer, and keeps HDFS's timeouts", node.getXferAddr());
     } else {
       TIES.register(node.getDatanodeUuid(), claim);
       LOG.info("SafeTimer: {} has registered as {}", node.getXferAddr(), claim);

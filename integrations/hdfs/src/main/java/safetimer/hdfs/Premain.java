@@ -37,7 +37,8 @@ public final class Premain {
 
   /** Reads the file behind Hadoop's VersionInfo, which would start the logging too early. */
   static String hadoopVersion() throws IOException {
-    try (InputStream file = ClassLoader.getSystemResourceAsStream("common-version-info.properties")) {
+    try (InputStream file =
+        ClassLoader.getSystemResourceAsStream("common-version-info.properties")) {
       if (file == null) {
         throw new Unsupported("Hadoop is not on the class path");
       }

@@ -100,7 +100,9 @@ final class Ties {
         });
   }
 
-  /** The claims to ask the agent about. Those of a silent DataNode include the ones last seen alive. */
+  /**
+   * The claims to ask the agent about. Those of a silent DataNode include the ones last seen alive.
+   */
   List<Claim> questions(String uuid, boolean silent) {
     Map<Claim, State> states = statesOf(uuid);
     states.values().removeIf(state -> state == State.DEAD || (state == State.ALIVE && !silent));

@@ -82,7 +82,9 @@ final class Weaver implements ClassFileTransformer {
   private static List<CtMethod> methods(CtClass type, String name) {
     List<CtMethod> found =
         Arrays.stream(type.getDeclaredMethods())
-            .filter(it -> name == null ? Modifier.isPublic(it.getModifiers()) : it.getName().equals(name))
+            .filter(
+                it ->
+                    name == null ? Modifier.isPublic(it.getModifiers()) : it.getName().equals(name))
             .toList();
     if (name != null && found.size() != 1) {
       throw new Unsupported("it has " + found.size() + " methods named " + name + ", and not one");

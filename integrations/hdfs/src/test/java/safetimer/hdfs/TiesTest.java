@@ -106,7 +106,13 @@ public class TiesTest {
     assertEquals(Optional.of(OLD), Claim.parse(OLD.encode()));
     assertEquals(Optional.of(OLD), Claim.parse(OLD.encode() + " a later field"));
     String[] others = {
-      null, "", "CLI", "safetimer/2 a 01", "safetimer/1 a", "safetimer/1 a\nb 01", "safetimer/1 -a 01",
+      null,
+      "",
+      "CLI",
+      "safetimer/2 a 01",
+      "safetimer/1 a",
+      "safetimer/1 a\nb 01",
+      "safetimer/1 -a 01",
       "safetimer/1 " + "a".repeat(64) + " 01"
     };
     for (String other : others) {

@@ -24,7 +24,8 @@ public class WeaverTest {
   @Rule public final TemporaryFolder folder = new TemporaryFolder();
 
   private static byte[] stock(String name) throws IOException {
-    try (InputStream in = ClassLoader.getSystemResourceAsStream(name.replace('.', '/') + ".class")) {
+    try (InputStream in =
+        ClassLoader.getSystemResourceAsStream(name.replace('.', '/') + ".class")) {
       return in.readAllBytes();
     }
   }

@@ -19,6 +19,7 @@ public final class InsideNameNode implements ServicePlugin {
 
   private final Map<String, String> states = new ConcurrentHashMap<>();
   private NameNode node;
+  private DatanodeManager manager;
 
   /** A NameNode looks a DataNode's rack up in the middle of its registration. */
   public static final class Racks implements DNSToSwitchMapping {
@@ -43,6 +44,7 @@ public final class InsideNameNode implements ServicePlugin {
   @Override
   public void start(Object service) {
     node = (NameNode) service;
+    manager = node.getNamesystem().getBlockManager().getDatanodeManager();
     Orders.inBackground(this::printChanges);
     Orders.inBackground(() -> Orders.serve(this::obey));
   }
@@ -55,6 +57,10 @@ public final class InsideNameNode implements ServicePlugin {
       case "state" -> {
         return states.getOrDefault(argument, "unknown");
       }
+      case "maintain" -> maintain(argument);
+      case "replicas" -> {
+        return manager.getDatanodeByHost(argument).numBlocks();
+      }
       case "pool" -> {
         return node.getNamesystem().getBlockPoolId();
       }
@@ -66,8 +72,15 @@ public final class InsideNameNode implements ServicePlugin {
     return "";
   }
 
+  private void maintain(String address) {
+    node.getNamesystem().writeLock();
+    manager
+        .getDatanodeAdminManager()
+        .startMaintenance(manager.getDatanodeByHost(address), Long.MAX_VALUE);
+    node.getNamesystem().writeUnlock();
+  }
+
   private void printChanges() {
-    DatanodeManager manager = node.getNamesystem().getBlockManager().getDatanodeManager();
     long staleInterval = new HdfsConfiguration().getLong("dfs.namenode.stale.datanode.interval", 0);
     while (true) {
       for (DatanodeDescriptor each : manager.getDatanodes()) {
