@@ -19,6 +19,9 @@ pub const WATCHERS: [&str; 3] = ["w1", "w2", "w3"];
 pub const DATANODES: [&str; 3] = ["dn1", "dn2", "dn3"];
 const OTHERS: [&str; 3] = ["nn1", "nn2", "client"];
 
+/// Long enough that a dozen starting JVMs on two cores fence nobody needlessly.
+const TIMEOUT: &str = "500ms";
+
 pub const NAMENODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
 pub const DATANODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
 
@@ -91,7 +94,8 @@ impl Cluster {
         let master = self.lab.switch().dir();
         let entry = |name: &str| format!("{name}={}", self.address(name));
         let mut init = Command::new(&self.build.binary);
-        init.arg("init").args(WATCHERS.map(entry));
+        init.args(["init", "--timeout", TIMEOUT])
+            .args(WATCHERS.map(entry));
         let output = init.arg("--dir").arg(master).output()?;
         ensure!(output.status.success(), "init failed: {output:?}");
         let mut config = fs::read_to_string(master.join("safetimer.toml"))?;
