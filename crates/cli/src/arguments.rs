@@ -242,6 +242,45 @@ pub struct Run {
     /// scope it may be left out
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub outside: Lease,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Outside leases")]
+pub struct Lease {
+    /// Hold the role in etcd://HOST:PORT,HOST:PORT/PREFIX (etcds:// for TLS) or in
+    /// kubernetes://NAMESPACE, with no agent
+    #[arg(long, value_name = "URL", conflicts_with = "linger")]
+    pub lease: Option<String>,
+    /// How long the lease lasts without a renewal, in whole seconds up to 1h
+    #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s")]
+    #[arg(requires = "lease")]
+    pub lease_term: Duration,
+    /// etcd: the authorities to trust, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "lease")]
+    pub lease_ca: Option<PathBuf>,
+    /// etcd: the client's certificate, in PEM
+    #[arg(long, value_name = "FILE", requires_all = ["lease", "lease_key"])]
+    pub lease_cert: Option<PathBuf>,
+    /// etcd: that certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "lease_cert")]
+    pub lease_key: Option<PathBuf>,
+    /// etcd: the user to log in as
+    #[arg(long, value_name = "NAME", requires_all = ["lease", "lease_password_file"])]
+    pub lease_user: Option<String>,
+    /// etcd: a file with that user's password
+    #[arg(long, value_name = "FILE", requires = "lease_user")]
+    pub lease_password_file: Option<PathBuf>,
+    /// Kubernetes: the kubeconfig [default: $KUBECONFIG, the pod's account, or ~/.kube/config]
+    #[arg(long, value_name = "FILE", requires = "lease")]
+    pub lease_kubeconfig: Option<PathBuf>,
+    /// Kubernetes: the kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "lease")]
+    pub lease_context: Option<String>,
+    /// Kubernetes: an API server to use in place of the configured one. Repeat it for more
+    #[arg(long, value_name = "URL", requires = "lease")]
+    pub lease_server: Vec<String>,
 }
 
 /// Whether the command line, which may be wrong in other ways, is one of `run`.

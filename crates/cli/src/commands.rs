@@ -12,9 +12,9 @@ use anyhow::{Result, ensure};
 use safetimer_agent::doctor::{self, Level};
 use safetimer_agent::{config, log};
 use safetimer_client::{self as client, Request, Terms, Verdict};
-use safetimer_supervisor::{Check, Job};
+use safetimer_supervisor::{Check, Job, lease};
 
-use crate::arguments::{Arguments, Command, Places, Run};
+use crate::arguments::{Arguments, Command, Lease, Places, Run};
 use crate::render;
 
 const UNPROVEN: u8 = 3;
@@ -105,6 +105,7 @@ fn job(run: Run, places: Places) -> Result<Job> {
             host_scope: host_scope.then_some(run.exempt),
             linger_ms: Some(run.linger.as_millis() as u64),
         },
+        lease: lease_options(run.outside),
         restart: run.restart,
         on_promote: run.on_promote,
         on_demote: run.on_demote,
@@ -122,6 +123,21 @@ fn job(run: Run, places: Places) -> Result<Job> {
         watchdog: run.watchdog,
         grace: run.grace,
         command: run.command,
+    })
+}
+
+fn lease_options(given: Lease) -> Option<lease::Options> {
+    Some(lease::Options {
+        url: given.lease?,
+        term: given.lease_term,
+        ca: given.lease_ca,
+        cert: given.lease_cert,
+        key: given.lease_key,
+        user: given.lease_user,
+        password_file: given.lease_password_file,
+        kubeconfig: given.lease_kubeconfig,
+        context: given.lease_context,
+        servers: given.lease_server,
     })
 }
 

@@ -9,12 +9,16 @@ use anyhow::{Context, Result, ensure};
 use safetimer_client::Terms;
 use safetimer_protocol::Name;
 
+use crate::lease;
+
 #[derive(Clone)]
 pub struct Job {
     pub run_dir: PathBuf,
     pub name: Option<Name>,
     pub role: Option<Name>,
     pub terms: Terms,
+    /// Where the role is held, if not by the agent.
+    pub lease: Option<lease::Options>,
     /// Whether a member with no role is started again when it ends.
     pub restart: bool,
     pub on_promote: Option<String>,
@@ -65,6 +69,9 @@ impl Job {
 
     fn validate(&self) -> Result<()> {
         let terms = &self.terms;
+        if self.lease.is_some() {
+            self.validate_for_lease()?;
+        }
         ensure!(
             self.has_command() || !terms.addresses.is_empty() || terms.host_scope.is_some(),
             "give a command to run; only --address and --scope host can do without one"
@@ -87,6 +94,23 @@ impl Job {
                  which may take any time to pass"
             );
         }
+        Ok(())
+    }
+
+    fn validate_for_lease(&self) -> Result<()> {
+        const ONE_GATE: &str = "only an agent can gate more than the command's own sockets";
+        const NO_ORDER: &str = "the first standby that finds an outside lease free takes it";
+        let terms = &self.terms;
+        for (flag, given, why) in [
+            ("--address", !terms.addresses.is_empty(), ONE_GATE),
+            ("--scope host", terms.host_scope.is_some(), ONE_GATE),
+            ("--preempt", terms.preempt_ms.is_some(), NO_ORDER),
+            ("--priority", terms.priority.is_some(), NO_ORDER),
+        ] {
+            ensure!(!given, "{flag} does not work with --lease: {why}");
+        }
+        ensure!(self.role.is_some(), "--lease needs a role; add --role");
+        ensure!(self.has_command(), "give a command to run");
         Ok(())
     }
 }

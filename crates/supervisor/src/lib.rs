@@ -8,6 +8,7 @@ mod health;
 mod hooks;
 mod job;
 mod launch;
+pub mod lease;
 mod life;
 mod link;
 mod notices;
@@ -22,6 +23,7 @@ use safetimer_kernel::sockets;
 
 pub use job::{Check, Job};
 pub use launch::{LAUNCH_COMMAND, launch};
+use lease::Keepers;
 use signals::Signals;
 use succession::Succession;
 
@@ -55,5 +57,6 @@ pub fn run(job: &Job) -> Result<u8> {
         say!("{message}");
         return Ok(code);
     }
-    Succession::new(&job, account.as_ref(), &signals).run()
+    let keepers = job.lease.as_ref().map(|it| Keepers::find(&job, it));
+    Succession::new(&job, account.as_ref(), &signals, keepers.transpose()?).run()
 }

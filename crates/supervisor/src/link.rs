@@ -6,8 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use safetimer_client::{Error, Reply, Request};
+use safetimer_client::{Error, Refusal, Reply, Request};
 use safetimer_kernel::sockets;
+
+use crate::lease::{Keeper, Keepers, PROGRAM};
 
 pub struct Joined {
     pub member: String,
@@ -20,19 +22,47 @@ pub struct Link {
     stream: UnixStream,
     unread: Vec<u8>,
     passed: Option<OwnedFd>,
+    /// Dropped after the stream, whose end tells it to go.
+    _keeper: Option<Keeper>,
 }
 
 impl Link {
     /// Returns once the agent has admitted the member. `note` is given what it says before that.
     pub fn join(
         run_dir: &Path,
+        keepers: Option<&Keepers>,
         request: Request,
+        note: impl FnMut(String),
+    ) -> Result<(Self, Joined), Error> {
+        let Some(keepers) = keepers else {
+            return Self::await_admission(safetimer_client::open(run_dir, request)?, None, note);
+        };
+        let refusal = |message| {
+            Error::Refused(Refusal {
+                message,
+                ..Refusal::default()
+            })
+        };
+        let (stream, keeper) =
+            (keepers.start()).map_err(|it| refusal(format!("cannot start {PROGRAM}: {it}")))?;
+        let _a_refusal_may_be_waiting = safetimer_client::send(&stream, request);
+        Self::await_admission(stream, Some(keeper), note).map_err(|error| match error {
+            Error::Refused(_) => error,
+            Error::Slow => refusal(format!("{PROGRAM} does not answer")),
+            _ => refusal(format!("{PROGRAM} ended without an answer")),
+        })
+    }
+
+    fn await_admission(
+        stream: UnixStream,
+        keeper: Option<Keeper>,
         mut note: impl FnMut(String),
     ) -> Result<(Self, Joined), Error> {
         let mut link = Self {
-            stream: safetimer_client::open(run_dir, request)?,
+            stream,
             unread: Vec::new(),
             passed: None,
+            _keeper: keeper,
         };
         loop {
             match link.receive()?.ok_or(Error::Slow)? {

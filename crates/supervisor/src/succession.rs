@@ -12,6 +12,7 @@ use safetimer_protocol::{Cause, Instant, Millis};
 use crate::backoff::Backoff;
 use crate::health::Health;
 use crate::launch::Launcher;
+use crate::lease::Keepers;
 use crate::life::{Ending, Life, Outcome};
 use crate::notices::Notices;
 use crate::signals::Signals;
@@ -24,6 +25,7 @@ pub struct Succession<'a> {
     job: &'a Job,
     account: Option<&'a Account>,
     signals: &'a Signals,
+    keepers: Option<Keepers>,
     backoff: Backoff,
     notices: Notices,
     has_joined: bool,
@@ -33,11 +35,17 @@ pub struct Succession<'a> {
 }
 
 impl<'a> Succession<'a> {
-    pub fn new(job: &'a Job, account: Option<&'a Account>, signals: &'a Signals) -> Self {
+    pub fn new(
+        job: &'a Job,
+        account: Option<&'a Account>,
+        signals: &'a Signals,
+        keepers: Option<Keepers>,
+    ) -> Self {
         Self {
             job,
             account,
             signals,
+            keepers,
             backoff: Backoff::new(),
             notices: Notices::default(),
             has_joined: false,
@@ -61,11 +69,15 @@ impl<'a> Succession<'a> {
     fn attempt(&mut self) -> Result<Next> {
         let health = Health::new(self.job, self.account).context("cannot supervise the command")?;
         let launcher = Launcher::spawn(self.job, self.account)?;
-        let ending = match Life::begin(self.job, launcher, health, &mut self.notices) {
+        let keepers = self.keepers.as_ref();
+        let ending = match Life::begin(self.job, keepers, launcher, health, &mut self.notices) {
             Ok(life) => life.live(self.signals),
             Err(error) => return self.not_admitted(error).map(Continue),
         };
         (self.has_joined, self.is_standby) = (true, true);
+        if let Some(keepers) = &mut self.keepers {
+            keepers.set_deferring(ending.held);
+        }
         if let (Some(hook), Some(tenure)) = (&self.job.on_demote, &ending.tenure) {
             let timeout = self.job.hook_timeout;
             hooks::demote(hook, timeout, self.account, tenure, self.signals);

@@ -16,9 +16,14 @@ use crate::{FAILED, FENCED, say};
 const AGENT_GONE: &str = "the agent went away, so its lease could not be extended";
 const AGENT_STUCK: &str =
     "its lease lapsed, and the agent does not answer; it may be stopped or overloaded";
+const KEEPER_GONE: &str = "safetimer-lease went away, so its lease could not be renewed";
+const KEEPER_STUCK: &str =
+    "its lease lapsed, and safetimer-lease does not answer; it may be stopped or overloaded";
 
 pub struct Ending {
     pub outcome: Outcome,
+    /// Whether it was granted the role.
+    pub held: bool,
     /// `None` if the gate never opened.
     pub open_for: Option<Duration>,
     /// How long the service had been running and healthy.
@@ -78,9 +83,12 @@ impl Life<'_> {
             _ => Outcome::Fenced(cause, reason),
         };
         let demotes = self.news.granted && self.job.on_demote.is_some() && self.await_shut_gate();
-        self.variables.push((variables::CAUSE, cause.key().into()));
+        let key = self.news.cause_key.filter(|_| cause == Cause::Unknown);
+        let key = key.unwrap_or_else(|| cause.key().into());
+        self.variables.push((variables::CAUSE, key));
         Ending {
             outcome,
+            held: self.news.granted,
             open_for: self.news.opened.map(|opened| ended_at.since(opened)),
             well_for: ended_at.since(self.well_since.unwrap_or(ended_at)),
             tenure: demotes.then_some(self.variables),
@@ -106,6 +114,10 @@ impl Life<'_> {
     /// Works out whether the command ended by itself. One that exits because its gate has closed,
     /// or because the agent has killed it, was fenced.
     fn cause(&self, exited: bool, lapsed: bool, stopping: bool) -> (Cause, String) {
+        let (gone, stuck) = match self.job.lease {
+            Some(_) => (KEEPER_GONE, KEEPER_STUCK),
+            None => (AGENT_GONE, AGENT_STUCK),
+        };
         let own = self.left.map(|(_, cause)| cause);
         let cause = match (&self.news.ended, own) {
             (Some((cause, reason)), _) if *cause != Cause::Exited => {
@@ -115,9 +127,9 @@ impl Life<'_> {
             // The agent renewed the lease just too late to be seen here, then saw the kill.
             (Some(_), _) if lapsed && !exited => Cause::AgentLate,
             (None, _) if (lapsed || !exited) && self.news.closed => {
-                return (Cause::AgentStopped, AGENT_GONE.into());
+                return (Cause::AgentStopped, gone.into());
             }
-            (None, _) if lapsed || !exited => return (Cause::AgentLate, AGENT_STUCK.into()),
+            (None, _) if lapsed || !exited => return (Cause::AgentLate, stuck.into()),
             _ => match self.departure {
                 Some(departure) => departure.cause,
                 None if stopping => Cause::Left,

@@ -16,6 +16,7 @@ use crate::deadline::Deadline;
 use crate::health::Health;
 use crate::hooks::Promotion;
 use crate::launch::Launcher;
+use crate::lease::Keepers;
 use crate::link::Link;
 use crate::notices::Notices;
 use crate::signals::Signals;
@@ -51,6 +52,7 @@ pub struct Life<'a> {
 impl<'a> Life<'a> {
     pub fn begin(
         job: &'a Job,
+        keepers: Option<&Keepers>,
         launcher: Launcher,
         health: Health<'a>,
         notices: &'a mut Notices,
@@ -62,7 +64,8 @@ impl<'a> Life<'a> {
             pid: launcher.pid().as_raw(),
             terms: job.terms.clone(),
         };
-        let (link, joined) = Link::join(&job.run_dir, request, |note| notices.say_once(note))?;
+        let note = |note| notices.say_once(note);
+        let (link, joined) = Link::join(&job.run_dir, keepers, request, note)?;
         let mut variables = vec![
             (variables::MEMBER, joined.member),
             (variables::INCARNATION, joined.incarnation),
@@ -75,7 +78,7 @@ impl<'a> Life<'a> {
             promotion: None,
             health,
             link,
-            gate: GateView::new(joined.gate, joined.timeout),
+            gate: GateView::new(joined.gate, joined.timeout, keepers.is_some()),
             news: News::default(),
             variables,
             ready: false,

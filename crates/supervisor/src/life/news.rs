@@ -22,6 +22,8 @@ pub struct News {
     pub asked_to_yield: Option<String>,
     /// The cause and the reason, as the agent gave them.
     pub ended: Option<(Cause, String)>,
+    /// The word for that cause, which may be one that only an outside lease has.
+    pub cause_key: Option<String>,
     pub closed: bool,
 }
 
@@ -47,7 +49,10 @@ impl News {
             Reply::Yield { reason } => self.asked_to_yield = Some(reason),
             Reply::Note { message } if self.opened.is_some() => say!("{message}"),
             Reply::Note { message } => notices.say_once(message),
-            Reply::Ended { cause, reason } => self.ended = Some((Cause::from_key(&cause), reason)),
+            Reply::Ended { cause, reason } => {
+                self.ended = Some((Cause::from_key(&cause), reason));
+                self.cause_key = Some(cause);
+            }
             _ => {}
         }
     }
@@ -62,11 +67,17 @@ pub struct GateView {
 }
 
 impl GateView {
-    pub fn new(record: OwnedFd, timeout: Duration) -> Self {
+    /// Under an outside lease, the gate stays closed for as long as the member stands by.
+    pub fn new(record: OwnedFd, timeout: Duration, outside_lease: bool) -> Self {
+        let patience = if outside_lease {
+            Duration::MAX
+        } else {
+            timeout
+        };
         Self {
             record,
             timeout,
-            birth_deadline: clock::now() + timeout,
+            birth_deadline: clock::now() + patience,
         }
     }
 

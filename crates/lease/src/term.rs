@@ -1,0 +1,48 @@
+//! The length of a lease, and every span that follows from it.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+const LONGEST: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Term(Duration);
+
+impl Term {
+    pub fn new(span: Duration) -> Result<Self> {
+        ensure!(
+            span.subsec_nanos() == 0 && !span.is_zero() && span <= LONGEST,
+            "--lease-term must be whole seconds, from 1s to 1h: etcd and Kubernetes count no finer"
+        );
+        Ok(Self(span))
+    }
+
+    pub fn whole(self) -> Duration {
+        self.0
+    }
+
+    /// How long a renewal opens the gate for, from before it was sent. The missing fifth allows
+    /// for a successor's clock that runs faster than this one.
+    pub fn validity(self) -> Duration {
+        self.0 * 4 / 5
+    }
+
+    pub fn between_renewals(self) -> Duration {
+        self.0 / 8
+    }
+
+    /// For one of a holder's requests. It leaves time to get past two silent endpoints.
+    pub fn patience(self) -> Duration {
+        self.0 / 5
+    }
+
+    /// Between a standby's readings, and between looks at whether a process is frozen.
+    pub fn between_looks(self) -> Duration {
+        (self.0 / 10).min(Duration::from_secs(1))
+    }
+
+    pub fn after_failure(self) -> Duration {
+        self.between_looks() / 4
+    }
+}

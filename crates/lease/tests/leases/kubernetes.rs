@@ -1,0 +1,194 @@
+//! What is particular to Kubernetes. The client-go candidate is the real kube-scheduler.
+
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use safetimer_lab::{Process, Signal};
+use serde_json::{Value, json};
+
+use crate::both::Meddler;
+use crate::candidate::Contest;
+use crate::servers::{MEMBERS, SHARED, output, program};
+use crate::{eventually, has_said, hermetic, says};
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
+const URL: &str = "--lease kubernetes://default";
+const TOKEN: &str = "hunter2";
+
+static SERVER: LazyLock<Process> = LazyLock::new(|| start().unwrap());
+
+pub const MEDDLER: Meddler = Meddler {
+    delete: |it| request("DELETE", &format!("{LEASES}/{}", it.role), json!({})).map(drop),
+    overwrite: |it| {
+        let spec = json!({"spec": {"holderIdentity": "x", "leaseDurationSeconds": 1}});
+        request("PATCH", &format!("{LEASES}/{}", it.role), spec).map(drop)
+    },
+};
+
+fn server() -> String {
+    format!("https://{}:6443", SHARED.lab.host("e1").address())
+}
+
+fn start() -> Result<Process> {
+    let host = SHARED.lab.host("e1");
+    fs::write(SHARED.files().join("tokens"), format!("{TOKEN},app,1\n"))?;
+    let certificate = json!({"client-certificate": "root.pem", "client-key": "root.key"});
+    write_kubeconfig("root.yaml", certificate)?;
+    write_kubeconfig("app.yaml", json!({"token": TOKEN}))?;
+    let flags = format!(
+        "--etcd-servers={} --bind-address={} --tls-cert-file=server.pem \
+         --tls-private-key-file=server.key --client-ca-file=ca.pem --token-auth-file=tokens \
+         --authorization-mode=RBAC --service-account-issuer=lab --service-account-key-file=ca.key \
+         --service-account-signing-key-file=ca.key --service-cluster-ip-range=10.0.0.0/24",
+        MEMBERS.map(|it| SHARED.client_url(it)).join(","),
+        host.address(),
+    );
+    let mut command = program("kubernetes/bin/kube-apiserver");
+    let server = host.spawn(command.args(flags.split(' ')).current_dir(SHARED.files()))?;
+    says(&server, "Serving securely")?;
+    eventually("kube-apiserver", || {
+        (["/readyz", "/api/v1/namespaces/default"].iter())
+            .all(|path| request("GET", path, json!({})).is_ok())
+    })?;
+    // The rights that the manual asks for, and no more.
+    let rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
+    let rule = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
+        "verbs": ["get", "create", "update"]});
+    let role = json!({"metadata": {"name": "app"}, "rules": [rule]});
+    request("POST", &format!("{rbac}/roles"), role)?;
+    let binding = json!({"metadata": {"name": "app"}, "roleRef": {"kind": "Role", "name": "app"},
+        "subjects": [{"kind": "User", "name": "app"}]});
+    request("POST", &format!("{rbac}/rolebindings"), binding)?;
+    Ok(server)
+}
+
+fn write_kubeconfig(name: &str, user: Value) -> Result<()> {
+    let cluster = json!({"server": server(), "certificate-authority": "ca.pem"});
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+    });
+    Ok(fs::write(SHARED.files().join(name), config.to_string())?)
+}
+
+fn request(method: &str, path: &str, body: Value) -> Result<String> {
+    let kind = if method == "PATCH" {
+        "merge-patch+json"
+    } else {
+        "json"
+    };
+    let mut curl = hermetic(Command::new("curl"));
+    curl.args("-sSf -m 20 --cacert ca.pem --cert root.pem --key root.key -X".split(' '));
+    curl.args([method, "-H", &format!("Content-Type: application/{kind}")]);
+    curl.args(["-d", &body.to_string(), &format!("{}{path}", server())]);
+    output(SHARED.lab.switch(), curl.current_dir(SHARED.files()))
+}
+
+fn bare_contest(role: &str) -> Result<Contest<'static>> {
+    LazyLock::force(&SERVER);
+    Contest::new(&SHARED, role, URL.into())
+}
+
+pub fn contest(role: &str) -> Result<Contest<'static>> {
+    let mut contest = bare_contest(role)?;
+    contest.lease += " --lease-kubeconfig app.yaml";
+    Ok(contest)
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn the_lease_goes_to_a_client_go_candidate_and_back() -> Result<()> {
+    const ACQUIRED: &str = "acquired lease";
+    let contest = contest("mixed")?;
+    let a = contest.holder("a", "")?;
+    let mut scheduler = program("kubernetes/bin/kube-scheduler");
+    let flags = "--kubeconfig=root.yaml --secure-port=0 --leader-elect-resource-namespace=default \
+        --leader-elect-resource-name=mixed --leader-elect-lease-duration=6s \
+        --leader-elect-renew-deadline=5s --leader-elect-retry-period=200ms";
+    scheduler.args(flags.split(' ')).current_dir(SHARED.files());
+    let rival = SHARED.lab.host("b").spawn(&scheduler)?;
+    says(&rival, "to acquire leader lease")?;
+    let two_terms = std::time::Duration::from_secs(12);
+    std::thread::sleep(two_terms);
+    assert!(!has_said(&rival, ACQUIRED) && !has_said(&a, "fenced"));
+
+    a.freeze_supervision()?;
+    let acquired = says(&rival, ACQUIRED)?.time;
+    let b = contest.standby("b", "")?;
+    std::thread::sleep(two_terms);
+    assert!(contest.writes.latest() < acquired);
+    assert!(rival.status()?.is_none() && !has_said(&b, "holds the role"));
+
+    rival.kill()?;
+    contest.succeeds(&a, &b)?;
+    a.thaw_supervision()
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn a_label_costs_nothing_and_a_partition_costs_the_role() -> Result<()> {
+    let contest = contest("partition")?;
+    let (a, b) = (contest.holder("lonely", "")?, contest.standby("b", "")?);
+    let path = format!("{LEASES}/partition");
+    let label = json!({"metadata": {"labels": {"team": "storage"}}});
+    let renewed = |text: &str| serde_json::from_str::<Value>(text).unwrap()["spec"].take();
+    let labelled = renewed(&request("PATCH", &path, label)?);
+    let lease = || request("GET", &path, json!({})).unwrap();
+    eventually("a renewal", || renewed(&lease()) != labelled)?;
+    assert!(lease().contains("storage") && !has_said(&a, "fenced"));
+
+    SHARED.lab.partition(&["lonely"])?;
+    says(&a, "demoted: lease-lapsed")?;
+    contest.succeeds(&a, &b)
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn a_certificate_a_second_server_and_a_pods_account_all_work() -> Result<()> {
+    let contest = bare_contest("credentials")?;
+    let (up, down) = (server(), server().replace(":6443", ":1"));
+    let options = format!("--lease-kubeconfig root.yaml --lease-server {down} --lease-server {up}");
+    let a = contest.holder("a", &options)?;
+    says(&a, "Connection refused")?;
+
+    // As a kubelet would, in a mount namespace that goes with the process.
+    let pod = format!(
+        "mount -t tmpfs none /var/run && to=/var/run/secrets/kubernetes.io/serviceaccount && \
+         mkdir -p $to && cp ca.pem $to/ca.crt && printf {TOKEN} >$to/token && \
+         printf default >$to/namespace && exec \"$@\""
+    );
+    let (run, mut unshare) = (contest.run("b", ""), hermetic(Command::new("unshare")));
+    unshare.args(["--mount", "sh", "-c", &pod, "sh"]);
+    unshare.arg(run.get_program()).args(run.get_args());
+    unshare.args(contest.writer()).current_dir(SHARED.files());
+    let address = SHARED.lab.host("e1").address().to_string();
+    unshare.env("KUBERNETES_SERVICE_HOST", address);
+    let b = contest.spawn("b", unshare.env("KUBERNETES_SERVICE_PORT", "6443"))?;
+    says(&b, "the lease is held by")?;
+    a.signal(Signal::SIGTERM)?;
+    contest.succeeds(&a, &b)
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn refused_credentials_are_reported_and_not_shown() -> Result<()> {
+    let contest = bare_contest("refused")?;
+    let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1",
+        "interactiveMode": "Never", "command": "sh", "args": ["-c", "echo hunter3; false"]}});
+    let nobody = json!({"client-certificate": "nobody.pem", "client-key": "nobody.key"});
+    for (user, complaint) in [
+        (json!({"token": "hunter3"}), "HTTP 401"),
+        (nobody, "cannot get resource \"leases\""),
+        (plugin, "no usable credential"),
+    ] {
+        write_kubeconfig("refused.yaml", user)?;
+        let refused = contest.enter("a", "--lease-kubeconfig refused.yaml")?;
+        says(&refused, complaint)?;
+        assert!(!has_said(&refused, "hunter") && !has_said(&refused, "serving"));
+    }
+    Ok(())
+}
