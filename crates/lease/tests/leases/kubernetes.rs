@@ -40,8 +40,10 @@ fn start() -> Result<Process> {
     let flags = format!(
         "--etcd-servers={} --bind-address={} --tls-cert-file=server.pem \
          --tls-private-key-file=server.key --client-ca-file=ca.pem --token-auth-file=tokens \
-         --authorization-mode=RBAC --service-account-issuer=lab --service-account-key-file=ca.key \
-         --service-account-signing-key-file=ca.key --service-cluster-ip-range=10.0.0.0/24",
+         --authorization-mode=RBAC --service-account-issuer=lab \
+         --service-account-key-file=accounts.key \
+         --service-account-signing-key-file=accounts.key \
+         --service-cluster-ip-range=10.0.0.0/24",
         MEMBERS.map(|it| SHARED.client_url(it)).join(","),
         host.address(),
     );

@@ -25,6 +25,7 @@ make stranger /CN=stranger
 sign server /CN=server -addext subjectAltName=$0
 sign root /CN=root/O=system:masters
 sign nobody /CN=nobody
+openssl genrsa -out accounts.key 2048
 "#;
 
 pub struct Servers {
