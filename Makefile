@@ -5,12 +5,14 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build demo test lint test-model test-vm soak bench install deps test-deps
+.PHONY: build binary demo test lint test-model test-vm soak bench install deps test-deps
 
-build: deps
+build: binary
+
+binary: deps
 	$(CARGO) build --release --package safetimer
 
-demo: build
+demo: binary
 	$(SUDO) $(BINARY) demo
 
 # The kernel tests mostly wait, so more of them run at once than there are cores.
@@ -26,10 +28,10 @@ lint: test-deps
 test-model: test-deps
 	tests/model/run
 
-test-vm: build
+test-vm: binary
 	$(SUDO) tests/vm/run $(BINARY)
 
-soak: build
+soak: binary
 	$(CARGO) build --release --package safetimer-soak
 	$(SUDO) $(BINARY)-soak $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED)) \
 		$(if $(FAILOVERS),--failovers $(FAILOVERS)) $(SOAK_FLAGS)

@@ -12,7 +12,7 @@ compare-speed:
 compare-turing:
 	$(FIGURES) turing $(abspath $(TCPD))
 
-compare-ycsb: build
+compare-ycsb: binary
 	crates/compare/ycsb/run $(BINARY)
 
 lint: lint-compare

@@ -24,7 +24,7 @@ lint-ceph: client-deps
 test-ceph-units:
 	PYTHONPATH=$(CEPH):clients/python/src python3 -B -W error -m unittest discover -q $(CEPH)/tests
 
-ceph-lab: build build-ceph
+ceph-lab: binary build-ceph
 	@$(CEPH)/unpack
 
 test-ceph: ceph-lab test-ceph-units
