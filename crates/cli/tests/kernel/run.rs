@@ -359,13 +359,14 @@ fn run_kills_its_command_when_the_agent_is_frozen_or_gone() -> Result<()> {
         (Signal::SIGKILL, "went away"),
     ] {
         let cluster = Cluster::start()?;
-        let run = cluster.witness("a", &[])?;
-        cluster.serves("a", now())?;
+        let run = run_script(&cluster, &[], "sleep 120 & echo $!; wait")?;
+        let child = nix::unistd::Pid::from_raw(says(&run, "")?.text.parse()?);
         let command = command_of(&run)?;
         cluster.agent("a").signal(signal)?;
         says(&run, reason)?;
         assert_eq!(exit_code(&run)?, 75);
         assert!(!is_running(command));
+        eventually("its child is gone", || Ok(!is_running(child)))?;
     }
     Ok(())
 }

@@ -56,6 +56,10 @@ impl Life<'_> {
             self.confinement.halt();
         }
         let lingered = self.linger(signals, ended_at);
+        // An agent that is frozen or gone will not kill the command's children.
+        if self.news.ended.is_none() && self.launcher.exit_code().is_none() {
+            self.confinement.halt();
+        }
         self.launcher.signal(Signal::SIGKILL);
         let deadline = clock::now() + CLEANUP;
         while !self.news.closed && clock::now() < deadline {
