@@ -183,6 +183,37 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_member_of_a_host_that_has_moved_is_of_no_known_host() {
+        use safetimer_protocol::{HostIndex, Key, Rule, Timing};
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let cluster = Cluster {
+            timing: Timing::with_defaults(Rule::Sent, crate::config::DEFAULT_TIMEOUT),
+            generation: 1,
+            key: Key([1; 16]),
+            second_key: None,
+            hosts: ["a", "b"].map(|it| it.parse().unwrap()).into(),
+            watchers: 1,
+            me: HostIndex(0),
+            safeguards: Default::default(),
+        };
+        let (name, host) = (cluster.hosts[1], Some(HostIndex(1)));
+        let member = Member {
+            id: Incarnation::mint(&cluster.key, name, 1),
+            name,
+            host,
+            verdict: Verdict::Alive,
+            heard: Instant::ZERO,
+        };
+        let with_b_at = |last| [1, last].map(|it| IpAddr::from([192, 0, 2, it]));
+        store
+            .save_members(&cluster, &with_b_at(2), &[member])
+            .unwrap();
+        assert_eq!(store.members(&cluster, &with_b_at(2))[0].host, host);
+        assert_eq!(store.members(&cluster, &with_b_at(3))[0].host, None);
+    }
+
+    #[test]
     fn version_1_gate_records_are_read_and_damaged_ones_are_kept() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
