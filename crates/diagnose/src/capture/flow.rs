@@ -73,7 +73,9 @@ impl Flow {
                 let was_used =
                     side.answered_in.is_some() && side.stream.segments > 0 && !segment.has(ACK);
                 let pause = segment.time - self.now;
-                closed && pause > COPY_WINDOW || was_used && pause > SECOND
+                // Time runs back where one capture has been appended to another.
+                closed && pause.abs() > COPY_WINDOW
+                    || was_used && !(-COPY_WINDOW..=SECOND).contains(&pause)
             }
             // A server that uses SYN cookies answers each SYN with another number.
             Some(_) => {

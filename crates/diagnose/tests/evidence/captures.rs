@@ -217,6 +217,13 @@ fn ports_that_are_used_again_are_another_connection() {
 }
 
 #[test]
+fn a_capture_appended_to_itself_is_still_healthy() {
+    let packets = healthy().packets;
+    let report = diagnose(PLAIN.file(&[packets.clone(), packets].concat()));
+    assert_eq!((causes(&report), report.connections), (vec![], 2));
+}
+
+#[test]
 fn stalls_that_ended_are_measured() {
     let mut talk = Talk::new();
     talk.connect().send(0, 1000).wait(6.0).send(0, 1000).window = 0;
