@@ -74,7 +74,7 @@ impl Container {
         std::fs::write(this.path("/etc/safetimer/members/db.conf"), settings)?;
         this.cluster.spawn_agent("b")?;
         this.cluster.spawn_agent("c")?;
-        this.sh("systemctl enable --now safetimer-member@db safetimer-metrics")?;
+        this.sh("systemctl enable --now safetimer{,-member@db,-metrics}")?;
         this.cluster.serves("a", now())?;
         Ok(this)
     }
