@@ -3,11 +3,14 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Verdict};
+use safetimer_kernel::cgroup::Cgroup;
+use safetimer_kernel::gate::Gate;
+use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Name, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +35,18 @@ pub struct GateRecord {
     pub cgroup_id: u64,
 }
 
+impl GateRecord {
+    pub fn of(member: Name, gate: &Gate, cgroup: &Cgroup) -> Self {
+        Self {
+            token: gate.token(),
+            member: member.to_string(),
+            map_id: gate.map_id(),
+            cgroup: cgroup.path().into(),
+            cgroup_id: cgroup.id(),
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Known {
     /// The configuration's digest. Silence under one says nothing about a lease under another.
@@ -43,6 +58,8 @@ struct Known {
 struct KnownMember {
     member: String,
     host: Option<String>,
+    /// The host's. One that has moved since may still send from here, unheard.
+    address: Option<IpAddr>,
     incarnation: String,
     /// The cause, if it is dead.
     dead: Option<String>,
@@ -81,10 +98,16 @@ impl Store {
         Ok(records.filter_map(|path| load_or_warn(&path)).collect())
     }
 
-    pub fn save_members(&self, cluster: &Cluster, members: &[Member]) -> Result<()> {
+    pub fn save_members(
+        &self,
+        cluster: &Cluster,
+        addresses: &[IpAddr],
+        members: &[Member],
+    ) -> Result<()> {
         let known = |member: &Member| KnownMember {
             member: member.name.to_string(),
             host: member.host.map(|host| cluster.name(host).to_string()),
+            address: member.host.map(|host| addresses[host.0]),
             incarnation: member.id.to_string(),
             dead: match member.verdict {
                 Verdict::Dead(cause) => Some(cause.key().into()),
@@ -95,7 +118,7 @@ impl Store {
         save(&self.members, &Known { digest, members })
     }
 
-    pub fn members(&self, cluster: &Cluster) -> Vec<Member> {
+    pub fn members(&self, cluster: &Cluster, addresses: &[IpAddr]) -> Vec<Member> {
         let known = self.members.exists().then(|| load_or_warn(&self.members));
         let Some(Known { digest, members }) = known.flatten() else {
             return Vec::new();
@@ -108,10 +131,11 @@ impl Store {
                 None if digest == cluster.digest() => Verdict::Suspect(Doubt::Unheard),
                 None => return None,
             };
-            id.belongs_to(&cluster.key, name).then_some(Member {
+            cluster.could_mint(id, name).then_some(Member {
                 id,
                 name,
-                host: known.host.and_then(|host| cluster.find(&host)),
+                host: (known.host.and_then(|host| cluster.find(&host)))
+                    .filter(|host| known.address.is_none_or(|it| it == addresses[host.0])),
                 verdict,
                 heard: Instant::ZERO,
             })

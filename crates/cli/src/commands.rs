@@ -17,9 +17,9 @@ use anyhow::{Result, ensure};
 use safetimer_agent::doctor::{self, Level};
 use safetimer_agent::{config, log};
 use safetimer_client::{self as client, Request, Terms, Verdict};
-use safetimer_supervisor::{Check, Job};
+use safetimer_supervisor::{Check, Job, lease};
 
-use crate::arguments::{Arguments, Command, Places, Run};
+use crate::arguments::{Arguments, Command, Lease, Places, Run};
 use crate::render;
 
 const UNPROVEN: u8 = 3;
@@ -46,7 +46,22 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             let (path, config) = config::init(&plan, &dir)?;
             write!(stdout(), "{}", render::initialised(&path, &config))?;
         }
-        Command::Agent => safetimer_agent::run(&places.config, &places.run_dir, &places.state_dir)?,
+        Command::Agent { takeover } => {
+            let Places {
+                config,
+                run_dir,
+                state_dir,
+            } = places;
+            safetimer_agent::run(
+                safetimer_agent::Places {
+                    config,
+                    run_dir,
+                    state_dir,
+                },
+                takeover,
+            )?;
+        }
+        Command::Reload => return order(&places.run_dir, Request::Reload),
         Command::Run(run) => return safetimer_supervisor::run(&job(*run, places)?),
         Command::Launch { fd, command } => return safetimer_supervisor::launch(fd, &command),
         Command::Status(format) => {
@@ -90,6 +105,12 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
 fn order(run_dir: &Path, request: Request) -> Result<u8> {
     match client::order(run_dir, request) {
         Ok(message) => writeln!(stdout(), "{message}")?,
+        Err(client::Error::Refused(refusal))
+            if refusal.message.contains("unknown variant `reload`") =>
+        {
+            log::write("safetimer: the running agent is of an earlier release, and cannot hand over; run `safetimer maintenance on`, and restart it".into());
+            return Ok(1);
+        }
         Err(client::Error::Refused(refusal)) => {
             log::write_error(format!("safetimer: {}", refusal.message));
             return Ok(1);
@@ -116,6 +137,7 @@ fn job(run: Run, places: Places) -> Result<Job> {
             host_scope: host_scope.then_some(run.exempt),
             linger_ms: Some(run.linger.as_millis() as u64),
         },
+        lease: lease_options(run.outside),
         restart: run.restart,
         on_promote: run.on_promote,
         on_demote: run.on_demote,
@@ -133,6 +155,21 @@ fn job(run: Run, places: Places) -> Result<Job> {
         watchdog: run.watchdog,
         grace: run.grace,
         command: run.command,
+    })
+}
+
+fn lease_options(given: Lease) -> Option<lease::Options> {
+    Some(lease::Options {
+        url: given.lease?,
+        term: given.lease_term,
+        ca: given.lease_ca,
+        cert: given.lease_cert,
+        key: given.lease_key,
+        user: given.lease_user,
+        password_file: given.lease_password_file,
+        kubeconfig: given.lease_kubeconfig,
+        context: given.lease_context,
+        servers: given.lease_server,
     })
 }
 

@@ -1,5 +1,6 @@
 //! The loop that feeds the protocol's [`Node`] and carries out what it decides.
 
+mod handover;
 mod locals;
 mod messages;
 mod pace;
@@ -31,8 +32,7 @@ use crate::nic::{Errand, TROUBLED_REFRESH};
 use crate::start::{Programs, Shared};
 pub use locals::Applicant;
 use locals::Locals;
-use messages::Feed;
-pub use messages::Message;
+pub use messages::{Feed, Message};
 use pace::Pace;
 pub use views::millis;
 use warnings::Warnings;
@@ -70,6 +70,8 @@ pub struct Engine {
     stored: Instant,
     unstored: bool,
     stopping: bool,
+    /// For a takeover to look at, since a signal would be lost with this process.
+    signals: Option<std::os::fd::OwnedFd>,
 }
 
 impl Engine {
@@ -100,6 +102,7 @@ impl Engine {
             stored: Instant::ZERO,
             unstored: false,
             stopping: false,
+            signals: None,
         })
     }
 
@@ -111,6 +114,7 @@ impl Engine {
     /// Returns, with the members it knew, once a signal has come and every gate is shut.
     pub fn run(mut self, signals: &SignalFd) -> Vec<Member> {
         let shared = Arc::clone(&self.shared);
+        self.signals = signals.as_fd().try_clone_to_owned().ok();
         while !(self.stopping && self.locals.is_empty()) {
             let (packets, deadline) = match self.pace.pause(clock::now()) {
                 Some(until) => (signals.as_fd(), self.deadline().min(until)),
@@ -188,7 +192,7 @@ impl Engine {
     fn handle_signal(&mut self, signals: &SignalFd) {
         while let Ok(Some(signal)) = signals.read_signal() {
             if signal.ssi_signo == Signal::SIGHUP as u32 {
-                log!("ignoring SIGHUP: restart the agent to change its configuration");
+                log!("ignoring SIGHUP: `safetimer reload` reads the configuration again");
                 continue;
             }
             self.stopping = true;

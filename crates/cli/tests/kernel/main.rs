@@ -21,4 +21,5 @@ mod run;
 mod service;
 mod setup;
 mod teardown;
+mod upgrade;
 mod watcher;

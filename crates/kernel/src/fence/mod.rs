@@ -52,11 +52,20 @@ pub struct Fence {
 impl Fence {
     /// A gate that mutes nothing, and is on no link until [`Fence::cover`].
     pub fn create(owner: &Owner) -> Result<Self> {
-        Self::load(owner, None)
+        let mut fence = Self::load(owner, None)?;
+        fence.settle();
+        Ok(fence)
     }
 
     /// Takes over the gate that an earlier agent left, if it left one.
     pub fn adopt(owner: &Owner) -> Result<Option<Self>> {
+        let mut fence = Self::share(owner)?;
+        fence.iter_mut().for_each(Self::settle);
+        Ok(fence)
+    }
+
+    /// Like [`Fence::adopt`], but it disturbs no agent that still runs, until [`Fence::settle`].
+    pub fn share(owner: &Owner) -> Result<Option<Self>> {
         let mut programs = egress::programs(Hook::choose())?;
         programs.extend(backstop::pinned_programs(&owner.run_dir));
         for program in programs {
@@ -87,6 +96,10 @@ impl Fence {
         })
     }
 
+    pub fn settle(&mut self) {
+        self.backstop.settle();
+    }
+
     /// Puts the gate first on every link where it is not. A failure on one does not skip the rest.
     pub fn cover(&self) -> Result<()> {
         self.egress.cover()
@@ -101,6 +114,14 @@ impl Fence {
         self.backstop.remove();
         self.egress.uncover()
     }
+}
+
+/// The maps of every agent's gate on this namespace's links, whether or not that agent lives.
+pub(crate) fn installed() -> Result<Vec<Tables>> {
+    let programs = egress::programs(Hook::choose())?.into_iter();
+    programs
+        .filter_map(|it| Tables::of_program(it).transpose())
+        .collect()
 }
 
 /// Lets a test take an older kernel's path, as with `SAFETIMER_WITHOUT=tcx,netfilter`.
