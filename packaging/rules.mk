@@ -3,6 +3,8 @@
 # The targets whose files the packages also hold. Each obeys DESTDIR and PREFIX.
 PACKAGED += install-c
 PACKAGED += install-ceph
+PACKAGED += install-lease
+PACKAGED += install-postgres
 
 PACKAGE := target/package
 stage = $(MAKE) install-packaged $(PACKAGED) SUDO= DESTDIR=$(CURDIR)/$(PACKAGE)/$(1) PREFIX=$(2)

@@ -85,6 +85,7 @@ impl Host {
             timing: Timing::with_defaults(rule, Duration::from_millis(200)),
             generation: 1,
             key: KEY,
+            second_key: None,
             hosts: HOSTS.map(|it| it.parse().unwrap()).into(),
             watchers: 3,
             me,
