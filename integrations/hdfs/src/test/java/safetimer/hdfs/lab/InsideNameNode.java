@@ -84,6 +84,10 @@ public final class InsideNameNode implements ServicePlugin {
     long staleInterval = new HdfsConfiguration().getLong("dfs.namenode.stale.datanode.interval", 0);
     while (true) {
       for (DatanodeDescriptor each : manager.getDatanodes()) {
+        // A first registration lists a DataNode a moment before it marks it alive.
+        if (!each.isAlive() && !states.containsKey(each.getIpAddr())) {
+          continue;
+        }
         String state = stateOf(each, staleInterval);
         if (!state.equals(states.put(each.getIpAddr(), state))) {
           System.out.println("state " + each.getIpAddr() + " " + state);
