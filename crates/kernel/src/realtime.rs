@@ -2,6 +2,7 @@
 //! never the promise, so an agent that is refused these runs on, with a warning.
 
 use std::hint::black_box;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -43,30 +44,40 @@ pub fn lock_memory() -> Result<()> {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
         libc::malloc_trim(0)
     };
+    let (needed, spent) = sort_mappings()?;
+    for Range { start, end } in spent {
+        // SAFETY: nothing has written to these pages, so a later use reads the same from the file.
+        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
+    }
     let on_fault = MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT);
     mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | on_fault).context(ADVICE)?;
-
-    let program = std::env::current_exe()?;
-    let mut past_data = false;
-    for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
-        let (ours, data) = (
-            line.ends_with(&*program.to_string_lossy()),
-            line.contains(" rw-p "),
-        );
-        past_data |= ours && data;
-        // The linker puts the other commands' code last.
-        let needed = ours && (data || !past_data);
-        if !(needed || line.contains("/libc.so") && line.contains(" r-xp ")) {
-            continue;
-        }
-        let mut bounds = line
-            .split(['-', ' '])
-            .map(|hex| usize::from_str_radix(hex, 16));
-        if let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) {
-            // SAFETY: locking changes no memory.
-            Errno::result(unsafe { libc::mlock(start as *const _, end - start) })
-                .context(ADVICE)?;
-        }
+    for Range { start, end } in needed {
+        // SAFETY: locking changes no memory.
+        Errno::result(unsafe { libc::mlock(start as *const _, end - start) }).context(ADVICE)?;
     }
     Ok(())
+}
+
+type Mappings = Vec<Range<usize>>;
+
+/// Those that the agent may need at any time, and code that it needed only in order to start.
+fn sort_mappings() -> Result<(Mappings, Mappings)> {
+    let program = std::env::current_exe()?;
+    let (mut needed, mut spent, mut past_data) = (Vec::new(), Vec::new(), false);
+    for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
+        let mut bounds = (line.split(['-', ' '])).map(|hex| usize::from_str_radix(hex, 16));
+        let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) else {
+            continue;
+        };
+        let ours = line.ends_with(&*program.to_string_lossy());
+        let (code, data) = (line.contains(" r-xp "), line.contains(" rw-p "));
+        past_data |= ours && data;
+        // The linker puts the other commands' code last.
+        if ours && (data || !past_data) || code && line.contains("/libc.so") {
+            needed.push(start..end);
+        } else if code && (ours || line.contains("/libm.so")) {
+            spent.push(start..end);
+        }
+    }
+    Ok((needed, spent))
 }
