@@ -14,7 +14,7 @@ lint-hdfs: hdfs-deps
 	$(HDFS_MVN) integrations/hdfs/pom.xml fmt:check
 
 # CASES narrows it down, as in `make test-hdfs CASES="failover freeze"`.
-test-hdfs: build hdfs
+test-hdfs: binary hdfs
 	$(HDFS_MVN) integrations/hdfs/lab/pom.xml
 	$(CARGO) build --package safetimer-hdfs-suite
 	$(SUDO) target/debug/safetimer-hdfs-suite $(BINARY) target/hdfs $(CASES)

@@ -28,7 +28,7 @@ test-postgres-units:
 		$(POSTGRES)/tests
 
 # The outage is measured last, with nothing else running.
-test-postgres: build build-postgres test-postgres-units
+test-postgres: binary build-postgres test-postgres-units
 	@$(POSTGRES)/deps
 	$(POSTGRES_SUITE) --skip outage --test-threads 4
 	$(POSTGRES_SUITE) outage
