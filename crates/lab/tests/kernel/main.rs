@@ -30,11 +30,17 @@ fn receive(socket: &UdpSocket, timeout: Duration) -> Option<Vec<u8>> {
     Some(buffer[..length].to_vec())
 }
 
-/// Sends one datagram and says whether it arrived in time.
+/// Whether a datagram arrives in time. It sends several, since a link that has just come up can
+/// still lose one.
 fn reaches(from: &Node, to: &Node, timeout: Duration) -> Result<bool> {
-    let receiver = udp(to)?;
-    udp(from)?.send_to(b"hello", receiver.local_addr()?)?;
-    Ok(receive(&receiver, timeout).is_some())
+    let (sender, receiver) = (udp(from)?, udp(to)?);
+    for _ in 0..timeout.as_millis().div_ceil(QUIET.as_millis()) {
+        sender.send_to(b"hello", receiver.local_addr()?)?;
+        if receive(&receiver, QUIET).is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Sends from `count` different ports.
