@@ -27,6 +27,7 @@ pub mod witness;
 
 mod clock;
 mod configure;
+mod container;
 mod egress;
 mod frame;
 mod host;
@@ -43,6 +44,7 @@ mod topology;
 mod wire;
 
 pub use clock::now;
+pub use container::Container;
 pub use egress::EgressFault;
 pub use frame::{Frame, Mac, Packet, Protocol, udp_frame};
 pub use host::{Host, Interface};

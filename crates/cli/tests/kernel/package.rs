@@ -1,10 +1,10 @@
 //! What `make package` built, under a real systemd in a container that is the lab's host `a`.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::ops::Deref;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
-use safetimer_lab::{Lab, Process, now};
+use anyhow::Result;
+use safetimer_lab::{Container, Lab, now};
 
 use crate::addresses::scene::{DISCARD, Talker};
 use crate::harness::*;
@@ -15,48 +15,26 @@ const INSTALL: &str = "dpkg -i /packages/safetimer_*.deb";
 const DEMO: &str = "demo --service builtin --timeout 300ms";
 const ADDRESS: &str = "198.51.100.100";
 
-struct Container {
-    _init: Process,
-    pid: String,
+struct Machine {
+    system: Container,
     cluster: Cluster,
 }
 
-impl Container {
+impl Deref for Machine {
+    type Target = Container;
+
+    fn deref(&self) -> &Container {
+        &self.system
+    }
+}
+
+impl Machine {
     fn boot() -> Result<Self> {
         let lab = Lab::builder().hosts(["a", "b", "c"]);
         let cluster = Cluster::configure_with(lab, "quorum", TIMEOUT)?;
-        let a = cluster.host("a");
-        let mut boot = Command::new(format!("{ROOT}/packaging/test/container"));
-        boot.args([a.dir().join("container"), a.cgroup().join("container")]);
-        let init = a.spawn(boot.arg(format!("{ROOT}/target/package")))?;
-        let pid = init.wait_for_line(|line| line.text.parse::<u32>().is_ok(), PATIENCE)?;
-        let container = Self {
-            _init: init,
-            pid: pid.text,
-            cluster,
-        };
-        container.until("systemctl is-active systemd-journald")?;
-        Ok(container)
-    }
-
-    fn path(&self, inside: &str) -> PathBuf {
-        format!("/proc/{}/root{inside}", self.pid).into()
-    }
-
-    fn sh(&self, script: &str) -> Result<String> {
-        let a = self.cluster.host("a");
-        let enter = r#"set -e; echo $$ >"$0"; exec nsenter --all --target "$1" env -i \
-                       PATH=/usr/local/bin:/usr/bin:/usr/sbin bash -ec "$2""#;
-        let procs = a.cgroup().join("container/init.scope/cgroup.procs");
-        let mut command = Command::new("sh");
-        command.args(["-c", enter]).arg(procs);
-        let (code, text) = outcome(a.output(command.args([&self.pid, script]))?);
-        ensure!(code == 0, "`{script}` exits with {code}: {text}");
-        Ok(text.trim().into())
-    }
-
-    fn until(&self, script: &str) -> Result<()> {
-        eventually(script, || Ok(self.sh(script).is_ok()))
+        let packages = Path::new(ROOT).join("target/package");
+        let system = Container::boot(cluster.host("a"), &packages)?;
+        Ok(Self { system, cluster })
     }
 
     /// Installs the package, and starts a member as the manual says to.
@@ -97,16 +75,10 @@ impl Container {
     }
 }
 
-impl Drop for Container {
-    fn drop(&mut self) {
-        eprintln!("{}", self.sh("journalctl -n 80").unwrap_or_default());
-    }
-}
-
 #[test]
 #[ignore = "`make test-package` runs it"]
 fn each_way_of_installing_runs_the_demo() -> Result<()> {
-    let host = Container::boot()?;
+    let host = Machine::boot()?;
     host.sh(&format!("{INSTALL}; /usr/bin/safetimer {DEMO}"))?;
     assert!(host.sh("man safetimer-run")?.contains("--on-promote"));
     let completed = host.sh(
@@ -127,7 +99,7 @@ fn each_way_of_installing_runs_the_demo() -> Result<()> {
 #[test]
 #[ignore = "`make test-package` runs it"]
 fn an_upgrade_costs_no_failover() -> Result<()> {
-    let host = Container::holding()?;
+    let host = Machine::holding()?;
     host.until("curl -s 127.0.0.1:7468/metrics | grep '^safetimer_role_held.* 1$'")?;
     host.sh("safetimer metrics | grep -x 'safetimer_realtime 1'")?;
     let agent = || host.sh("systemctl show --value -p MainPID safetimer");
@@ -150,7 +122,7 @@ fn an_upgrade_costs_no_failover() -> Result<()> {
 #[ignore = "`make test-package` runs it"]
 fn removal_leaves_no_gate_whatever_became_of_the_agent() -> Result<()> {
     for signal in ["CONT", "STOP", "KILL"] {
-        let host = Container::holding()?;
+        let host = Machine::holding()?;
         let gone = gates_gone(&host.path("/run/safetimer"))?;
         host.sh(&format!(
             "mv /etc/safetimer/safetimer.toml /tmp; systemctl kill -s {signal} safetimer"
@@ -173,7 +145,7 @@ fn removal_leaves_no_gate_whatever_became_of_the_agent() -> Result<()> {
 #[test]
 #[ignore = "`make test-package` runs it"]
 fn a_fenced_host_keeps_the_package_until_it_is_unfenced() -> Result<()> {
-    let host = Container::serving("--scope host")?;
+    let host = Machine::serving("--scope host")?;
     let own = host.cluster.host("a").address().to_string();
     let refusal = || format!("{:?}", host.sh("dpkg --remove safetimer"));
     assert!(refusal().contains("has host scope"));
