@@ -95,6 +95,8 @@ pub struct Terms {
     pub host_scope: Option<Vec<String>>,
     /// How long it is left to exit once its gate is shut, if one of its processes has attached.
     pub linger_ms: Option<u64>,
+    /// How long it may take to leave once it is told `stop`. With none, it is ended at once.
+    pub stop_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,6 +144,11 @@ pub enum Reply {
     },
     /// The holder should stop its service, then leave with the cause `handed-over`.
     Yield {
+        reason: String,
+    },
+    /// The agent is stopping. The member should stop its service, then leave with the cause
+    /// `agent-stopped`.
+    Stop {
         reason: String,
     },
     /// Something that the operator should be told.
