@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test lint test-model test-vm soak bench install deps test-deps
+.PHONY: build binary demo test lint test-model test-upgrade test-vm soak bench install deps test-deps
 
 build: binary
 
@@ -27,6 +27,10 @@ lint: test-deps
 
 test-model: test-deps
 	tests/model/run
+
+test-upgrade: test-deps
+	scripts/released
+	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored upgrade::releases::
 
 test-vm: binary
 	$(SUDO) tests/vm/run $(BINARY)

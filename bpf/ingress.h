@@ -93,6 +93,33 @@ __noinline int reject(__u32 hook, enum why why) {
     return 0;
 }
 
+static __always_inline bool is_watcher(__u64 fingerprint) {
+    for (int i = 0; i < MAX_WATCHERS; i++)
+        if (settings.watchers[i] == fingerprint)
+            return true;
+    return false;
+}
+
+// For an authentic packet that is rejected. Its sender may be missing from this host's watchers, or
+// be expected at another address, and then its silence there proves nothing.
+__noinline int heed_stray(__u32 hook) {
+    struct scratch *packet = bpf_map_lookup_elem(&scratches, &hook);
+    if (!packet)
+        return 0;
+    struct header *header = &packet->header;
+    // The digest covers the watchers' names, and only watchers hold roles.
+    if (header->kind != KIND_HEARTBEAT ||
+        (header->digest == settings.digest && !is_watcher(header->sender)))
+        return 0;
+    packet->event.stray = true;
+    __u64 timeout = header->timeout_micros * 1000ull;
+    __u64 until = packet->event.at + (timeout > settings.timeout ? timeout : settings.timeout);
+    bool has_members = header->hardware_address_and_ids >> 48;
+    if (has_members && !raise(&state.stray_until, until))
+        READ_ONCE(state.stray_until) = until;
+    return 0;
+}
+
 // Copies the payload to the scratch, and checks all that does not depend on who sent it.
 static __always_inline enum why authenticate(__u32 hook, struct scratch *packet,
                                              const struct sk_buff *skb,
@@ -201,9 +228,15 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
         return 0;
     }
     if (!peer || peer->fingerprint != header->sender || is_our_address(&datagram.source))
-        return reject(hook, WHY_STRANGER);
-    if (!our_port || header->generation != settings.generation || header->digest != settings.digest)
-        return reject(hook, WHY_MISMATCH);
+        why = WHY_STRANGER;
+    else if (!our_port || header->generation != settings.generation ||
+             header->digest != settings.digest)
+        why = WHY_MISMATCH;
+    if (why != WHY_NONE) {
+        bpf_probe_read_kernel(packet->event.source_mac, 6, skb->head + skb->mac_header + 6);
+        heed_stray(hook);
+        return reject(hook, why);
+    }
 
     if (header->kind == KIND_NOTICE && header->hardware_address_and_ids >> 48)
         shut_gate(packet->words[HEADER_WORDS]);

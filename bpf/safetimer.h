@@ -21,10 +21,11 @@ struct gate {
 
 // These match crates/protocol, which checks every packet again.
 #define MAGIC 0x524d5453 // "STMR"
-#define VERSION 1
+#define VERSION 2
 #define MAX_PACKET 1024
 #define MAX_WORDS (MAX_PACKET / 8)
 #define MAX_HOSTS 1024
+#define MAX_WATCHERS 16
 enum {
     KIND_HEARTBEAT = 1,
     KIND_NOTICE,
@@ -66,12 +67,15 @@ struct settings {
     __u64 digest;
     __u64 session;
     __u64 half_interval; // Between heartbeats, in nanoseconds.
+    __u64 timeout;
+    __u64 watchers[MAX_WATCHERS]; // Their fingerprints, then zeros.
     struct address address;
     __u32 generation;
     __u16 port;
     __u8 ipv6;
     __u8 veth;
     __u8 second_key;
+    __u8 ipsec; // Whether the kernel has it.
 };
 
 // The socket priority that marks heartbeats, so that other packets cost one comparison.
@@ -114,6 +118,8 @@ struct event {
     __u16 source_port;
     __u8 in_poll;
     __u8 broadcast;
+    __u8 stray; // A rejected heartbeat whose sender may hold a role.
+    __u8 source_mac[6];
 };
 
 struct departure {
@@ -139,8 +145,9 @@ struct state {
     __u64 half_ring;
     __u64 loss;
     __u64 rejected;
-    __u64 ring_used; // When a heartbeat last came through a veth's ring.
-    __u64 ring_user; // Its host plus one, until that host's heartbeats bypass the ring.
+    __u64 stray_until; // Until then, a host whose heartbeats are rejected may hold any role.
+    __u64 ring_used;   // When a heartbeat last came through a veth's ring.
+    __u64 ring_user;   // Its host plus one, until that host's heartbeats bypass the ring.
     __u64 reported[WHY_MASK + 1];
     struct host_stamps hosts[MAX_HOSTS];
 };

@@ -237,6 +237,18 @@ static __always_inline bool may_be_udp(const struct __sk_buff *skb) {
     return (skb->protocol == bpf_htons(ETHER_IPV6) ? ip[6] : ip[9]) == IP_UDP;
 }
 
+// What the helper tells of a security association.
+struct bpf_xfrm_state {
+    __u32 words[7];
+};
+
+// An IPsec tunnel's packets come in on the link a second time, decrypted. An answer that was sent
+// back from here would skip encryption, so the agent's socket has to send it.
+static __noinline bool was_decrypted(struct __sk_buff *skb) {
+    struct bpf_xfrm_state association;
+    return settings.ipsec && !bpf_skb_get_xfrm_state(skb, 0, &association, sizeof(association), 0);
+}
+
 // Whatever is not a good packet goes on up the stack. The agent's socket gets those that are for
 // its port, and `on_socket` then says what is wrong with them.
 SEC("tc")
@@ -248,7 +260,7 @@ int safetimer_voter(struct __sk_buff *skb) {
     if (skb->protocol != ip_protocol() || !is_for_agent(skb, udp, &source))
         return TC_NEXT;
     struct visit visit = {.event.source = source, .offset = udp + 8, .length = skb->len - udp - 8};
-    if (READ_ONCE(dormant) || check(skb, &visit) != WHY_NONE)
+    if (READ_ONCE(dormant) || was_decrypted(skb) || check(skb, &visit) != WHY_NONE)
         return TC_NEXT;
     if (serve(skb, &visit, false) != OUTCOME_ANSWERED)
         return TC_DROP;

@@ -2,7 +2,8 @@
 # The checks. Each starts with no agent and a working NIC, and fails at its first failing command.
 
 CHECKS=(lease link_cut stuck_ring flushed_ring frozen killed peer_death users vlan veth_bypass
-    quorum quorum_bridge quorum_bond quorum_vlan clock_step paused_sent paused_quorum)
+    quorum quorum_bridge quorum_bond quorum_vlan ipsec_tunnel ipsec_transport clock_step paused_sent
+    paused_quorum)
 GATED_PORT=9001
 UNGATED_PORT=9002
 
@@ -126,6 +127,11 @@ check_users() {
     in_peer tcpdump -l -ni eth0 "udp dst port $GATED_PORT" >"$WORK/wire" &
     local speaks="sh -c 'id -u; safetimer witness $PEER:$GATED_PORT 1s; exit 7'"
     [[ $(guest "safetimer run --name one --user service -- $speaks || echo \$?") == $'1000\n7' ]]
+    ! guest "$as_user safetimer run -- true" || die "a user ran a member without being allowed to"
+    guest "sed -i 's/^#allow.*/allow = [1000]/' /etc/safetimer/safetimer.toml; signal TERM agent"
+    exits_with agent 0
+    guest spawn agent safetimer agent
+    await guest safetimer status
     [[ $(guest "$as_user safetimer run --name two -- $speaks || echo \$?") == $'1000\n7' ]]
     await grep "\.$GATED_PORT:" "$WORK/wire"
     # With the agent frozen, `run` learns of the lapse only if it may read the gate's record.

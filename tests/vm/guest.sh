@@ -105,6 +105,23 @@ build_vlans() {
     ip route add default via 203.0.113.2
 }
 
+# encrypt MODE puts all that passes between a and b on VLAN 10 in IPsec, with the null cipher.
+encrypt() {
+    for host in "ip:out:in" "ip -n far:in:out"; do
+        ip=${host%%:*} directions=${host#*:}
+        for way in "1 2 ${directions%:*}" "2 1 ${directions#*:}"; do
+            # shellcheck disable=SC2086 # It is a list of words.
+            set -- "$1" $way
+            ends="src 192.0.2.$2 dst 192.0.2.$3"
+            # shellcheck disable=SC2086 # So are these.
+            $ip xfrm state add $ends proto esp spi "0x100$2" mode "$1" enc cipher_null "" \
+                auth digest_null ""
+            # shellcheck disable=SC2086
+            $ip xfrm policy add $ends dir "$4" tmpl $ends proto esp mode "$1"
+        done
+    done
+}
+
 # Hosts a and b on veths, where b's frames take a's receive ring and routed ones bypass it.
 build_veths() {
     ip address flush dev eth0
@@ -136,6 +153,8 @@ stack_on_nic() {
 }
 
 remove_links() {
+    ip xfrm policy flush
+    ip xfrm state flush
     for link in eth0.10 eth0.20 veth0 upper0; do
         [ ! -e /sys/class/net/$link ] || ip link delete $link
     done

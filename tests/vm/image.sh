@@ -2,7 +2,8 @@
 # Fetches Debian's kernels, and builds an initramfs for each. No kernel is installed.
 
 PACKAGES=(binutils busybox-static cpio ethtool iproute2 jq kmod qemu-system-x86 tcpdump xz-utils)
-MODULES=(virtio_pci virtio_net e1000e veth bridge bonding 8021q sch_ingress cls_bpf tcp_diag)
+MODULES=(virtio_pci virtio_net e1000e veth bridge bonding 8021q sch_ingress cls_bpf tcp_diag
+    xfrm_user esp4 authenc crypto_null)
 # Busybox lacks these, or the options that the checks use.
 GUEST_TOOLS=(ip ethtool setpriv tcpdump)
 
@@ -35,7 +36,7 @@ fetch_kernel() {
     mkdir -p "$unpacked" "$kept/modules"
     dpkg-deb --fsys-tarfile "$WORK/$package"_*.deb |
         tar -xC "$unpacked" --wildcards './boot/*' '*/modules.*' '*/kernel/net/*' '*/kernel/lib/*' \
-            '*/drivers/virtio/*' '*/drivers/net/*.ko*'
+            '*/kernel/crypto/*' '*/drivers/virtio/*' '*/drivers/net/*.ko*'
     [[ -d $unpacked/lib ]] || ln -s usr/lib "$unpacked/lib"
     release=$(basename "$unpacked"/lib/modules/*)
     depmod -b "$unpacked" "$release" 2>/dev/null

@@ -79,3 +79,18 @@ check_quorum_vlan() {
     guest build_vlans
     FAR=1 serves_and_votes 192.0.2.1 192.0.2.2
 }
+
+# votes_inside_ipsec MODE: each needs the other's vote, and no packet leaves unencrypted.
+votes_inside_ipsec() {
+    local FAR=1
+    guest "build_vlans; encrypt $1"
+    guest spawn clear tcpdump -Z root -lnQ out -i eth0.10 udp port 7468
+    await guest grep -q listening /tmp/clear.log
+    start_quorum 192.0.2.1 192.0.2.2
+    guest spawn held safetimer run --role db -- sleep 300
+    await shows peer '.roles[0].host == "a"'
+    ! guest grep UDP /tmp/clear.log || die "packets left unencrypted"
+}
+
+check_ipsec_tunnel() { votes_inside_ipsec tunnel; }
+check_ipsec_transport() { votes_inside_ipsec transport; }

@@ -8,16 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Cgroup;
+use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::sockets;
 use safetimer_protocol::{Incarnation, Name};
 
-use crate::log;
 use crate::start::Shared;
 use crate::store::GateRecord;
+use crate::{late_packets, log};
 
 pub struct Cell {
     token: u64,
+    map_id: u32,
     cgroup_id: u64,
     /// `None` if an earlier agent's cgroup has been removed. Its sockets may not have been.
     cgroup: Option<Arc<Cgroup>>,
@@ -36,8 +38,10 @@ impl Cell {
             Ok(gate)
         });
         let gate = gate.inspect_err(|_| drop(cgroup.remove()))?;
+        late_packets::warn_of(shared, late::enrol(cgroup.id(), &gate));
         let cell = Self {
             token,
+            map_id: gate.map_id(),
             cgroup_id: cgroup.id(),
             cgroup: Some(Arc::clone(&cgroup)),
         };
@@ -51,6 +55,7 @@ impl Cell {
         let cgroup = Arc::new(cgroup.context("its cgroup cannot be found")?);
         let cell = Self {
             token: record.token,
+            map_id: record.map_id,
             cgroup_id: record.cgroup_id,
             cgroup: Some(Arc::clone(&cgroup)),
         };
@@ -69,6 +74,7 @@ impl Cell {
         let cgroup_id = gate.map_or(0, |_| record.cgroup_id);
         let cell = Self {
             token: record.token,
+            map_id: record.map_id,
             cgroup_id,
             cgroup: cgroup.map(Arc::new),
         };
@@ -77,6 +83,11 @@ impl Cell {
 
     /// Kills what is inside and clears it away. This may take for ever; the gate does not care.
     pub fn demolish(self, shared: &Shared) {
+        // That of a member who was refused has never been shut.
+        if let Ok(Some(gate)) = Gate::find(self.map_id, self.token) {
+            gate.shut();
+        }
+        shared.gates_shut.ring();
         if let Err(error) = self.try_demolish(shared) {
             log!("warning: {error:#}; what is left of the member stays muted");
         }

@@ -10,6 +10,7 @@
 //! | `relay` (`quorum`) | packets that the kernel's hook did not take | nothing |
 //! | `fence` | the gates of addresses and of the host | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
+//! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
 //! | `takeover` | hands everything over to a new agent | that agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
@@ -21,13 +22,16 @@ pub mod doctor;
 mod engine;
 mod fence;
 mod heartbeat;
+mod late_packets;
 pub mod log;
 mod lull;
 mod mailbox;
+mod names;
 mod nic;
 mod notify;
 mod own_gates;
 mod quorum;
+mod run_dir;
 mod setup;
 mod start;
 mod store;

@@ -1,21 +1,23 @@
 //! From the configuration to what an agent's threads share.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::hooks::Settings;
+use safetimer_kernel::port::Port;
 use safetimer_kernel::{clock, privileges};
 use safetimer_protocol::{Cluster, Millis};
 
-use crate::config::Config;
+use crate::config::{Allow, Config};
 use crate::control::{Connections, Tally};
 use crate::fence::Fences;
-use crate::heartbeat::{Delays, Parking};
+use crate::heartbeat::{Delays, Parking, Strays};
 use crate::log;
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Bell, Mailbox};
+use crate::names::Names;
 use crate::nic::Routes;
 use crate::quorum::Backers;
 use crate::start::{Programs, Shared};
@@ -32,6 +34,7 @@ pub(crate) struct Setup {
     pub cluster: Cluster,
     pub addresses: Vec<IpAddr>,
     pub port: u16,
+    allow: Allow,
 }
 
 impl Setup {
@@ -48,14 +51,19 @@ impl Setup {
             cluster,
             addresses: config.addresses(),
             port: config.port,
+            allow: config.allow,
         })
+    }
+
+    pub fn own_socket(&self) -> SocketAddr {
+        SocketAddr::new(self.addresses[self.cluster.me.0], self.port)
     }
 
     /// While `parked`, the agent sends no heartbeat and touches no gate.
     pub fn attach(
         self,
         places: &Places,
-        socket: UdpSocket,
+        socket: Port,
         parked: bool,
         load: impl FnOnce(&Settings<'_>) -> Result<Programs>,
     ) -> Result<Arc<Shared>> {
@@ -63,6 +71,7 @@ impl Setup {
             cluster,
             addresses,
             port,
+            allow,
         } = self;
         let (
             Places {
@@ -85,6 +94,12 @@ impl Setup {
         })?;
         let fences = Fences::new(run_dir, (addresses[me.0], port).into())?;
         let shared = Shared {
+            names: Names::load(state_dir, &cluster),
+            allow,
+            closed: Default::default(),
+            strays: Strays::default(),
+            gates_shut: Bell::new()?,
+            listeners: Mailbox::new()?,
             cluster,
             addresses,
             port,

@@ -1,37 +1,41 @@
 //! Starting an agent, in the order that the promise needs.
 
-use std::fs::{self, File};
-use std::net::{IpAddr, UdpSocket};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use safetimer_kernel::cgroup::Hierarchy;
+use safetimer_kernel::changes::Changes;
+use safetimer_kernel::fence::late;
 use safetimer_kernel::hooks::{Hooks, Settings};
+use safetimer_kernel::port::Port;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges, realtime};
 use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, Member, Node};
 
 use crate::cell::Cell;
-
+use crate::config::Allow;
 use crate::control::{self, Connection, Connections, Roster, Tally};
 use crate::engine::{Engine, Message};
 use crate::fence::{self, Fences};
-use crate::heartbeat::{Delays, Parking};
+use crate::heartbeat::{Delays, Parking, Strays};
 use crate::lull::Activity;
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Bell, Mailbox, lock};
+use crate::names::Names;
 use crate::nic::{Errand, Nic, Routes};
 use crate::quorum::{self, Backers};
+use crate::run_dir::{self, Doors};
 use crate::setup::{Places, Setup};
 use crate::store::{self, GateRecord, Store};
-use crate::takeover::{self, Doors, Predecessor};
-use crate::{heartbeat, log, own_gates, spawn};
+use crate::takeover::{self, Predecessor};
+use crate::{heartbeat, late_packets, log, own_gates, spawn};
 
 /// Below the heartbeat thread's.
 const ENGINE_PRIORITY: i32 = 40;
@@ -43,20 +47,29 @@ pub(crate) struct Shared {
     pub addresses: Vec<IpAddr>,
     pub port: u16,
     pub session: u64,
-    pub socket: UdpSocket,
+    pub socket: Port,
+    pub allow: Allow,
     pub programs: Programs,
     pub state_dir: PathBuf,
     pub backers: Backers,
     pub hierarchy: Hierarchy,
     pub store: Store,
+    pub names: Names,
     pub fences: Fences,
     pub routes: Routes,
+    pub strays: Strays,
     pub clients: Tally,
     pub engine: Mailbox<Message>,
     pub nic: Mailbox<Errand>,
     /// Lists of members to store. Only the last matters.
     pub to_store: Mailbox<Vec<Member>>,
     pub own_gates: Mailbox<own_gates::Change>,
+    /// Rings when a member's cgroup is to be cleared away.
+    pub gates_shut: Bell,
+    /// A control socket in place of one that was deleted.
+    pub listeners: Mailbox<UnixListener>,
+    /// Whether the agent has removed its sockets itself.
+    pub closed: Mutex<bool>,
     pub delays: Delays,
     pub to_ledger: Mailbox<Ledger>,
     pub roster: Arc<Roster>,
@@ -75,7 +88,7 @@ impl Shared {
             Programs::Quorum(voter) if to == self.cluster.me => {
                 voter.submit(address, packet, |_| {});
             }
-            _ => drop(self.socket.send_to(packet, (address, self.port))),
+            _ => drop(self.socket.send_to(packet, (address, self.port).into())),
         }
     }
 }
@@ -139,6 +152,10 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
     };
     let for_store = Arc::clone(&shared);
     spawn("store", move || store_members(&for_store))?;
+    let (for_links, changes) = (Arc::clone(&shared), Changes::subscribe()?);
+    spawn("late-packets", move || {
+        late_packets::keep(&for_links, &changes)
+    })?;
     control::start(Arc::clone(&shared), doors.control.try_clone()?, settled)?;
     if let Some(predecessor) = predecessor {
         predecessor.dismiss();
@@ -146,9 +163,8 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
     takeover::serve(Arc::clone(&shared), doors, program)?;
 
     let members = engine.run(&signals);
-    for socket in [safetimer_client::socket_path, takeover::socket_path] {
-        let _already_gone = fs::remove_file(socket(&places.run_dir));
-    }
+    *lock(&shared.closed) = true;
+    run_dir::close(&places.run_dir);
     shared.to_store.replace(members);
     // Nobody may wait for the engine now, least of all a takeover that holds the other threads back.
     let for_mail = Arc::clone(&shared);
@@ -163,6 +179,7 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
     })?;
     shared.clients.wait_for_members(Duration::from_secs(2));
     fence::stop(&shared);
+    late::sweep()?;
     if let Programs::Quorum(voter) = &shared.programs {
         voter.remove_filters()?;
     }
@@ -190,13 +207,19 @@ pub(crate) fn is_told_to_stop(signals: &SignalFd) -> bool {
 
 fn start_afresh(places: &Places, takeover: bool) -> Result<Started> {
     let setup = Setup::read(&places.config)?;
-    let lock = lock(&places.run_dir, takeover)?;
-    // Holding the port shows that no earlier agent of this host can still extend a gate.
-    let (address, port) = (setup.addresses[setup.cluster.me.0], setup.port);
-    let socket = UdpSocket::bind((address, port)).with_context(|| {
-        format!("cannot use UDP port {port} of {address}; is another agent running?")
-    })?;
-    socket.set_nonblocking(true)?;
+    let advice = if takeover {
+        "it cannot hand over, because it is of an earlier release or is still starting; to replace it, run `safetimer maintenance on`, stop it, and start this one"
+    } else {
+        "`safetimer reload` or `--takeover` replaces it"
+    };
+    let lock = run_dir::lock(&places.run_dir, advice)?;
+    let socket = Port::open(setup.own_socket())?;
+    if socket.is_shared() {
+        log!(
+            "warning: another program has bound UDP port {}, and may read some of this agent's packets; `ss -uanp` names it",
+            setup.port
+        );
+    }
     let shared = setup.attach(places, socket, false, Programs::load)?;
     let cluster = &shared.cluster;
     let mut node = succeed(&shared)?;
@@ -212,11 +235,7 @@ fn start_afresh(places: &Places, takeover: bool) -> Result<Started> {
             }
         }
     }
-    let doors = Doors {
-        lock,
-        control: control::listen(&safetimer_client::socket_path(&places.run_dir), 0o666)?,
-        takeover: control::listen(&takeover::socket_path(&places.run_dir), 0o600)?,
-    };
+    let doors = Doors::open(&places.run_dir, lock)?;
     let engine = engine(&shared, node)?;
     Ok(Started {
         shared,
@@ -246,23 +265,6 @@ pub(crate) fn engine(shared: &Arc<Shared>, node: Node) -> Result<Engine> {
     }
     let _warned_above = realtime::raise_thread(ENGINE_PRIORITY);
     Ok(engine)
-}
-
-fn lock(run_dir: &Path, takeover: bool) -> Result<File> {
-    let shown = run_dir.display();
-    let created = (fs::DirBuilder::new().recursive(true).mode(0o755)).create(run_dir);
-    let lock = (created.and_then(|()| File::create(run_dir.join("lock"))))
-        .with_context(|| format!("cannot write to the run directory {shown}"))?;
-    // Whoever can open the file could lock it, and keep the agent from starting.
-    lock.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    let advice = if takeover {
-        "it cannot hand over, because it is of an earlier release or is still starting; to replace it, run `safetimer maintenance on`, stop it, and start this one"
-    } else {
-        "`safetimer reload` or `--takeover` replaces it"
-    };
-    (lock.try_lock())
-        .map_err(|_| anyhow!("another agent is using the run directory {shown}; {advice}"))?;
-    Ok(lock)
 }
 
 /// Follows an agent that has gone: its gates are shut before this one sends anything.
@@ -303,9 +305,9 @@ fn store_members(shared: &Shared) {
         let Some(members) = shared.to_store.collect().pop() else {
             continue;
         };
-        if let Err(error) = shared
-            .store
-            .save_members(&shared.cluster, &shared.addresses, &members)
+        let noted = shared.names.note(&shared.cluster, &members);
+        let saved = (shared.store).save_members(&shared.cluster, &shared.addresses, &members);
+        if let Err(error) = noted.and(saved)
             && !std::mem::replace(&mut warned, true)
         {
             log!("warning: {error:#}; after a restart, this agent will know fewer names");

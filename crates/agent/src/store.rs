@@ -1,11 +1,13 @@
 //! What an agent leaves in the run directory for the next one: where its gates are, and which
 //! members it knew. The promise holds without either; they make a restart quicker and tidier.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
-use std::io;
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_kernel::cgroup::Cgroup;
@@ -15,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::log;
+use crate::mailbox::lock;
 
 const FORMAT: u32 = 1;
 const MAINTENANCE: &str = "maintenance";
@@ -68,22 +71,44 @@ struct KnownMember {
 pub struct Store {
     gates: PathBuf,
     members: PathBuf,
+    /// What should be in `gates`, in case someone deletes it.
+    records: Mutex<BTreeMap<u64, GateRecord>>,
 }
 
 impl Store {
     pub fn open(run_dir: &Path) -> Result<Self> {
-        let gates = run_dir.join("gates");
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&gates);
-        created.with_context(|| format!("cannot create {}", gates.display()))?;
-        let members = run_dir.join("members.json");
-        Ok(Self { gates, members })
+        let store = Self {
+            gates: run_dir.join("gates"),
+            members: run_dir.join("members.json"),
+            records: Mutex::default(),
+        };
+        store.restore()?;
+        Ok(store)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.gates.exists()
+    }
+
+    /// Makes the gates' directory, and writes each record that this agent knows.
+    pub fn restore(&self) -> Result<()> {
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.gates);
+        created.with_context(|| format!("cannot create {}", self.gates.display()))?;
+        (lock(&self.records).values()).try_for_each(|it| save(&self.gate_path(it.token), it))
     }
 
     pub fn save_gate(&self, record: &GateRecord) -> Result<()> {
-        save(&self.gate_path(record.token), record)
+        let mut records = lock(&self.records);
+        save(&self.gate_path(record.token), record)?;
+        records.insert(record.token, record.clone());
+        Ok(())
     }
 
     pub fn remove_gate(&self, token: u64) -> io::Result<()> {
+        lock(&self.records).remove(&token);
         fs::remove_file(self.gate_path(token))
     }
 
@@ -95,7 +120,9 @@ impl Store {
     pub fn gates(&self) -> Result<Vec<GateRecord>> {
         let paths = fs::read_dir(&self.gates)?.filter_map(|entry| Some(entry.ok()?.path()));
         let records = paths.filter(|path| path.extension().is_some_and(|it| it == "json"));
-        Ok(records.filter_map(|path| load_or_warn(&path)).collect())
+        let records: Vec<GateRecord> = records.filter_map(|path| load_or_warn(&path)).collect();
+        lock(&self.records).extend(records.iter().map(|it| (it.token, it.clone())));
+        Ok(records)
     }
 
     pub fn save_members(
@@ -119,8 +146,7 @@ impl Store {
     }
 
     pub fn members(&self, cluster: &Cluster, addresses: &[IpAddr]) -> Vec<Member> {
-        let known = self.members.exists().then(|| load_or_warn(&self.members));
-        let Some(Known { digest, members }) = known.flatten() else {
+        let Some(Known { digest, members }) = load_if_present(&self.members) else {
             return Vec::new();
         };
         let restore = |known: KnownMember| {
@@ -162,10 +188,36 @@ pub fn set_maintenance(state_dir: &Path, on: bool) -> Result<()> {
 
 /// Written aside and published by a rename, so that a crash leaves the old file or the new.
 fn save(path: &Path, content: &impl Serialize) -> Result<()> {
+    publish(path, content, |_| Ok(()))
+}
+
+/// Like [`save`], and a power cut leaves one of the two as well.
+pub fn save_durably(path: &Path, content: &impl Serialize) -> Result<()> {
+    let dir = path.with_file_name(".");
+    fs::create_dir_all(path.with_file_name(""))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    publish(path, content, fs::File::sync_all)?;
+    Ok(fs::File::open(dir)?.sync_all()?)
+}
+
+fn publish(
+    path: &Path,
+    content: &impl Serialize,
+    sync: fn(&fs::File) -> io::Result<()>,
+) -> Result<()> {
     let (aside, version) = (path.with_extension("new"), FORMAT);
-    fs::write(&aside, serde_json::to_vec(&Versioned { version, content })?)
-        .and_then(|()| fs::rename(&aside, path))
-        .with_context(|| format!("cannot write {}", path.display()))
+    let bytes = serde_json::to_vec(&Versioned { version, content })?;
+    let write = || {
+        let mut file = fs::File::create(&aside)?;
+        file.write_all(&bytes)?;
+        sync(&file)?;
+        fs::rename(&aside, path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn load_if_present<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    path.exists().then(|| load_or_warn(path))?
 }
 
 fn load_or_warn<T: DeserializeOwned>(path: &Path) -> Option<T> {

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Hierarchy;
+use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::voter::Voter;
@@ -70,6 +71,7 @@ pub fn run(config_path: &Path, run_dir: &Path) -> Result<Outcome> {
         }
         store.remove_gate(record.token)?;
     }
+    late::sweep()?;
     remove_voter(config_path)?;
     let _none_left_over = fs::remove_file(safetimer_client::socket_path(run_dir));
     Ok(match fence::teardown::remove(run_dir)? {
@@ -97,7 +99,11 @@ fn displace_agent(run_dir: &Path) -> Result<File> {
                 let _already_gone = kill(agent, *signal);
             }
         }
-        wait_until(|| lock.try_lock().is_ok());
+        // One that still answers is giving its members their time to stop.
+        let is_gone = || lock.try_lock().is_ok();
+        while !wait_until(is_gone) && signals.len() > 1 && safetimer_client::status(run_dir).is_ok()
+        {
+        }
     }
     (lock.try_lock()).context("the agent cannot be stopped from here")?;
     Ok(lock)

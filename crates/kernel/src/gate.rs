@@ -79,6 +79,11 @@ impl Gate {
     /// Finds the gate that an earlier agent attached. `None` means that the kernel has dropped it,
     /// so that it has no socket left.
     pub fn find(map_id: u32, token: u64) -> Result<Option<Self>> {
+        Ok(Self::open(map_id)?.filter(|gate| gate.token() == token))
+    }
+
+    /// Whichever gate has this map.
+    pub(crate) fn open(map_id: u32) -> Result<Option<Self>> {
         let fd = match open_map(map_id, 0) {
             Err(Errno::ENOENT) => return Ok(None),
             other => other.context("cannot open an earlier agent's gate")?,
@@ -87,9 +92,7 @@ impl Gate {
         if MapInfo::new(fd.as_fd())?.name()? != MAP_NAME {
             return Ok(None);
         }
-        let gate = Self::map(fd.as_fd(), map_id)?;
-        let ours = gate.record().token.load(SeqCst) == token;
-        Ok(ours.then_some(gate))
+        Self::map(fd.as_fd(), map_id).map(Some)
     }
 
     fn map(fd: BorrowedFd<'_>, map_id: u32) -> Result<Self> {

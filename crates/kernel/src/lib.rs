@@ -15,6 +15,7 @@ pub mod hooks;
 pub mod muted;
 mod netlink;
 mod plain;
+pub mod port;
 pub mod privileges;
 pub mod process;
 pub mod realtime;

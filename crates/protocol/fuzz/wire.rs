@@ -33,6 +33,10 @@ impl Kernel for QuietKernel {
     fn last_loss(&self) -> Option<Loss> {
         None
     }
+    fn stray_until(&self) -> Instant {
+        Instant::ZERO
+    }
+
     fn valid_until(&self, _: Incarnation) -> Instant {
         Instant::NEVER
     }

@@ -10,6 +10,7 @@
 //!
 //! `docs/promise.md` has the proof that the rules here keep the promise.
 
+mod addresses;
 mod barrier;
 mod cluster;
 mod directory;
@@ -25,6 +26,7 @@ mod succession;
 mod time;
 pub mod wire;
 
+pub use addresses::{Addresses, MAX_ADDRESSES};
 pub use barrier::{BarrierReturn, BarrierState};
 pub use cluster::{Cluster, HostIndex, MAX_HOSTS, MAX_WATCHERS, Rule, Timing, TimingError};
 pub use directory::{Member, Verdict};

@@ -81,7 +81,10 @@ impl Cause {
 pub enum Rejection {
     #[error("it is truncated or malformed; check the path's MTU, and what else uses this port")]
     Malformed,
-    #[error("its protocol version is not one that this agent speaks; upgrade this host")]
+    #[error(
+        "its sender runs a release with another version of the packets; the two hosts ignore each \
+         other until both run the same release"
+    )]
     Version,
     #[error(
         "it fails authentication: the sender has the wrong key, or the packet is forged; \

@@ -1,5 +1,6 @@
 //! Roles under the `sent` rule: a claim wins when every rival host has yielded to it, or has been
-//! silent for a proven timeout since it was made.
+//! silent for a proven timeout since it was made. Two claims conflict if they share a role or an
+//! address.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -8,8 +9,8 @@ use std::time::Duration;
 use crate::succession::MAX_IDLE_ROLES;
 use crate::wire::Record;
 use crate::{
-    Cause, Claim, ClaimId, Cluster, Command, HostIndex, Incarnation, Instant, Kernel, MAX_WATCHERS,
-    Name, RoleView, Safeguard,
+    Addresses, Birth, Cause, Claim, ClaimId, Cluster, Command, HostIndex, Incarnation, Instant,
+    Kernel, MAX_WATCHERS, Name, RoleView, Safeguard,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +21,19 @@ pub(crate) enum Effect {
     Changed(RoleView),
 }
 
+/// A claim in a rival's heartbeat.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RivalClaim {
+    pub host: HostIndex,
+    pub member: Incarnation,
+    pub claim: Claim,
+    pub addresses: Addresses,
+}
+
 #[derive(Clone, Debug)]
 struct OwnClaim {
     member: Incarnation,
+    addresses: Addresses,
     id: ClaimId,
     since: Instant,
     /// One bit for each rival that has yielded or been proven silent.
@@ -45,13 +56,15 @@ impl OwnClaim {
 #[derive(Clone, Debug, Default)]
 struct Role {
     /// This host's members that want the role. The first one claims it.
-    candidates: Vec<Incarnation>,
+    candidates: Vec<(Incarnation, Addresses)>,
     own: Option<OwnClaim>,
     holder: Option<(HostIndex, Incarnation)>,
+    /// Those of the holder, if it is a rival's.
+    held_addresses: Addresses,
     /// The claim of each rival that this host last yielded to.
     yielded: [Option<ClaimId>; MAX_WATCHERS],
     /// The claim of each rival's standby, and when it was last heard.
-    standbys: [Option<(ClaimId, Instant)>; MAX_WATCHERS],
+    standbys: BTreeMap<HostIndex, (RivalClaim, Instant)>,
     /// Until then, this host leaves the role to the standbys that are waiting.
     defer_until: Instant,
 }
@@ -90,22 +103,17 @@ impl Roles {
     }
 
     /// Says whether a member of this host should claim its role. A holder keeps it regardless.
-    pub fn set_standing(
-        &mut self,
-        cluster: &Cluster,
-        role: Name,
-        member: Incarnation,
-        stands: bool,
-    ) {
+    pub fn set_standing(&mut self, cluster: &Cluster, role: Name, birth: &Birth, stands: bool) {
+        let member = birth.id;
         let state = self.entry(cluster, role);
         let holds = (state.own.as_ref()).is_some_and(|own| own.member == member && own.holding);
-        if holds || stands == state.candidates.contains(&member) {
+        if holds || stands == state.candidates.iter().any(|(id, _)| *id == member) {
             return;
         }
         if stands {
-            return state.candidates.push(member);
+            return state.candidates.push((member, birth.addresses));
         }
-        state.candidates.retain(|candidate| *candidate != member);
+        state.candidates.retain(|(id, _)| *id != member);
         if state.own.take_if(|own| own.member == member).is_some() {
             self.effects
                 .push_back(Effect::Command(Command::Claim(member, None)));
@@ -114,77 +122,88 @@ impl Roles {
 
     /// An incarnation, of this host or another, is dead.
     pub fn handle_death(&mut self, cluster: &Cluster, now: Instant, member: Incarnation) {
+        let mut waiting = Vec::new();
         for (role, state) in &mut self.roles {
-            state.candidates.retain(|candidate| *candidate != member);
+            state.candidates.retain(|(id, _)| *id != member);
             let own = state.own.take_if(|own| own.member == member);
             if own.is_some_and(|own| own.holding) {
                 state.defer_until = now + cluster.timing.timeout * 2;
-                // Yielding now, rather than at their next heartbeat, shortens the outage.
-                for rival in cluster.other_watchers() {
-                    if let Some((claim, _)) = state.standbys[rival.0] {
-                        state.yielded[rival.0] = Some(claim);
-                        let notice = Record::Yield { claim };
-                        self.effects.push_back(Effect::Notice(rival, notice));
-                    }
-                }
+                waiting.extend(state.standbys.values().map(|(rival, _)| *rival));
             }
             if state.holder.take_if(|(_, id)| *id == member).is_some() {
-                let (role, holder) = (*role, None);
-                self.effects.push_back(Effect::Changed(view(role, holder)));
+                state.held_addresses = Addresses::NONE;
+                self.effects.push_back(Effect::Changed(view(*role, None)));
             }
+        }
+        // Yielding now, rather than at their next heartbeat, shortens the outage.
+        for rival in waiting {
+            self.consider_yield(cluster, now, &rival);
         }
     }
 
-    /// A rival's heartbeat carries this claim, for a member that is not known to be dead.
+    /// The member is not known to be dead.
     pub fn handle_claim(
         &mut self,
         cluster: &Cluster,
         now: Instant,
         kernel: &impl Kernel,
-        (rival, member): (HostIndex, Incarnation),
-        claim: Claim,
+        rival: RivalClaim,
     ) {
-        let quiet = now < self.quiet_until;
-        self.entry(cluster, claim.role);
-        let Some(state) = self.roles.get_mut(&claim.role) else {
-            return;
-        };
-        let held = state.own.as_ref().filter(|own| own.holding);
-        if claim.holding {
-            let holder = Some((rival, member));
-            if let Some(own) = held {
-                // Either the heartbeat is old and that member has ended, or an assumption broke.
-                // Only one side objects, and it names the other, so a replay stops nobody.
-                if cluster.me < rival && now <= kernel.valid_until(own.member) {
-                    let (id, cause) = (member, Cause::RoleConflict);
-                    let stop = Record::Stop { id, cause };
-                    self.effects.push_back(Effect::Notice(rival, stop));
-                }
-            } else if std::mem::replace(&mut state.holder, holder) != holder {
-                let role = claim.role;
-                self.effects.push_back(Effect::Changed(view(role, holder)));
+        let role = rival.claim.role;
+        if !rival.claim.holding {
+            let standbys = &mut self.entry(cluster, role).standbys;
+            standbys.insert(rival.host, (rival, now));
+            return self.consider_yield(cluster, now, &rival);
+        }
+        let held = conflicts(&mut self.roles, cluster, &rival).flatten();
+        if let Some(ours) = held.filter(|own| own.holding).map(|own| own.member).last() {
+            // Either the heartbeat is old and that member has ended, or an assumption broke.
+            // Only one side objects, and it names the other, so a replay stops nobody.
+            if cluster.me < rival.host && now <= kernel.valid_until(ours) {
+                let (id, cause) = (rival.member, Cause::RoleConflict);
+                let stop = Record::Stop { id, cause };
+                self.effects.push_back(Effect::Notice(rival.host, stop));
             }
             return;
         }
-        state.standbys[rival.0] = Some((claim.id, now));
-        let holds = held.is_some();
-        if quiet || (holds && cluster.keeps(Safeguard::HoldersNeverYield)) {
+        let (state, holder) = (self.entry(cluster, role), Some((rival.host, rival.member)));
+        state.held_addresses = rival.addresses;
+        if std::mem::replace(&mut state.holder, holder) != holder {
+            self.effects.push_back(Effect::Changed(view(role, holder)));
+        }
+    }
+
+    /// Gives way to a rival's standby, unless a conflicting claim of this host comes before it.
+    fn consider_yield(&mut self, cluster: &Cluster, now: Instant, rival: &RivalClaim) {
+        let (host, claim) = (rival.host, rival.claim);
+        let (mut claims, mut holds) = (false, false);
+        for own in conflicts(&mut self.roles, cluster, rival).flatten() {
+            (claims, holds) = (true, holds || own.holding);
+        }
+        if now < self.quiet_until || (holds && cluster.keeps(Safeguard::HoldersNeverYield)) {
             return;
         }
+        let yielded = &mut self.entry(cluster, claim.role).yielded[host.0];
         // A yield that is only repeated withdraws nothing: any claim here was made after it.
-        if state.yielded[rival.0] != Some(claim.id) && !holds {
-            let outranked = rival < cluster.me && cluster.keeps(Safeguard::FixedOrder);
-            if state.own.is_some() && !outranked {
+        if *yielded != Some(claim.id) && !holds {
+            let outranked = host < cluster.me && cluster.keeps(Safeguard::FixedOrder);
+            if claims && !outranked {
                 return;
             }
-            state.yielded[rival.0] = Some(claim.id);
-            if let Some(own) = (state.own).take_if(|_| cluster.keeps(Safeguard::YieldWithdraws)) {
-                let withdraw = Command::Claim(own.member, None);
-                self.effects.push_back(Effect::Command(withdraw));
-            }
+            *yielded = Some(claim.id);
+            let withdrawn = conflicts(&mut self.roles, cluster, rival)
+                .filter_map(|own| own.take_if(|_| cluster.keeps(Safeguard::YieldWithdraws)));
+            let withdraw = |own: OwnClaim| Effect::Command(Command::Claim(own.member, None));
+            self.effects.extend(withdrawn.map(withdraw));
         }
         let notice = Record::Yield { claim: claim.id };
-        self.effects.push_back(Effect::Notice(rival, notice));
+        self.effects.push_back(Effect::Notice(host, notice));
+    }
+
+    /// The place of an address that a rival holds under a role other than this.
+    pub fn taken_address(&self, role: Name, addresses: &Addresses) -> Option<usize> {
+        let mut others = self.roles.iter().filter(|(other, _)| **other != role);
+        others.find_map(|(_, state)| addresses.shared_with(&state.held_addresses))
     }
 
     pub fn handle_yield(&mut self, cluster: &Cluster, rival: HostIndex, claim: ClaimId) {
@@ -227,7 +246,7 @@ impl Roles {
     pub fn advance(&mut self, cluster: &Cluster, now: Instant, kernel: &impl Kernel) -> Instant {
         let mut wake = Instant::NEVER;
         for (role, state) in &mut self.roles {
-            let Some(&member) = state.candidates.first() else {
+            let Some(&(member, addresses)) = state.candidates.first() else {
                 continue;
             };
             if state.own.as_ref().is_some_and(|own| own.holding) {
@@ -238,7 +257,7 @@ impl Roles {
                 continue;
             }
             if state.own.is_none() {
-                let heard = state.standbys.iter().flatten().map(|(_, heard)| *heard);
+                let heard = state.standbys.values().map(|(_, heard)| *heard);
                 let awaited =
                     (heard.max()).map_or(self.listen_until, |heard| heard + cluster.timing.timeout);
                 let defer_until = state.defer_until.min(awaited);
@@ -251,6 +270,7 @@ impl Roles {
                 self.next_claim = self.next_claim.wrapping_add(1);
                 let own = OwnClaim {
                     member,
+                    addresses,
                     id: ClaimId(self.next_claim),
                     since: now,
                     cleared: 0,
@@ -259,11 +279,13 @@ impl Roles {
                 self.effects.push_back(own.announce(*role));
                 own
             });
-            if now < self.quiet_until {
-                wake = wake.min(self.quiet_until);
+            let barred_until = self.quiet_until.max(kernel.stray_until());
+            if now < barred_until {
+                wake = wake.min(barred_until);
             } else if !cluster.other_watchers().any(|rival| own.awaits(rival)) {
                 own.holding = true;
                 state.holder = Some((cluster.me, member));
+                state.held_addresses = Addresses::NONE;
                 let (role, holder) = (*role, state.holder);
                 self.effects.extend([
                     Effect::Changed(view(role, holder)),
@@ -299,18 +321,14 @@ impl Roles {
     }
 
     /// A holder that the last agent has handed over. Like any other, it never yields.
-    pub fn inherit_claim(
-        &mut self,
-        cluster: &Cluster,
-        now: Instant,
-        member: Incarnation,
-        claim: Claim,
-    ) {
+    pub fn inherit_claim(&mut self, cluster: &Cluster, now: Instant, birth: &Birth, claim: Claim) {
+        let (member, addresses) = (birth.id, birth.addresses);
         let state = self.entry(cluster, claim.role);
-        state.candidates = vec![member];
+        state.candidates = vec![(member, addresses)];
         state.holder = Some((cluster.me, member));
         state.own = Some(OwnClaim {
             member,
+            addresses,
             id: claim.id,
             since: now,
             cleared: 0,
@@ -333,6 +351,19 @@ impl Roles {
             ..Role::default()
         })
     }
+}
+
+/// This host's claims that conflict with a rival's. None of them is `None`.
+fn conflicts<'a>(
+    roles: &'a mut BTreeMap<Name, Role>,
+    cluster: &'a Cluster,
+    rival: &'a RivalClaim,
+) -> impl Iterator<Item = &'a mut Option<OwnClaim>> {
+    roles.iter_mut().filter_map(|(role, state)| {
+        let shared = state.own.as_ref()?.addresses.shared_with(&rival.addresses);
+        let excluded = shared.is_some() && cluster.keeps(Safeguard::AddressesExclude);
+        (*role == rival.claim.role || excluded).then_some(&mut state.own)
+    })
 }
 
 fn view(role: Name, holder: Option<(HostIndex, Incarnation)>) -> RoleView {

@@ -73,6 +73,8 @@ safeguards! {
         DeferToStandbys,
         /// A starting agent takes and yields roles while a gate of its predecessor may be open.
         QuietStart,
+        /// Claims to different roles do not exclude each other, though they share an address.
+        AddressesExclude,
     }
     QUORUM {
         /// One watcher's acknowledgement extends a lease.

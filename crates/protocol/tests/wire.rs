@@ -24,7 +24,7 @@ const HEADER: Header = Header {
 /// Where the records of [`sample`] start: after the header and one id.
 const RECORDS: usize = 64;
 
-fn records() -> [Record; 5] {
+fn records() -> [Record; 6] {
     let (id, name, cause) = (ID, "db".parse().unwrap(), Cause::Exited);
     let claim = Claim {
         role: "lead".parse().unwrap(),
@@ -41,6 +41,7 @@ fn records() -> [Record; 5] {
         Record::Claim { id, claim },
         Record::Goodbye { id, cause, name },
         Record::Yield { claim: claim.id },
+        Record::Address(SlotKey(0x7172_7374_7576_7778)),
         Record::Stop {
             id,
             cause: Cause::ToldDead,
@@ -161,10 +162,10 @@ fn a_packet_survives_the_round_trip() {
 }
 
 #[test]
-fn version_1_is_pinned_byte_for_byte() {
+fn version_2_is_pinned_byte_for_byte() {
     #[rustfmt::skip]
     let expected = [
-        "53544d52 01 01 9800",                                    // magic, version, kind, length
+        "53544d52 02 01 a800",                                    // magic, version, kind, length
         "03000000 400d0300",                                      // generation, timeout
         "1817161514131211 2827262524232221",                      // digest, sender
         "3837363534333231 0900000000000000",                      // session, sequence
@@ -173,8 +174,10 @@ fn version_1_is_pinned_byte_for_byte() {
         "02 16 5857565554535251 6867666564636261 01 04 6c656164", // claim
         "03 0c 5857565554535251 01 02 6462",                      // goodbye
         "04 08 6867666564636261",                                 // yield
+        "0f 08 7877767574737271",                                 // address
         "05 09 5857565554535251 0c",                              // stop
-        "9cb178c59f226472",                                       // tag
+        "000000000000",                                           // padding
+        "fefcda97b5b343b5",                                       // tag
     ];
     assert_eq!(hex(&sample()), expected.concat().replace(' ', ""));
 }
@@ -191,10 +194,10 @@ fn each_kind_of_quorum_packet_survives_the_round_trip() {
 }
 
 #[test]
-fn version_1_of_quorum_is_pinned_byte_for_byte() {
+fn version_2_of_quorum_is_pinned_byte_for_byte() {
     #[rustfmt::skip]
     let expected = [
-        "53544d52 01 04 a001 03000000 400d0300",                         // as above, but a renewal
+        "53544d52 02 04 a001 03000000 400d0300",                         // as above, but a renewal
         "1817161514131211 2827262524232221",
         "3837363534333231 0900000000000000",
         "0200000000aa 1000",                                             // 16 words of entries
@@ -217,7 +220,7 @@ fn version_1_of_quorum_is_pinned_byte_for_byte() {
         "0d 08 7100000000000000",                                        // floor ask
         "0e 11 7100000000000000 0500000000000000 02",                    // floor tell
         "00000000000000",                                                // padding
-        "41e3660cdb3de6ee",                                              // tag
+        "747353cd9db2f806",                                              // tag
     ];
     assert_eq!(
         hex(&quorum_sample(Kind::Renewal)),
@@ -279,7 +282,7 @@ fn a_rejection_says_what_is_wrong() {
         bytes[place] = byte;
         Packet::decode(&seal(bytes), &KEY).err()
     };
-    assert_eq!(with(4, 2), Some(Rejection::Version));
+    assert_eq!(with(4, 1), Some(Rejection::Version));
     assert_eq!(with(5, 9), Some(Rejection::Version), "an unknown kind");
     assert_eq!(with(54, 200), Some(Rejection::Malformed), "too many ids");
     let wrong_key = Packet::decode(&sample(), &Key([1; 16])).err();

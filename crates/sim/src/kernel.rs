@@ -27,6 +27,7 @@ pub struct Maps {
     sessions: BTreeMap<u64, (u64, Instant)>,
     last_rejected: [Option<Loss>; HOST_NAMES.len()],
     pub last_loss: Option<Loss>,
+    stray_until: Instant,
 }
 
 impl Maps {
@@ -67,6 +68,10 @@ impl Kernel for HostKernel {
 
     fn last_loss(&self) -> Option<Loss> {
         self.maps.last_loss
+    }
+
+    fn stray_until(&self) -> Instant {
+        self.maps.stray_until
     }
 
     fn valid_until(&self, id: Incarnation) -> Instant {
@@ -122,6 +127,12 @@ impl World {
                 self.raise(host, Input::Barrier(barrier));
             }
         } else if (header.generation, header.digest) != (ours.generation, ours.digest) {
+            if header.kind == Kind::Heartbeat && packet.ids().next().is_some() {
+                let micros = header.timeout_micros.max(ours.timeout_micros);
+                let until = self.clock(host) + Duration::from_micros(micros.into());
+                let stray_until = &mut self.hosts[host].kernel.maps.stray_until;
+                *stray_until = until.max(*stray_until);
+            }
             self.reject(host, frame.from, Rejection::Mismatch, header.timeout_micros);
         } else {
             let arrival = Arrival {

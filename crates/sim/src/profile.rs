@@ -52,6 +52,8 @@ pub struct Profile {
     /// Heartbeats reach the agent by a slower way than barriers, so names are not looked up.
     pub lagging_events: bool,
     pub crowded: bool,
+    /// Hosts name the same addresses under different roles.
+    pub shared_addresses: bool,
     /// From here on, only under `quorum`. The chance that a renewal or its answer comes late.
     pub heartbeat_delay: u32,
     pub notice_delay: u32,
@@ -142,6 +144,7 @@ impl Profile {
             transmit_reordering: pick(rng, &[0, 0, 3]),
             lagging_events: one_in(rng, 5),
             crowded: one_in(rng, 40),
+            shared_addresses: one_in(rng, 4),
             heartbeat_delay: 0,
             notice_delay: 0,
             priorities: false,

@@ -73,6 +73,7 @@ impl Removal {
                     FreshLookup,
                     TakeUnderLease,
                     DeferToStandbys,
+                    AddressesExclude,
                 ];
                 ([Safeguard::QUORUM, &also].concat(), &[])
             }
@@ -93,6 +94,7 @@ impl Removal {
             Self::Core(AllowForDrift) => timing.drift > timing.timeout / 10,
             Self::Core(ClaimCapsLease | AllowForTrip) => has(Fault::Cut(Partition::Rolling)),
             Self::Core(BlankAbstains) => has(Fault::LostLedger),
+            Self::Core(AddressesExclude) => profile.shared_addresses,
             _ if profile.is_quorum() => true,
             Self::Core(SilenceSinceClaim) => timing.network_delay > timing.overdue(),
             Self::Core(CountFromBefore) => has(Fault::Stall(Part::Proofs)),
@@ -118,7 +120,8 @@ impl Removal {
             Self::Core(FixedOrder) => Property::Availability,
             Self::Core(
                 FreshClaim | SilenceSinceClaim | TakeUnderLease | HoldersNeverYield
-                | YieldWithdraws | QuietStart | ClaimCapsLease | OneOccupant | QuietSlots,
+                | YieldWithdraws | QuietStart | ClaimCapsLease | OneOccupant | QuietSlots
+                | AddressesExclude,
             ) => Property::SingleHolding,
             Self::Core(EpochAfterWin | EpochOnMajority | TellOnlyStored | BlankAbstains) => {
                 Property::EpochsGrow

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use safetimer_protocol::{Incarnation, Name};
+use safetimer_protocol::{Addresses, Birth, Incarnation, Name};
 
 use crate::time::Nanos;
 
@@ -16,7 +16,7 @@ pub enum Property {
     NameAccuracy,
     /// One run of an agent never calls an incarnation alive after calling it dead.
     Finality,
-    /// No holder's gate passes after a later grant of its role.
+    /// No holder's gate passes after a later grant of its role, or of one of its addresses.
     SingleHolding,
     /// Each grant of a role has a greater epoch than all before it.
     EpochsGrow,
@@ -69,6 +69,7 @@ impl std::ops::AddAssign for Tally {
 }
 
 pub struct Life {
+    addresses: Addresses,
     pub name: Name,
     pub host: usize,
     pub born: Nanos,
@@ -131,9 +132,11 @@ impl Truth {
         self.lives.get_mut(&id).expect("every id was born")
     }
 
-    pub fn birth(&mut self, now: Nanos, id: Incarnation, name: Name, host: usize) {
+    pub fn birth(&mut self, now: Nanos, birth: &Birth, host: usize) {
+        let id = birth.id;
         let life = Life {
-            name,
+            name: birth.name,
+            addresses: birth.addresses,
             host,
             born: now,
             window: None,
@@ -189,16 +192,18 @@ impl Truth {
     /// A grant dates from the clock reading that it was decided on, which may be long before `now`.
     pub fn granted(&mut self, now: Nanos, grant: Grant) {
         self.tally.grants += 1;
+        let addresses = self.life(grant.id).addresses;
         for other in self.grants.clone() {
-            if other.role == grant.role && other.id != grant.id {
+            if self.conflicts(other, grant.role, &addresses) && other.id != grant.id {
                 let (earlier, later) = if other.at <= grant.at {
                     (other, grant)
                 } else {
                     (grant, other)
                 };
-                let why = "its role was granted to another";
+                let why = "its role or address was granted to another";
                 self.ban(now, later.at, earlier.id, Property::SingleHolding, why);
                 if let Some((old, new)) = earlier.epoch.zip(later.epoch)
+                    && other.role == grant.role
                     && new <= old
                 {
                     let text = format!("{} has the epoch {new}, after {old}", later.id);
@@ -207,6 +212,19 @@ impl Truth {
             }
         }
         self.grants.push(grant);
+    }
+
+    fn conflicts(&self, grant: Grant, role: Name, addresses: &Addresses) -> bool {
+        grant.role == role || (self.lives[&grant.id].addresses.shared_with(addresses)).is_some()
+    }
+
+    /// Whether some holder has the role, or one of these addresses.
+    pub fn is_served(&self, now: Nanos, role: Name, addresses: &Addresses) -> bool {
+        let mut holders = self
+            .grants
+            .iter()
+            .filter(|it| self.lives[&it.id].passes(now));
+        holders.any(|grant| self.conflicts(*grant, role, addresses))
     }
 
     pub fn holder(&self, now: Nanos, role: Name) -> Option<Grant> {

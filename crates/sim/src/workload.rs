@@ -1,9 +1,12 @@
 //! Services that join, feed their watchdogs and start again, and clients that ask about them.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_protocol::{Birth, Candidacy, Cause, Command, HostIndex, Incarnation, Name, Refusal};
+use safetimer_protocol::{
+    Addresses, Birth, Candidacy, Cause, Command, HostIndex, Incarnation, Name, Refusal,
+};
 
 use crate::agent::{Input, Order};
 use crate::profile::{HOST_NAMES, Mismatch, Profile, below, one_in, pick};
@@ -72,6 +75,23 @@ pub fn services(rng: &mut Rng, profile: &Profile, host: usize) -> Vec<Service> {
     for number in (0..CROWD).filter(|_| profile.crowded && host == 0) {
         add(rng, &format!("crowd-{number:050}"), None);
     }
+    // Hosts that give the same addresses different roles, and list them in different orders.
+    if profile.shared_addresses && host < profile.judges() && !one_in(rng, 4) {
+        let mut numbers = Vec::from_iter(0..pick(rng, &[1, 2, 32]));
+        rng.shuffle(&mut numbers);
+        let addresses = numbers.into_iter().map(|it| IpAddr::from([192, 0, 2, it]));
+        let role = parse(pick(rng, &["vip", "ip"]));
+        services.push(Service {
+            name: parse(&format!("vip-{here}")),
+            candidacy: Some(Candidacy {
+                addresses: Addresses::new(addresses).expect("few enough"),
+                ..draw_candidacy(rng, profile, role)
+            }),
+            contested: false,
+            watchdog: None,
+            current: None,
+        });
+    }
     services
 }
 
@@ -114,11 +134,11 @@ impl World {
             return self.start_service(host, service, self.profile.timeout() / 4);
         };
         trace!(self, host, "{name} is born as {id}");
-        self.truth.birth(self.now, id, name, host);
+        self.truth.birth(self.now, &birth, host);
         self.hosts[host].run_dir.gates.insert(id);
         self.hosts[host].services[service].current = Some(id);
         let deadline = self.next_deadline(host, id);
-        self.order(host, Order::Admit(birth, deadline));
+        self.order(host, Order::Admit(birth.into(), deadline));
         if (self.hosts[host].services[service].candidacy).is_some_and(|it| !it.ready) {
             let ready = self.now + self.rng.u64(..self.profile.timeout());
             self.plan(ready, Happening::Operate(host, Operation::Ready(id)));

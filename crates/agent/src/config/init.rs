@@ -105,6 +105,10 @@ generation = 1
 # Relative to this file. Keep it secret.
 key_file = "key"
 
+# Besides root, who may run members, and so take any role or name: users, or
+# groups with an @.
+#allow = ["hdfs", "@ops"]
+
 # The hosts that judge silence. Among equal standbys, the earlier takes a role.
 watchers = [{watchers}]
 

@@ -1,5 +1,6 @@
 //! `safetimer.toml` and the key beside it.
 
+mod allow;
 mod init;
 mod text;
 
@@ -15,13 +16,14 @@ use safetimer_protocol::{
 };
 use serde::Deserialize;
 
+pub use allow::Allow;
 pub use init::{Plan, init};
 
 const FORMAT: u32 = 1;
 const DEFAULT_PORT: u16 = 7468;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(200);
 
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
     "version",
     "rule",
     "timeout",
@@ -32,6 +34,7 @@ const SETTINGS: [&str; 12] = [
     "generation",
     "key_file",
     "second_key_file",
+    "allow",
     "watchers",
     "hosts",
 ];
@@ -47,6 +50,7 @@ struct File {
     generation: Option<u32>,
     key_file: Option<PathBuf>,
     second_key_file: Option<PathBuf>,
+    allow: Option<toml::Value>,
     watchers: Option<Vec<String>>,
     hosts: Option<BTreeMap<String, String>>,
 }
@@ -59,6 +63,7 @@ pub struct Config {
     pub port: u16,
     pub key_file: PathBuf,
     pub second_key_file: Option<PathBuf>,
+    pub allow: Allow,
     /// The watchers come first, in their order.
     pub hosts: Vec<(Name, IpAddr)>,
     pub watchers: usize,
@@ -120,6 +125,7 @@ impl Config {
             port,
             key_file: file.key_file.unwrap_or_else(|| "key".into()),
             second_key_file: file.second_key_file,
+            allow: Allow::parse(file.allow)?,
             hosts,
             watchers: watchers.len(),
         })

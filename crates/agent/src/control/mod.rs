@@ -5,18 +5,16 @@ mod connection;
 mod heir;
 mod membership;
 mod orders;
+mod questions;
 mod request;
 mod roster;
 mod seat;
 mod tally;
 mod tenure;
 
-use std::fs;
 use std::io::Write;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -24,7 +22,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use safetimer_client::{Refusal, Reply, Request, VERSION, Versioned, line};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Incarnation, Instant, Name};
+use safetimer_protocol::{Instant, Name};
 
 use crate::engine::{Feed, Message};
 use crate::lull::Busy;
@@ -44,24 +42,17 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// With a long timeout, the agent answers before it is settled, and asks members to try again.
 const MAX_SETTLING: Duration = Duration::from_secs(3);
 
-/// Takes the place of any socket that an earlier agent left. The caller holds the lock.
-pub fn listen(path: &Path, mode: u32) -> Result<UnixListener> {
-    let _none_left_over = fs::remove_file(path);
-    let listener =
-        UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-    fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
-}
-
 /// Serves from `settled` on.
-pub fn start(shared: Arc<Shared>, listener: UnixListener, settled: Instant) -> Result<()> {
+pub fn start(shared: Arc<Shared>, mut listener: UnixListener, settled: Instant) -> Result<()> {
     spawn("control", move || {
         std::thread::sleep(settled.since(clock::now()).min(MAX_SETTLING));
         log!("ready");
         notify("READY=1");
         loop {
-            clock::wait([listener.as_fd()], Instant::NEVER);
+            let sources = [listener.as_fd(), shared.listeners.bell.as_fd()];
+            if let [_, true] = clock::wait(sources, Instant::NEVER) {
+                listener = shared.listeners.collect().pop().unwrap_or(listener);
+            }
             match accept(&shared, &listener) {
                 // Most likely out of descriptors or threads, which an instant retry cannot mend.
                 Err(error) if error.kind() != std::io::ErrorKind::WouldBlock => {
@@ -152,7 +143,10 @@ impl Client {
                 role,
                 pid,
                 terms,
-            }) => self.join(member, role, pid, terms),
+            }) => {
+                (self.shared.allow).check(self.peer.uid().into(), self.peer.gid().into())?;
+                self.join(member, role, pid, terms)
+            }
             Some(Request::Attach) => self.as_member(Self::attach),
             Some(Request::Heartbeat) => self.as_member(Self::heartbeat),
             Some(Request::Extend { from_us, millis }) => {
@@ -171,19 +165,6 @@ impl Client {
                 "this connection has no member; only the connection that joined one can touch it"
             ),
         }
-    }
-
-    fn is_dead(&self, member: &str, incarnation: Option<&str>) -> Result<()> {
-        let name = parse_name("member", member)?;
-        let about = match incarnation.map(Incarnation::parse) {
-            Some(None) => None,
-            id => {
-                let millis = Some(2 * self.shared.cluster.timing.timeout.as_millis() as u64);
-                self.write(&Reply::Wait { millis })?;
-                self.ask_at_rest(|reply| Message::Ask(name, id.flatten(), reply))?
-            }
-        };
-        self.write(&Reply::Answer { about })
     }
 
     fn watch(&self) -> Result<()> {

@@ -117,6 +117,11 @@ impl Report {
             self.add(Level::Warn, "clock", message);
         }
         self.assumptions(config);
+        for entry in config.allow.unknown() {
+            let message =
+                format!("`allow` names {entry:?}, but this host has no such user or group");
+            self.add(Level::Warn, "configuration", message);
+        }
         for file in std::iter::once(&config.key_file).chain(&config.second_key_file) {
             let mode = fs::metadata(file).map(|key| key.permissions().mode());
             if mode.is_ok_and(|mode| mode & 0o007 != 0) {

@@ -58,7 +58,7 @@ impl Engine {
 
     fn snapshot(&self, choosy: bool) -> Result<(Snapshot, Vec<Arc<Connection>>), Setback> {
         const NEWS: Setback = Setback::Busy("a client has not been given its news");
-        if self.stopping {
+        if self.stopping.has_begun() {
             return Err(anyhow::anyhow!("the agent is stopping").into());
         }
         if !self.orders.is_empty() || (choosy && self.leeway(choosy) < EASY_PAUSE) {

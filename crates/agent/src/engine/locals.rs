@@ -147,7 +147,7 @@ impl Locals {
     pub fn handle_report(&mut self, report: Report) {
         match report {
             Report::Opened(id) => self.tell(id, Reply::Opened),
-            Report::Won(_) | Report::Lost(_) => {}
+            Report::Won(_) | Report::Lost(..) => {}
             Report::Limited(id) => self.answer(id, |local| local.extending.take()),
             Report::Proven(id) => self.answer(id, |local| local.proving.take()),
             Report::Ended(id, cause) => {
@@ -244,6 +244,10 @@ impl Kernel for Locals {
 
     fn last_loss(&self) -> Option<Loss> {
         self.shared.programs.hooks()?.last_loss()
+    }
+
+    fn stray_until(&self) -> Instant {
+        (self.shared.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.stray_until())
     }
 
     fn valid_until(&self, id: Incarnation) -> Instant {

@@ -8,10 +8,11 @@ use safetimer_kernel::clock;
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
     Candidacy, Cause, Command, Event, Handover, HandoverRefusal, HostIndex, Incarnation, Instant,
-    LossCause, Name, RoleView,
+    LossCause, Member, Name, RoleView,
 };
 
 use super::{Applicant, Engine};
+use crate::fence;
 use crate::heartbeat::Order;
 use crate::mailbox::Mailbox;
 use crate::takeover::{Channel, Setback};
@@ -27,6 +28,8 @@ pub enum Message {
         Option<Incarnation>,
         mpsc::Sender<Option<client::Member>>,
     ),
+    /// An incarnation from the disk, which is to be judged.
+    Remember(Member),
     Join(
         Applicant,
         mpsc::Sender<Result<Incarnation, client::Refusal>>,
@@ -94,7 +97,9 @@ impl Engine {
                 self.questions.insert(self.last_question, reply);
                 self.node.ask(now, self.last_question, name, id);
             }
-            Message::Join(..) if self.stopping => {}
+            Message::Remember(member) => self.node.remember(now, member),
+            Message::Join(..) | Message::Ready(_) | Message::Stand(..)
+                if self.stopping.has_begun() => {}
             Message::Join(applicant, reply) => drop(reply.send(self.admit(now, applicant))),
             Message::Ready(id) => self.node.set_ready(now, id),
             Message::Limit(id, until, done) => {
@@ -160,7 +165,15 @@ impl Engine {
         if cluster.is_quorum() && backers < cluster.majority() {
             return Err(self.lack_of_majority(backers));
         }
-        let birth = self.node.join(now, applicant.name, applicant.candidacy());
+        let addresses =
+            fence::claimed_addresses(&applicant.terms).map_err(|error| client::Refusal {
+                message: format!("{error:#}"),
+                ..Default::default()
+            })?;
+        let candidacy = applicant
+            .candidacy()
+            .map(|it| Candidacy { addresses, ..it });
+        let birth = self.node.join(now, applicant.name, candidacy);
         let birth = birth.map_err(|refusal| self.refusal(applicant.name, refusal))?;
         (self.orders).push_back(Order::Admit(birth, Arc::clone(&applicant.lease)));
         self.locals.admit(birth.id, applicant);

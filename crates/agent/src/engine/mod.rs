@@ -4,6 +4,7 @@ mod handover;
 mod locals;
 mod messages;
 mod pace;
+mod stopping;
 mod totals;
 mod views;
 mod warnings;
@@ -20,20 +21,22 @@ use nix::sys::signalfd::SignalFd;
 use safetimer_client::{self as client, Reply};
 use safetimer_kernel::clock;
 use safetimer_kernel::frames::{Envelope, FrameSocket};
-use safetimer_kernel::hooks::{Ingress, IngressEvent};
+use safetimer_kernel::hooks::{Ingress, IngressEvent, Stray};
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Answer, BarrierState, Cause, Command, Event, Incarnation, Instant, Member, Node, Output,
+    Answer, BarrierState, Cause, Command, Event, Incarnation, Instant, Kernel, Member, Node, Output,
 };
 
 use crate::heartbeat::{self, Order};
 use crate::log;
 use crate::nic::{Errand, TROUBLED_REFRESH};
+use crate::notify::notify;
 use crate::start::{Programs, Shared};
 pub use locals::Applicant;
 use locals::Locals;
 pub use messages::{Feed, Message};
 use pace::Pace;
+use stopping::Stopping;
 pub use views::millis;
 use warnings::Warnings;
 
@@ -41,6 +44,10 @@ use warnings::Warnings;
 const MAX_UNREAD: usize = 65536;
 /// Packets handled before timers and clients get their turn.
 const MAX_BURST: usize = 1024;
+/// Ample for what a stopping agent does once its members have ended.
+const CLEARING_AWAY: Duration = Duration::from_secs(15);
+/// A stray gets heartbeats for so many timeouts after its own last, in case this thread stalls.
+const STRAY_TIMEOUTS: u32 = 16;
 const STORE_GAP: Duration = Duration::from_millis(200);
 
 pub struct Engine {
@@ -69,7 +76,7 @@ pub struct Engine {
     started: Instant,
     stored: Instant,
     unstored: bool,
-    stopping: bool,
+    stopping: Stopping,
     /// For a takeover to look at, since a signal would be lost with this process.
     signals: Option<std::os::fd::OwnedFd>,
 }
@@ -100,8 +107,8 @@ impl Engine {
             realtime: true,
             started: clock::now(),
             stored: Instant::ZERO,
-            unstored: false,
-            stopping: false,
+            unstored: true,
+            stopping: Stopping::default(),
             signals: None,
         })
     }
@@ -115,7 +122,7 @@ impl Engine {
     pub fn run(mut self, signals: &SignalFd) -> Vec<Member> {
         let shared = Arc::clone(&self.shared);
         self.signals = signals.as_fd().try_clone_to_owned().ok();
-        while !(self.stopping && self.locals.is_empty()) {
+        while !(self.stopping.has_begun() && self.locals.is_empty()) {
             let (packets, deadline) = match self.pace.pause(clock::now()) {
                 Some(until) => (signals.as_fd(), self.deadline().min(until)),
                 None => (self.ingress.as_fd(), self.deadline()),
@@ -156,6 +163,8 @@ impl Engine {
             }
             let unwell = self.locals.examine(clock::now());
             self.end(unwell);
+            let overdue = self.stopping.overdue(clock::now()).into_iter();
+            self.end(overdue.map(|id| (id, Cause::AgentStopped)).collect());
             self.node.handle_timeout(clock::now(), &self.locals);
             self.flush();
             self.tend();
@@ -165,6 +174,7 @@ impl Engine {
 
     fn deadline(&self) -> Instant {
         let mut deadline = self.node.poll_timeout().min(self.locals.next_examination());
+        deadline = deadline.min(self.stopping.next_deadline());
         if self.unstored {
             deadline = deadline.min(self.stored + STORE_GAP);
         }
@@ -179,6 +189,9 @@ impl Engine {
         let yielding = |id| self.node.stand_of(id).is_some_and(|it| it.successor != 0);
         let end = |(id, cause)| match cause {
             Cause::Exited if yielding(id) => Order::Command(Command::End(id, Cause::HandedOver)),
+            Cause::Exited if self.stopping.has_begun() => {
+                Order::Command(Command::End(id, Cause::AgentStopped))
+            }
             cause => Order::Command(Command::End(id, cause)),
         };
         self.orders.extend(members.into_iter().map(end));
@@ -195,9 +208,33 @@ impl Engine {
                 log!("ignoring SIGHUP: `safetimer reload` reads the configuration again");
                 continue;
             }
-            self.stopping = true;
-            self.end_all(Cause::AgentStopped);
+            if self.stopping.has_begun() {
+                self.end_all(Cause::AgentStopped);
+            } else {
+                self.begin_to_stop();
+            }
         }
+    }
+
+    fn begin_to_stop(&mut self) {
+        let (now, locals) = (clock::now(), self.locals.all());
+        let spans = locals
+            .iter()
+            .map(|(id, it)| (*id, it.member.terms.stop_ms.map(Duration::from_millis)));
+        let wait = self.stopping.begin(now, spans);
+        for &id in locals.keys() {
+            self.node.withdraw(now, id);
+            let reason = "the agent is stopping".into();
+            self.locals.tell(id, Reply::Stop { reason });
+        }
+        if !wait.is_zero() {
+            let shown = humantime::format_duration(wait);
+            log!(
+                "stopping this host's members, for up to {shown}; a second signal ends them at once"
+            );
+        }
+        let micros = (wait + CLEARING_AWAY).as_micros();
+        notify(&format!("STOPPING=1\nEXTEND_TIMEOUT_USEC={micros}"));
     }
 
     fn handle_ingress(&mut self, event: IngressEvent) {
@@ -224,13 +261,36 @@ impl Engine {
                 host,
                 why,
                 timeout,
+                stray,
             } => {
                 let sender = host.map_or("not in [hosts]".into(), |host| {
                     self.node.handle_rejected(now, host, why, timeout);
                     cluster.name(host).to_string()
                 });
                 (self.warnings).raise(format!("rejected a packet from {source} ({sender}): {why}"));
+                if let Some(stray) = stray {
+                    self.heed_stray(now, stray, timeout);
+                }
             }
+        }
+    }
+
+    /// `timeout` is the stray's own.
+    fn heed_stray(&mut self, now: Instant, stray: Stray, timeout: Duration) {
+        let (shared, cluster) = (&self.shared, &self.shared.cluster);
+        let address = stray.socket.ip();
+        if !cluster.is_watcher(cluster.me) || address == shared.addresses[cluster.me.0] {
+            return;
+        }
+        if !shared.addresses[..cluster.watchers].contains(&address) {
+            let until = now + timeout.max(cluster.timing.timeout) * STRAY_TIMEOUTS;
+            shared.strays.note(now, stray, until);
+        }
+        if now < self.locals.stray_until() {
+            self.warnings.raise(format!(
+                "this host takes no role, because {address} runs members under another \
+                 configuration and may hold any; give both hosts the same safetimer.toml"
+            ));
         }
     }
 
@@ -251,6 +311,7 @@ impl Engine {
                     let reason = self.reason_to_yield(to, reason);
                     self.locals.tell(id, Reply::Yield { reason });
                 }
+                Output::AddressTaken { id, address } => self.report_taken(id, address),
                 Output::Store(ledger) => self.shared.to_ledger.replace(ledger),
                 Output::Surveyed(hearing) => {
                     let status = Box::new(self.status(Some(&hearing)));
@@ -270,6 +331,20 @@ impl Engine {
             }
         }
         self.send_orders();
+    }
+
+    fn report_taken(&mut self, id: Incarnation, address: usize) {
+        let Some(member) = self.locals.all().get(&id).map(|local| &local.member) else {
+            return;
+        };
+        let message = format!(
+            "another host holds the address {} under a different role, so {} waits until that \
+             holder ends, and no switchover can move it; give both the same --role",
+            member.terms.addresses[address], member.name
+        );
+        self.warnings.raise(message.clone());
+        let message = format!("warning: {message}");
+        self.locals.tell(id, Reply::Note { message });
     }
 
     fn send_orders(&mut self) {
@@ -346,7 +421,7 @@ impl Engine {
         self.warnings.raise(match role {
             Some(role) => format!(
                 "this host has won the role {role}, but cannot take it until a majority of \
-                 watchers has stored its epoch; check their agents and state directories"
+                 watchers has stored its epoch, and lets other standbys try meanwhile; check their agents and state directories"
             ),
             None => "this watcher has no epochs yet, and cannot vote on new ones until the other \
                      watchers' agents answer and its state directory can be written"

@@ -20,14 +20,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use safetimer_kernel::changes::Changes;
-use safetimer_kernel::fence::Owner;
+use safetimer_kernel::fence::{Fence, Owner};
 
 use crate::start::Shared;
 use crate::{log, spawn};
 pub use claim::Claim;
 pub use heir::Heirloom;
 use keeper::Alarms;
-pub use plan::{Passing, Plan};
+pub use plan::{Passing, Plan, claimed_addresses};
 use state::State;
 
 pub struct Fences {
@@ -54,6 +54,11 @@ impl Fences {
     /// The engine calls this, so it must not wait for netlink or a disk.
     pub fn status(&self) -> safetimer_client::Fences {
         lock(&self.status).clone()
+    }
+
+    /// For when the pins in the run directory have been deleted.
+    pub fn pin_again(&self) {
+        self.with(|state| state.fence.iter_mut().for_each(Fence::settle));
     }
 
     /// Refuses any member while the host is fenced.

@@ -8,11 +8,10 @@ use safetimer_client::{Refusal, Terms};
 use safetimer_kernel::fence::addresses::Configured;
 use safetimer_kernel::fence::{Cidr, Exemption, Holding, MAX_EXEMPTIONS};
 use safetimer_kernel::routing::{self, Link};
-use safetimer_protocol::{HostIndex, Name};
+use safetimer_protocol::{Addresses, HostIndex, MAX_ADDRESSES, Name};
 
 use crate::start::Shared;
 
-const MAX_ADDRESSES_EACH: usize = 32;
 const RETRY_MS: u64 = 1000;
 
 /// A refusal whose reason may pass by itself.
@@ -60,8 +59,8 @@ impl Plan {
         }
         ensure!(uid == 0, "only root may use --address or --scope host");
         ensure!(
-            terms.addresses.len() <= MAX_ADDRESSES_EACH,
-            "a member has at most {MAX_ADDRESSES_EACH} addresses"
+            terms.addresses.len() <= MAX_ADDRESSES,
+            "a member has at most {MAX_ADDRESSES} addresses"
         );
         let mut addresses: Vec<Cidr> = Vec::new();
         for text in &terms.addresses {
@@ -110,6 +109,15 @@ impl Plan {
         };
         self.addresses.iter().map(place).collect()
     }
+}
+
+/// What a claim on these terms covers besides its role.
+pub fn claimed_addresses(terms: &Terms) -> Result<Addresses> {
+    let addresses = terms
+        .addresses
+        .iter()
+        .map(|text| Ok(text.parse::<Cidr>()?.address));
+    Addresses::new(addresses.collect::<Result<Vec<_>>>()?).context("there are too many addresses")
 }
 
 fn service_address(shared: &Shared, text: &str) -> Result<Cidr> {

@@ -1,6 +1,6 @@
 //! Heartbeats under `sent`: whole frames out, and proofs of their departure in.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use anyhow::Result;
 use safetimer_kernel::clock;
 use safetimer_kernel::frames::{BROADCAST, Envelope, FrameSocket};
 use safetimer_kernel::hooks::{Departures, Hooks};
+use safetimer_kernel::routing::Mac;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{HostIndex, Sender};
 
@@ -26,6 +27,9 @@ impl Transport for Frames {
     fn send(&self, kind: Kind, packet: &[u8]) {
         for watcher in self.shared.cluster.other_watchers() {
             self.send_to(watcher, kind, packet);
+        }
+        for stray in self.shared.strays.all(clock::now()) {
+            let _ = (self.unproven).send(&self.envelope(stray.mac, stray.socket), packet);
         }
     }
 
@@ -52,6 +56,17 @@ impl Frames {
         })
     }
 
+    fn envelope(&self, to: Mac, destination: SocketAddr) -> Envelope {
+        let (shared, (link, from)) = (&self.shared, self.shared.routes.own());
+        Envelope {
+            link,
+            from,
+            to,
+            source: SocketAddr::new(shared.addresses[shared.cluster.me.0], shared.port),
+            destination,
+        }
+    }
+
     /// Errors need no handling: a frame that was not sent is never proven.
     fn send_to(&self, watcher: HostIndex, kind: Kind, packet: &[u8]) {
         let (cluster, hooks) = (&self.shared.cluster, &self.hooks);
@@ -63,15 +78,8 @@ impl Frames {
             (false, Some(gateway)) => gateway,
             (false, None) => return,
         };
-        let (link, from) = self.shared.routes.own();
-        let at = |address: IpAddr| SocketAddr::new(address, self.shared.port);
-        let mut envelope = Envelope {
-            link,
-            from,
-            to,
-            source: at(self.shared.addresses[cluster.me.0]),
-            destination: at(self.shared.addresses[watcher.0]),
-        };
+        let destination = SocketAddr::new(self.shared.addresses[watcher.0], self.shared.port);
+        let mut envelope = self.envelope(to, destination);
         let _ = self.proven.send(&envelope, packet);
 
         // A silent watcher may be back with a new NIC, and would take our silence for death.

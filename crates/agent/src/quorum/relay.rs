@@ -27,7 +27,7 @@ pub fn run(shared: &Shared, voter: &Voter) {
         while shared.parking.ticket() != 0 {
             std::thread::sleep(PAUSE);
         }
-        let Ok((len, source)) = shared.socket.recv_from(&mut buffer) else {
+        let Ok((len, source)) = shared.socket.receive(&mut buffer) else {
             clock::wait([shared.socket.as_fd()], Instant::NEVER);
             continue;
         };

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use baton::Baton;
 pub use channel::{Channel, Word};
-pub use predecessor::{Doors, serve};
+pub use predecessor::serve;
 pub use successor::Predecessor;
 
 /// How long either side may take over a step that no member waits for.

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 const STOP_THE_CLUSTER: &str = "stop the agent on every host, give each the new file with a higher \
     `generation`, and start them again";
 const RESTART: &str = "run `safetimer maintenance on`, stop the agent, and start it again";
+const UPGRADE: &str = "the running agent speaks an earlier version of the packets, so it cannot hand \
+    over. Upgrade one host at a time, at the cost of one failover: restart the agent of each \
+    watcher that holds no role, and then the others. CHANGELOG.md has the steps";
 const ROTATE: &str = "the key cannot change in one step. Reload every host with the new key as \
     `second_key_file`, then every host with the two keys swapped, then every host without the old one";
 
@@ -37,16 +40,19 @@ pub struct Offer {
     needs: Needs,
 }
 
-/// Names whatever a later version relies on that a successor must not ignore. This one knows none.
+/// The version of the packets. An agent that speaks another would cut its host off.
+const PACKETS: &str = "packets-2";
+
+/// Names whatever an agent relies on that a successor must not ignore.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Needs(Vec<String>);
 
 impl Needs {
     pub fn check(&self) -> Result<()> {
+        let unknown = Vec::from_iter(self.0.iter().filter(|it| *it != PACKETS));
         ensure!(
-            self.0.is_empty(),
-            "the running agent relies on {:?}, which this version lacks; {RESTART}",
-            self.0
+            unknown.is_empty(),
+            "the running agent relies on {unknown:?}, which this version lacks; {RESTART}"
         );
         Ok(())
     }
@@ -78,7 +84,7 @@ impl Offer {
                 .collect(),
             state_id: state_dir.metadata().ok().map(|it| (it.dev(), it.ino())),
             next_hops: Vec::new(),
-            needs: Needs::default(),
+            needs: Needs(vec![PACKETS.into()]),
             layout: voter::LAYOUT,
         }
     }
@@ -86,6 +92,7 @@ impl Offer {
     /// Whether an agent that is like `new` may take over from this one.
     pub fn admits(&self, new: &Self) -> Result<()> {
         self.needs.check()?;
+        ensure!(self.needs.0.iter().any(|it| it == PACKETS), UPGRADE);
         let differences = [
             (
                 self.watchers != new.watchers,

@@ -1,8 +1,7 @@
 //! The running agent's side: it waits for a successor, or starts one, and serves them one at a time.
 
-use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::{Arc, mpsc};
@@ -13,13 +12,14 @@ use nix::unistd::Pid;
 use safetimer_client::{Refusal, Reply};
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime};
-use safetimer_protocol::Instant;
 
 use super::offer::Offer;
 use super::{Channel, PATIENCE, Setback, Word};
 use crate::control::{Connection, Post};
 use crate::engine::Message;
+use crate::mailbox::lock;
 use crate::notify::notify;
+use crate::run_dir::Doors;
 use crate::start::{Programs, Shared};
 use crate::{log, spawn};
 
@@ -30,13 +30,7 @@ const PRIORITY: i32 = 35;
 const GATHERING: Duration = Duration::from_millis(100);
 const CHOOSY: Duration = Duration::from_secs(2);
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
-
-/// What makes a process the agent of its run directory.
-pub struct Doors {
-    pub lock: File,
-    pub control: UnixListener,
-    pub takeover: UnixListener,
-}
+const DOORS_CHECK: Duration = Duration::from_millis(500);
 
 struct Keeper {
     shared: Arc<Shared>,
@@ -56,13 +50,18 @@ pub fn serve(shared: Arc<Shared>, doors: Doors, program: PathBuf) -> Result<()> 
 }
 
 impl Keeper {
-    fn run(&self) {
+    fn run(mut self) {
         loop {
             let sources = [
                 self.shared.reloads.bell.as_fd(),
                 self.doors.takeover.as_fd(),
             ];
-            let [_, called] = clock::wait(sources, Instant::NEVER);
+            let [_, called] = clock::wait(sources, clock::now() + DOORS_CHECK);
+            let closed = lock(&self.shared.closed);
+            if !*closed {
+                self.doors.keep(&self.shared);
+            }
+            drop(closed);
             if called {
                 match self.doors.takeover.accept() {
                     Ok((stream, _)) => refuse(&self.hand_over(stream, None), None),
@@ -136,6 +135,7 @@ impl Keeper {
                 lock,
                 control,
                 takeover,
+                ..
             },
         ) = (&self.shared, &self.doors);
         check_privileged(channel.pid)?;

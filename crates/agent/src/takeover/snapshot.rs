@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use safetimer_client::Terms;
 use safetimer_protocol::{
-    self as protocol, Bequest, Birth, Cause, Claim, ClaimId, Cluster, Doubt, Epoch, Incarnation,
-    Instant, Ledger, Name, Resident, Stance, Verdict,
+    self as protocol, Addresses, Bequest, Birth, Cause, Claim, ClaimId, Cluster, Doubt, Epoch,
+    Incarnation, Instant, Ledger, Name, Resident, Stance, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -133,13 +133,14 @@ impl From<&Resident> for Life {
 }
 
 impl Life {
-    pub fn read(&self, name: Name) -> Result<Resident> {
+    pub fn read(&self, name: Name, addresses: Addresses) -> Result<Resident> {
         let candidacy = self.candidacy.as_ref().map(|it| {
             anyhow::Ok(protocol::Candidacy {
                 role: it.role.parse()?,
                 priority: it.priority,
                 preempt_after: it.preempt_ms.map(Duration::from_millis),
                 ready: it.ready,
+                addresses,
             })
         });
         let candidacy = candidacy.transpose()?;
@@ -156,7 +157,12 @@ impl Life {
             Instant::from_nanos(self.born),
         );
         Ok(Resident {
-            birth: Birth { id, name, born },
+            birth: Birth {
+                id,
+                name,
+                born,
+                addresses,
+            },
             candidacy,
             claim: claim.transpose()?,
         })

@@ -13,19 +13,21 @@ use nix::sys::signal::{Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use safetimer_kernel::clock;
+use safetimer_kernel::port::Port;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::voter::Voter;
 use safetimer_protocol::{Bequest, Cause, Incarnation, Instant, Legacy, Node};
 
 use super::offer::Offer;
 use super::snapshot::{self, Kind, Snapshot};
-use super::{Baton, Channel, Doors, PATIENCE, Word};
+use super::{Baton, Channel, PATIENCE, Word};
 use crate::cell::Cell;
 use crate::control::{self, Duty, Seat, Tenant};
 use crate::engine::{Applicant, Feed};
 use crate::fence::{self, Heirloom, Plan};
 use crate::heartbeat::Lease;
 use crate::notify::notify;
+use crate::run_dir::Doors;
 use crate::setup::{Places, Setup};
 use crate::start::{self, Programs, Shared, Started};
 use crate::store::GateRecord;
@@ -186,12 +188,13 @@ fn open_beside(places: &Places, offer: &Offer, fds: Vec<OwnedFd>) -> Result<(Doo
     ))?;
     let mut fds = fds.into_iter();
     let mut next = || fds.next().context("the offer lacks a descriptor");
-    let doors = Doors {
-        lock: next()?.into(),
-        control: next()?.into(),
-        takeover: next()?.into(),
-    };
-    let socket = next()?.into();
+    let doors = Doors::inherit(
+        &places.run_dir,
+        next()?.into(),
+        next()?.into(),
+        next()?.into(),
+    );
+    let socket = Port::inherit(next()?, setup.own_socket())?;
     let shared = setup.attach(places, socket, true, |settings| {
         if !settings.cluster.is_quorum() {
             return Programs::load(settings);
@@ -273,7 +276,9 @@ impl Estate {
             member.gate.member.parse()?,
             member.role.map(|it| it.parse()).transpose()?,
         );
-        let resident = member.life.read(name)?;
+        let resident = member
+            .life
+            .read(name, fence::claimed_addresses(&member.terms)?)?;
         let (id, pid) = (resident.birth.id, Pid::from_raw(member.pid));
         let (cell, cgroup, gate) = Cell::reopen(shared, &member.gate)?;
         ensure!(gate.incarnation() == Some(id), "its gate is another's");

@@ -4,5 +4,6 @@ mod failover;
 mod input;
 mod links;
 mod partitions;
+mod roles;
 pub mod scene;
 mod upkeep;

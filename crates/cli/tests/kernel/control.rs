@@ -27,8 +27,10 @@ fn refusal(cluster: &Cluster, request: &str) -> Result<String> {
 }
 
 #[test]
-fn any_user_can_ask_and_can_run_a_member_of_their_own() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn an_allowed_user_can_run_a_member_of_their_own() -> Result<()> {
+    let cluster = Cluster::configure(Lab::builder())?
+        .allowing_nobody()?
+        .start_agents()?;
     let mine = [
         "run",
         "--name",

@@ -112,6 +112,14 @@ impl Cluster {
         Ok(fs::write(path, text.replace(from, to))?)
     }
 
+    /// For agents that have yet to start.
+    pub fn allowing_nobody(self) -> Result<Self> {
+        for host in self.lab.hosts() {
+            self.edit_config(host.name(), "#allow", &format!("allow = [{NOBODY}]\n#"))?;
+        }
+        Ok(self)
+    }
+
     pub fn run_dir(&self, host: &str) -> PathBuf {
         let command = self.command(host, &[]);
         let mut variables = command.get_envs();

@@ -2,6 +2,7 @@
 //!
 //! These tests need root. Without it they fail and say so; they never skip.
 
+mod access;
 mod addresses;
 mod capabilities;
 mod control;
@@ -10,12 +11,15 @@ mod floods;
 mod harness;
 mod hooks;
 mod host_scope;
+mod late_packets;
 mod libraries;
+mod mismatches;
 mod monitoring;
 mod networks;
 mod package;
 mod packets;
 mod quorum;
+mod recovery;
 mod roles;
 mod run;
 mod service;

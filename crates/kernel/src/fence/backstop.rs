@@ -2,8 +2,10 @@
 //!
 //! Netfilter takes programs only through links, so this alone needs a mount to outlive the agent.
 
+use std::ffi::CString;
 use std::fs;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +16,7 @@ use libbpf_rs::{
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use super::must_do_without;
+use super::{checked, must_do_without};
 
 const FAMILIES: [(i32, &str); 2] = [(NFPROTO_IPV4, "ipv4"), (NFPROTO_IPV6, "ipv6")];
 /// Late, so that it sees the source that NAT has chosen.
@@ -108,9 +110,12 @@ impl Backstop {
             .with_context(|| format!("cannot mount a bpffs on {}", self.dir.display()))?;
         }
         let aside = self.dir.join("new");
-        for (link, (_, name)) in self.links.iter_mut().zip(FAMILIES) {
+        for (link, (_, name)) in self.links.iter().zip(FAMILIES) {
             let _none_left_over = fs::remove_file(&aside);
-            link.pin(&aside)?;
+            // libbpf's own call refuses a link whose pin someone else has removed.
+            let path = CString::new(aside.as_os_str().as_bytes())?;
+            // SAFETY: `path` is a C string that outlives the call.
+            checked(unsafe { libbpf_sys::bpf_obj_pin(link.as_fd().as_raw_fd(), path.as_ptr()) })?;
             fs::rename(&aside, self.dir.join(name))?;
         }
         Ok(())

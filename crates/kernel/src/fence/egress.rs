@@ -86,7 +86,7 @@ pub fn programs(hook: Hook) -> Result<BTreeSet<u32>> {
     Ok(programs)
 }
 
-fn for_each_link(verb: &str, mut work: impl FnMut(u32) -> Result<()>) -> Result<()> {
+pub fn for_each_link(verb: &str, mut work: impl FnMut(u32) -> Result<()>) -> Result<()> {
     let mut outcome = Ok(());
     for link in &if_nameindex().context("cannot list this host's interfaces")? {
         // A link can go, or have its hook changed, in the middle of the work.

@@ -9,7 +9,7 @@ use libbpf_rs::{Program, ProgramHandle};
 use super::{checked, must_do_without};
 use crate::clsact::{Attached, Side};
 
-const LOOPBACK: u32 = 1;
+pub const LOOPBACK: u32 = 1;
 /// The kernel's limit for tcx.
 const MAX_PROGRAMS: usize = 64;
 

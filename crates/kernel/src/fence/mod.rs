@@ -10,6 +10,7 @@ mod cidr;
 mod egress;
 mod exemption;
 mod hook;
+pub mod late;
 mod program;
 mod tables;
 

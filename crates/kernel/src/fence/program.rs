@@ -29,11 +29,15 @@ pub fn load<'a>(
 
 /// The maps of any agent's gate. Empty for other programs, and for one that has just gone.
 pub fn maps_of(id: u32) -> Result<Vec<MapHandle>> {
+    maps_if_named(id, &NAMES)
+}
+
+pub fn maps_if_named(id: u32, names: &[&str]) -> Result<Vec<MapHandle>> {
     let program = match ProgramHandle::from_prog_id(id) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         other => other?,
     };
-    if !NAMES.iter().any(|name| program.name() == *name) {
+    if !names.iter().any(|name| program.name() == *name) {
         return Ok(Vec::new());
     }
     let mut ids = [0u32; MAX_MAPS];

@@ -15,14 +15,15 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, ProgramHandle, libbpf_sys};
 use nix::errno::Errno;
 use safetimer_protocol::{
-    Cluster, HostIndex, Incarnation, Instant, Key, Loss, LossCause, MAX_HOSTS, Rejection,
+    Cluster, HostIndex, Incarnation, Instant, Key, Loss, LossCause, MAX_HOSTS, MAX_WATCHERS,
+    Rejection,
 };
 
 use crate::address::{octets, to_words};
 use crate::gate::OwnGates;
 use crate::skeleton::hooks::{HooksSkelBuilder, types};
 use crate::topology::Attachment;
-pub use queues::{Acks, Departure, Departures, Ingress, IngressEvent};
+pub use queues::{Acks, Departure, Departures, Ingress, IngressEvent, Stray};
 
 const WHY_MASK: u64 = 15;
 
@@ -34,6 +35,7 @@ struct State {
     half_ring: AtomicU64,
     loss: AtomicU64,
     rejected: AtomicU64,
+    stray_until: AtomicU64,
     _kernel_only: [AtomicU64; 18],
     hosts: [HostStamps; MAX_HOSTS],
 }
@@ -64,7 +66,13 @@ impl Settings<'_> {
             [key as u64, (key >> 64) as u64]
         };
         let second_key = cluster.second_key.as_ref();
+        let mut watchers = [0; MAX_WATCHERS];
+        for watcher in cluster.all_watchers() {
+            watchers[watcher.0] = cluster.name(watcher).fingerprint();
+        }
         Ok(types::settings {
+            watchers,
+            timeout: cluster.timing.timeout.as_nanos() as u64,
             netns: namespace_cookie()?,
             keys: [&cluster.key, second_key.unwrap_or(&cluster.key)].map(words),
             second_key: second_key.is_some().into(),
@@ -222,6 +230,10 @@ impl Hooks {
         evidence(host.map_or(&state.rejected, |host| &state.hosts[host.0].rejected))
     }
 
+    pub fn stray_until(&self) -> Instant {
+        Instant::from_nanos(self.state().stray_until.load(SeqCst))
+    }
+
     pub fn last_loss(&self) -> Option<Loss> {
         evidence(&self.state().loss)
     }
@@ -273,7 +285,7 @@ fn rejection(why: types::why) -> Rejection {
 }
 
 /// Tracepoints fire for the whole machine; this number picks out our network namespace.
-fn namespace_cookie() -> Result<u64> {
+pub(crate) fn namespace_cookie() -> Result<u64> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
     let (mut cookie, mut len) = (0u64, size_of::<u64>() as libc::socklen_t);
     let (level, option) = (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE);

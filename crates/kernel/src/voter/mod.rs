@@ -70,6 +70,7 @@ impl Voter {
                 settings.for_kernel(false)?,
             )
         };
+        constants.settings.ipsec = has_ipsec().into();
         let name: Name = cluster.name(cluster.me);
         constants.terms = types::terms {
             fingerprint: name.fingerprint(),
@@ -191,4 +192,12 @@ impl Voter {
         let keys = self.slots.keys().filter_map(|key| key.try_into().ok());
         keys.map(|key| SlotKey(u64::from_ne_bytes(key))).collect()
     }
+}
+
+/// A kernel without it lacks the helper, and would refuse a program that can reach the call.
+fn has_ipsec() -> bool {
+    let helper = libbpf_sys::BPF_FUNC_skb_get_xfrm_state;
+    libbpf_rs::ProgramType::SchedCls
+        .is_helper_supported(helper)
+        .unwrap_or(false)
 }

@@ -93,7 +93,7 @@ impl Node {
             }
             match resident.claim {
                 Some(claim) if self.cluster.is_quorum() => self.inherit_office(birth.id, claim),
-                Some(claim) => (self.roles).inherit_claim(&self.cluster, now, birth.id, claim),
+                Some(claim) => (self.roles).inherit_claim(&self.cluster, now, &birth, claim),
                 None => {}
             }
         }

@@ -37,6 +37,9 @@ pub trait Kernel {
     fn last_rejected(&self, host: Option<HostIndex>) -> Option<Loss>;
     /// The last sign that a packet went unstamped, whoever sent it.
     fn last_loss(&self) -> Option<Loss>;
+    /// Until when a host may hold any role although its claims do not count here, because the two
+    /// configurations differ in the settings or in a watcher's address.
+    fn stray_until(&self) -> Instant;
     /// What the gate of one of this host's incarnations obeys; zero if it is closed or shut.
     fn valid_until(&self, id: Incarnation) -> Instant;
 }
@@ -76,6 +79,11 @@ pub enum Output {
         id: Incarnation,
         to: HostIndex,
         reason: YieldReason,
+    },
+    /// This host's standby waits, because the holder of another role has its address of this place.
+    AddressTaken {
+        id: Incarnation,
+        address: usize,
     },
     /// Write this to the disk, however long that takes, and call [`Node::handle_stored`].
     Store(Ledger),
@@ -217,8 +225,12 @@ impl Node {
         let seed = [self.header.session, self.births].map(u64::to_le_bytes);
         let serial = (self.cluster.key.tag(seed.as_flattened()) >> 16).max(1);
         let id = Incarnation::mint(&self.cluster.key, name, serial);
-        let born = now;
-        let birth = Birth { id, name, born };
+        let birth = Birth {
+            id,
+            name,
+            born: now,
+            addresses: candidacy.map(|it| it.addresses).unwrap_or_default(),
+        };
         self.locals.insert(id, Local { birth, candidacy });
         Ok(birth)
     }
@@ -244,8 +256,8 @@ impl Node {
                     self.succession.enter(now, id, candidacy);
                 }
             }
-            Report::Won(id) => self.handle_bid_outcome(now, id, true),
-            Report::Lost(id) => self.handle_bid_outcome(now, id, false),
+            Report::Won(id) => self.handle_win(now, id),
+            Report::Lost(id, blocked_by) => self.handle_loss(now, id, blocked_by),
             Report::Limited(_) | Report::Proven(_) => return,
             Report::Ended(id, cause) => {
                 if let Some(local) = self.locals.remove(&id) {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{Kernel, Node, Output};
+use crate::roles::RivalClaim;
 use crate::wire::{Kind, Packet, Record};
 use crate::{
-    Cause, Command, Doubt, HostIndex, Incarnation, Instant, Member, Name, Rejection, Safeguard,
-    Verdict,
+    Addresses, Cause, Command, Doubt, HostIndex, Incarnation, Instant, Member, Name, Rejection,
+    Safeguard, Verdict,
 };
 
 /// Limits the heartbeats that rejected packets can draw from this host.
@@ -65,6 +66,7 @@ impl Node {
             self.longer_timeouts.remove(&host);
         }
         let rival = !quorum && self.cluster.is_watcher(host) && self.is_watcher();
+        let mut addresses = Addresses::NONE;
         for record in packet.records() {
             match record {
                 Record::Member {
@@ -80,11 +82,21 @@ impl Node {
                 }
                 Record::Stand { id, stand } => self.handle_stand(now, id, stand),
                 Record::HandOver { id, to } => self.handle_hand_over(id, to),
-                // The member must be one whose death will be noticed, or its role is held for good.
-                Record::Claim { id, claim } if rival && !arrival.stale && self.may_live(id) => {
-                    (self.roles).handle_claim(&self.cluster, now, kernel, (host, id), claim);
-                    let wake = self.roles.advance(&self.cluster, now, kernel);
-                    self.wake_by(wake.min(now + self.cluster.timing.overdue()));
+                Record::Address(key) if !addresses.push(key) => return,
+                Record::Claim { id, claim } => {
+                    let rival_claim = RivalClaim {
+                        host,
+                        member: id,
+                        claim,
+                        addresses: std::mem::take(&mut addresses),
+                    };
+                    // The member must be one whose death will be noticed, or its role is held for
+                    // good.
+                    if rival && !arrival.stale && self.may_live(id) {
+                        (self.roles).handle_claim(&self.cluster, now, kernel, rival_claim);
+                        let wake = self.roles.advance(&self.cluster, now, kernel);
+                        self.wake_by(wake.min(now + self.cluster.timing.overdue()));
+                    }
                 }
                 Record::Yield { claim } if rival => {
                     self.roles.handle_yield(&self.cluster, host, claim);

@@ -125,6 +125,14 @@ impl Node {
     /// Under `sent` a claim stands in advance, unless a better standby's should.
     pub(super) fn advance_claims(&mut self, now: Instant, kernel: &impl Kernel) {
         for (id, role) in self.succession.own() {
+            let Some(birth) = self.locals.get(&id).map(|local| local.birth) else {
+                continue;
+            };
+            let taken = self.roles.taken_address(role, &birth.addresses);
+            if self.succession.set_blocked(id, taken.is_some()) {
+                (self.outputs).extend(taken.map(|address| Output::AddressTaken { id, address }));
+                self.wake_by(now);
+            }
             let place = self.succession.place(&self.cluster, &self.directory, id);
             let from = match place {
                 None => Instant::NEVER,
@@ -138,7 +146,7 @@ impl Node {
                 self.wake_by(from);
             }
             self.roles
-                .set_standing(&self.cluster, role, id, now >= from);
+                .set_standing(&self.cluster, role, &birth, now >= from);
         }
         let wake = self.roles.advance(&self.cluster, now, kernel);
         self.wake_by(wake);

@@ -109,6 +109,11 @@ impl Lease {
         }
     }
 
+    /// The claim has been given up without ever being used.
+    pub fn drop_claim(&mut self) {
+        self.claim_until = Instant::NEVER;
+    }
+
     /// Counts a proven heartbeat. If that extends the lease, returns the time that was left.
     pub fn prove(&mut self, cluster: &Cluster, now: Instant, before: Instant) -> Option<Duration> {
         self.unproven = 0;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::bid::{Bid, Outcome};
 use super::lease::Lease;
-use super::votes::{Bid, Outcome, Votes};
+use super::votes::Votes;
 use super::{Birth, Claim, Legacy, Report};
 use crate::wire::{Builder, Entry, Op, Record, SlotKey};
 use crate::{Cause, Cluster, HostIndex, Instant, Safeguard, Stand};
@@ -32,7 +33,7 @@ pub(super) struct Member {
     /// A heartbeat that is built later than this is to be reported, once it is proven.
     pub prove_after: Option<Instant>,
     /// The cause, and how many of the steps of ending are done.
-    pub ending: Option<(Cause, u8)>,
+    pub ending: Option<(Cause, usize)>,
 }
 
 pub(super) enum Step {
@@ -67,12 +68,8 @@ impl Member {
     pub fn inherit(&mut self, cluster: &Cluster, legacy: Legacy, valid_until: Instant) {
         (self.stand, self.announced) = (legacy.stand, true);
         if cluster.is_quorum() {
-            self.bid = legacy.claim.map(|claim| Bid {
-                id: claim.id,
-                key: SlotKey::role(claim.role),
-                votes: Votes::default(),
-                outcome: Outcome::Won { reported: true },
-            });
+            let (addresses, won) = (&self.birth.addresses, Outcome::Won { reported: true });
+            self.bid = (legacy.claim).map(|it| Bid::new(cluster, it.id, it.role, addresses, won));
         } else {
             self.claim = legacy.claim;
         }
@@ -92,7 +89,7 @@ impl Member {
         if let Some(Bid { outcome, .. }) = &mut self.bid
             && matches!(*outcome, Outcome::Open(deadline) if now >= deadline)
         {
-            *outcome = Outcome::Lost { released: false };
+            *outcome = Outcome::Lost(0);
         }
         self.ending.is_none()
     }
@@ -106,40 +103,56 @@ impl Member {
         }
     }
 
-    /// Adds the member to a heartbeat, unless the packet is full.
-    pub fn list(&self, cluster: &Cluster, now: Instant, slot: usize, packet: &mut Builder) -> bool {
-        let Birth { id, name, born } = self.birth;
-        let age_millis = now.since(born).as_millis() as u64;
-        let mut records = [Record::Member {
-            id,
-            age_millis,
-            name,
-        }; 3];
-        let stand = self.stand.map(|stand| Record::Stand { id, stand });
-        let claim = self.claim.map(|claim| Record::Claim { id, claim });
-        let mut count = 1;
-        for record in stand.into_iter().chain(claim) {
-            records[count] = record;
-            count += 1;
-        }
-        if !cluster.is_quorum() {
-            return packet.push(Some(id), &records[..count]);
-        }
-        let take = |key, id| Entry {
-            cookie: slot as u32,
-            ..Entry::ask(Op::Take, key, id)
-        };
-        let own = take(self.key, id.0);
-        match &self.bid {
-            Some(bid) => packet.push_entries(&[own, take(bid.key, bid.id.0)], &records[..count]),
-            None => packet.push_entries(&[own], &records[..count]),
+    /// Gives up a claim that has won, but whose role the member has not been granted.
+    pub fn concede(&mut self) {
+        if let Some(bid) = &mut self.bid {
+            bid.outcome = Outcome::Lost(0);
+            self.lease.drop_claim();
         }
     }
 
+    /// Adds the member to a heartbeat, all but the first `done` of its parts. If the packet fills
+    /// up, the error is how many are done by then.
+    pub fn list(
+        &self,
+        cluster: &Cluster,
+        now: Instant,
+        (slot, done): (usize, usize),
+        packet: &mut Builder,
+    ) -> Result<(), usize> {
+        let Birth { id, name, born, .. } = self.birth;
+        let member = Record::Member {
+            id,
+            age_millis: now.since(born).as_millis() as u64,
+            name,
+        };
+        let stand = self.stand.map(|stand| Record::Stand { id, stand });
+        let records = [member, stand.unwrap_or(member)];
+        let records = &records[..1 + usize::from(stand.is_some())];
+        if !cluster.is_quorum() {
+            // A rival must never see a claim without all of its addresses.
+            let claim = self.claim.into_iter().flat_map(|claim| {
+                let addresses = self.birth.addresses.iter().copied().map(Record::Address);
+                addresses.chain([Record::Claim { id, claim }])
+            });
+            let fits = packet.push_each(Some(id), records.iter().copied().chain(claim));
+            return fits.then_some(()).ok_or(0);
+        }
+        let own = std::iter::once(Entry::ask(Op::Take, self.key, id.0));
+        let takes = own.chain(self.bid.iter().flat_map(Bid::takes));
+        for (part, mut take) in takes.enumerate().skip(done) {
+            take.cookie = slot as u32;
+            if !packet.push_entries(&[take], if part == 0 { records } else { &[] }) {
+                return Err(part);
+            }
+        }
+        Ok(())
+    }
+
     /// Whether a majority has yet to grant some slot for a renewal that is no older than `since`.
-    pub fn lacks_votes(&self, cluster: &Cluster, since: Instant) -> bool {
-        let lacks = |votes: &Votes| votes.since(cluster) < Some(since);
-        lacks(&self.votes) || self.bid.as_ref().is_some_and(|bid| lacks(&bid.votes))
+    pub fn lacks_votes(&self, since: Instant) -> bool {
+        let claim_lacks = |bid: &Bid| bid.since() < Some(since);
+        self.votes.since() < Some(since) || self.bid.as_ref().is_some_and(claim_lacks)
     }
 
     /// A watcher's answer to an entry of the renewal that was built at `before`.
@@ -163,9 +176,7 @@ impl Member {
                 self.left = self.lease.prove(cluster, now, since);
             }
         } else if let Some(bid) = &mut self.bid
-            && (answer.key, answer.id, answer.granted) == (bid.key, bid.id.0, true)
-            && !matches!(bid.outcome, Outcome::Lost { .. })
-            && let Some(since) = bid.votes.add(cluster, watcher, before)
+            && let Some(since) = bid.count(cluster, (watcher, before), answer)
         {
             // An open bid is younger than the slack, so the claim's lease has not lapsed.
             if matches!(bid.outcome, Outcome::Open(_)) {
@@ -211,16 +222,15 @@ impl Member {
                 bid.outcome = Outcome::Won { reported: true };
                 Some(Step::Report(Report::Won(id)))
             }
-            Outcome::Lost { released: false } => {
-                bid.outcome = Outcome::Lost { released: true };
-                assert!(
-                    packet.push_entries(&[Entry::release(bid.key, bid.id.0, Cause::Left)], &[])
-                );
+            Outcome::Lost(sent) if sent < bid.release_packets() => {
+                bid.outcome = Outcome::Lost(sent + 1);
+                bid.release(sent, Cause::Left, packet);
                 Some(Step::Send)
             }
-            Outcome::Lost { released: true } => {
+            Outcome::Lost(_) => {
+                let blocked_by = bid.blocked_by();
                 self.bid = None;
-                Some(Step::Report(Report::Lost(id)))
+                Some(Step::Report(Report::Lost(id, blocked_by)))
             }
         }
     }
@@ -231,7 +241,8 @@ impl Member {
         let (cause, step) = (*cause, *done);
         *done += 1;
         // The goodbye is repeated so that the loss which the rule allows cannot hide it.
-        let goodbyes = cluster.timing.max_lost + 1;
+        let parts = self.bid.as_ref().map_or(1, Bid::release_packets);
+        let goodbyes = (usize::from(cluster.timing.max_lost) + 1) * parts;
         let shut_at = if cluster.keeps(Safeguard::ShutBeforeGoodbye) {
             0
         } else {
@@ -242,16 +253,21 @@ impl Member {
         } else if step > goodbyes {
             return Some(Step::Report(Report::Ended(id, cause)));
         }
+        let part = (step - usize::from(step > shut_at)) % parts;
+        if let Some(bid) = &self.bid {
+            bid.release(part, cause, packet);
+        }
+        // A standby that hears the goodbye must find every slot free.
+        if part + 1 < parts {
+            return Some(Step::Send);
+        }
         // A handover can end before any heartbeat has named the successor.
         let stand = self.stand.filter(|stand| stand.successor != 0);
         let stand = stand.map(|stand| Record::Stand { id, stand });
         assert!(packet.push(None, stand.as_slice()));
         assert!(packet.push(None, &[Record::Goodbye { id, cause, name }]));
         if cluster.is_quorum() {
-            let bid = self.bid.as_ref().map(|bid| (bid.key, bid.id.0));
-            for (key, id) in bid.into_iter().chain([(self.key, id.0)]) {
-                assert!(packet.push_entries(&[Entry::release(key, id, cause)], &[]));
-            }
+            assert!(packet.push_entries(&[Entry::release(self.key, id.0, cause)], &[]));
         }
         Some(Step::Send)
     }

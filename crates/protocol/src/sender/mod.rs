@@ -1,5 +1,6 @@
 //! Heartbeats out, proof in, leases to the gates. Nothing here allocates after [`Sender::new`].
 
+mod bid;
 mod flight;
 mod lease;
 mod member;
@@ -9,11 +10,11 @@ mod votes;
 use std::time::Duration;
 
 use crate::wire::{Builder, Entry, Header, Kind, Op, SlotKey};
-use crate::{Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
+use crate::{Addresses, Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
+use bid::{Bid, Outcome};
 use flight::{Flight, Flights, Progress};
 use member::{Member, Step};
 use pace::Pace;
-use votes::{Bid, Outcome, Votes};
 
 /// The most members that one host runs at a time.
 pub const MAX_MEMBERS: usize = 256;
@@ -27,6 +28,8 @@ pub struct Birth {
     /// Read before anyone could know the id. A watcher may count the id's silence from the moment
     /// it is asked about it, so the first deadline cannot start later.
     pub born: Instant,
+    /// Each of its claims covers these.
+    pub addresses: Addresses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +59,11 @@ pub enum Command {
     Stand(Incarnation, Stand),
     /// Under `sent`: carry this claim in the member's heartbeats, in place of any other.
     Claim(Incarnation, Option<Claim>),
-    /// Under `quorum`: try to take the role's slots. The member has no other bid.
+    /// Under `quorum`: try to take the slots of the role and of the member's addresses. The member
+    /// has no other bid.
     Bid(Incarnation, Name, ClaimId),
+    /// Release a bid that has won, and report `Lost`. The role must never have been granted for it.
+    Concede(Incarnation),
     /// Set the member's own deadline, and the cause to give if it passes.
     Deadline(Incarnation, Instant, Cause),
     /// Set the application's deadline, which holds beside that one, and report `Limited`.
@@ -76,7 +82,8 @@ pub enum Report {
     Opened(Incarnation),
     /// The member's bid has a majority. Its gate now closes when either lease lapses.
     Won(Incarnation),
-    Lost(Incarnation),
+    /// With the place of the address that another claim has, if only that was in the way.
+    Lost(Incarnation, Option<usize>),
     /// The gate obeys the application's latest deadline.
     Limited(Incarnation),
     /// The heartbeat that the application asked for was proven within the lease.
@@ -125,8 +132,9 @@ pub struct Sender {
     pace: Pace,
     /// Heartbeats to send ahead of the schedule.
     extra_beats: u8,
-    /// The slot at which the next packet of a heartbeat in progress starts.
-    next_batch: Option<usize>,
+    /// The slot, and the part of its member, at which the next packet of a heartbeat in progress
+    /// starts.
+    next_batch: Option<(usize, usize)>,
 }
 
 impl Sender {
@@ -186,14 +194,17 @@ impl Sender {
             }
             Command::Bid(id, role, claim) => {
                 let outcome = Outcome::Open(now + self.cluster.timing.slack());
-                if let Some(member) = self.live_member(now, id) {
-                    member.bid.get_or_insert(Bid {
-                        id: claim,
-                        key: SlotKey::role(role),
-                        votes: Votes::default(),
-                        outcome,
-                    });
+                let cluster = &self.cluster;
+                if let Some(member) = live_member(&mut self.members, cluster, now, id) {
+                    let addresses = &member.birth.addresses;
+                    let bid = || Bid::new(cluster, claim, role, addresses, outcome);
+                    member.bid.get_or_insert_with(bid);
                     self.beat_soon();
+                }
+            }
+            Command::Concede(id) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.concede();
                 }
             }
             Command::Claim(id, claim) => {
@@ -316,9 +327,7 @@ impl Sender {
     }
 
     fn live_member(&mut self, now: Instant, id: Incarnation) -> Option<&mut Member> {
-        let mut members = self.members.iter_mut().flatten();
-        let member = members.find(|member| member.birth.id == id)?;
-        member.live(&self.cluster, now).then_some(member)
+        live_member(&mut self.members, &self.cluster, now, id)
     }
 
     fn apply(&mut self, now: Instant, progress: Progress) {
@@ -341,7 +350,7 @@ impl Sender {
     /// slack an interval at a time.
     fn next_repeat(&self) -> Instant {
         let cluster = &self.cluster;
-        let lacks = |member: &Member| member.lacks_votes(cluster, self.began);
+        let lacks = |member: &Member| member.lacks_votes(self.began);
         if cluster.is_quorum() && self.members.iter().flatten().any(lacks) {
             self.last_sent + cluster.timing.interval() / 4
         } else {
@@ -352,30 +361,31 @@ impl Sender {
     /// Builds the next packet of a heartbeat. A host without members sends one too: its rivals
     /// must be able to tell it from a silent host.
     fn heartbeat(&mut self, now: Instant) -> Option<Action<'_>> {
-        let first = match self.next_batch.take() {
-            Some(slot) => slot,
+        let (first, mut done) = match self.next_batch.take() {
+            Some(place) => place,
             None if now >= self.next_beat || self.extra_beats > 0 => {
                 self.extra_beats = self.extra_beats.saturating_sub(1);
                 let (late, members) = (now.since(self.next_beat), self.members.iter().flatten());
                 self.next_beat = self.pace.beat(&self.cluster, now, late, members.count());
                 self.began = now;
-                0
+                (0, 0)
             }
-            None if now >= self.next_repeat() => 0,
+            None if now >= self.next_repeat() => (0, 0),
             None => return None,
         };
         self.last_sent = now;
         self.header.sequence += 1;
         let quorum = self.cluster.is_quorum();
-        if quorum && first == 0 {
+        if quorum && (first, done) == (0, 0) {
             let host = Entry::ask(Op::Take, self.host_key, Entry::HOST);
             assert!(self.builder.push_entries(&[host], &[]));
         }
         let mut flight = Flight::new(self.header.sequence, now);
         for (slot, member) in self.members.iter_mut().enumerate().skip(first) {
+            let place = (slot, std::mem::take(&mut done));
             let Some(member) = member else { continue };
-            if !member.list(&self.cluster, now, slot, &mut self.builder) {
-                self.next_batch = Some(slot);
+            if let Err(done) = member.list(&self.cluster, now, place, &mut self.builder) {
+                self.next_batch = Some((slot, done));
                 break;
             }
             member.lease.note_heartbeat();
@@ -395,4 +405,14 @@ impl Sender {
         let packet = self.builder.finish(&self.header, &self.cluster.key);
         Action::Send { kind, packet }
     }
+}
+
+fn live_member<'a>(
+    members: &'a mut [Option<Member>],
+    cluster: &Cluster,
+    now: Instant,
+    id: Incarnation,
+) -> Option<&'a mut Member> {
+    let member = members.iter_mut().flatten().find(|it| it.birth.id == id)?;
+    member.live(cluster, now).then_some(member)
 }

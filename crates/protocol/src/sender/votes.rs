@@ -1,11 +1,13 @@
-//! Proof under the `quorum` rule: what each watcher has granted, and a claim's attempt on a role.
+//! Proof under the `quorum` rule: what each watcher has granted.
 
-use crate::wire::SlotKey;
-use crate::{ClaimId, Cluster, HostIndex, Instant, MAX_WATCHERS, Safeguard};
+use crate::{Cluster, HostIndex, Instant, MAX_WATCHERS, Safeguard};
 
 /// For each watcher, `before` of the newest renewal for which it granted one slot to one id.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Votes([Option<Instant>; MAX_WATCHERS]);
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Votes {
+    each: [Option<Instant>; MAX_WATCHERS],
+    since: Option<Instant>,
+}
 
 impl Votes {
     /// Returns the new [`since`](Self::since), if this vote has moved it.
@@ -15,40 +17,20 @@ impl Votes {
         watcher: HostIndex,
         before: Instant,
     ) -> Option<Instant> {
-        let old = self.since(cluster);
-        self.0[watcher.0] = self.0[watcher.0].max(Some(before));
-        self.since(cluster).filter(|new| Some(*new) > old)
-    }
-
-    /// A majority has stamped the slot at this time or later, though maybe for different renewals.
-    pub fn since(&self, cluster: &Cluster) -> Option<Instant> {
-        let mut sorted = self.0;
+        self.each[watcher.0] = self.each[watcher.0].max(Some(before));
+        let mut sorted = self.each;
         sorted.sort_unstable();
         let needed = if cluster.keeps(Safeguard::MajorityAcknowledges) {
             cluster.majority()
         } else {
             1
         };
-        sorted[MAX_WATCHERS - needed]
+        let old = std::mem::replace(&mut self.since, sorted[MAX_WATCHERS - needed]);
+        self.since.filter(|new| Some(*new) > old)
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    /// It is lost unless it is won by then.
-    Open(Instant),
-    Won {
-        reported: bool,
-    },
-    Lost {
-        released: bool,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Bid {
-    pub id: ClaimId,
-    pub key: SlotKey,
-    pub votes: Votes,
-    pub outcome: Outcome,
+    /// A majority has stamped the slot at this time or later, though maybe for different renewals.
+    pub fn since(&self) -> Option<Instant> {
+        self.since
+    }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use crate::directory::Directory;
 use crate::{
-    Cluster, Command, Event, HostIndex, Incarnation, Instant, Name, Output, Safeguard, Verdict,
+    Addresses, Cluster, Command, Event, HostIndex, Incarnation, Instant, Name, Output, Safeguard,
+    Verdict,
 };
 pub use handover::{Handover, HandoverRefusal, YieldReason};
 
@@ -23,6 +24,8 @@ pub struct Candidacy {
     /// After being ready for this long, it asks a holder of lower priority to hand over.
     pub preempt_after: Option<Duration>,
     pub ready: bool,
+    /// It holds the role only together with these.
+    pub addresses: Addresses,
 }
 
 impl Candidacy {
@@ -32,13 +35,14 @@ impl Candidacy {
             priority: 100,
             preempt_after: None,
             ready: true,
+            addresses: Addresses::NONE,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stance {
-    /// Not ready, or on a host that is in maintenance.
+    /// Not ready, on a host that is in maintenance, or waiting for another role's address.
     Resting = 0,
     /// Its host has just lost the role, so it comes after every other standby.
     Deferring = 1,
@@ -92,6 +96,8 @@ pub(crate) struct Place {
 struct Own {
     candidacy: Candidacy,
     ready_since: Instant,
+    /// Whether the holder of another role has one of its addresses.
+    blocked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -146,6 +152,7 @@ impl Succession {
         let own = self.own.entry(id).or_insert(Own {
             candidacy,
             ready_since,
+            blocked: false,
         });
         (own.candidacy, own.ready_since) = (candidacy, own.ready_since.min(ready_since));
         self.role_mut(candidacy.role);
@@ -156,6 +163,13 @@ impl Succession {
         if let Some(own) = self.own.get_mut(&id) {
             own.ready_since = Instant::NEVER;
         }
+    }
+
+    /// A standby that cannot have its addresses leaves the line, so that no role is handed to it.
+    /// Returns whether that is a change.
+    pub fn set_blocked(&mut self, id: Incarnation, blocked: bool) -> bool {
+        let own = self.own.get_mut(&id);
+        own.is_some_and(|own| std::mem::replace(&mut own.blocked, blocked) != blocked)
     }
 
     /// A member of this host has been given its role.
@@ -240,6 +254,7 @@ impl Succession {
             Own {
                 candidacy,
                 ready_since,
+                blocked,
             },
         ) in self.own.clone()
         {
@@ -250,7 +265,7 @@ impl Succession {
             let state = *self.role_mut(candidacy.role);
             let defer_until = state.defer_until.max(self.defer_all_until);
             let defers = state.holder.is_none() && cluster.keeps(Safeguard::DeferToStandbys);
-            let stance = if self.maintenance || now < ready_since {
+            let stance = if self.maintenance || blocked || now < ready_since {
                 Stance::Resting
             } else if defers && now < defer_until {
                 wake = wake.min(defer_until);

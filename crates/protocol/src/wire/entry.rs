@@ -1,6 +1,7 @@
 //! The part of a `quorum` packet that a watcher's kernel answers in place. `bpf/slots.h` holds the
 //! same layout.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use siphasher::sip::SipHasher24;
@@ -14,21 +15,30 @@ pub struct SlotKey(pub u64);
 impl SlotKey {
     /// Its occupant is an incarnation.
     pub fn member(name: Name) -> Self {
-        Self::of(1, name)
+        Self::of(1, name.as_bytes())
     }
 
     /// Its occupant is a claim.
     pub fn role(name: Name) -> Self {
-        Self::of(2, name)
+        Self::of(2, name.as_bytes())
     }
 
     /// Its occupant is always [`Entry::HOST`], so it shows only when the host was last heard.
     pub fn host(name: Name) -> Self {
-        Self::of(3, name)
+        Self::of(3, name.as_bytes())
     }
 
-    fn of(space: u64, name: Name) -> Self {
-        Self(SipHasher24::new_with_keys(space, 0).hash(name.as_bytes()))
+    /// Its occupant is a claim, to whichever role.
+    pub fn address(address: IpAddr) -> Self {
+        let address = match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        Self::of(4, &address.octets())
+    }
+
+    fn of(space: u64, bytes: &[u8]) -> Self {
+        Self(SipHasher24::new_with_keys(space, 0).hash(bytes))
     }
 }
 

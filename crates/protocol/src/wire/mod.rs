@@ -12,7 +12,7 @@ pub use record::{Record, Span, Standing};
 use crate::{Cluster, Incarnation, Key, Rejection};
 
 pub const MAGIC: [u8; 4] = *b"STMR";
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// Never fragmented by the network, and small enough that drivers keep it in one piece.
 pub const MAX_PACKET: usize = 1024;
 
@@ -95,16 +95,30 @@ impl Builder {
     /// Adds an id to stamp and the records about it: all of them, or none if they do not fit.
     #[must_use]
     pub fn push(&mut self, id: Option<Incarnation>, records: &[Record]) -> bool {
+        self.push_each(id, records.iter().copied())
+    }
+
+    #[must_use]
+    pub(crate) fn push_each(
+        &mut self,
+        id: Option<Incarnation>,
+        records: impl Iterator<Item = Record>,
+    ) -> bool {
         self.push_words(id.map(|id| id.0).into_iter(), records)
     }
 
     /// The same for entries. A packet has ids or entries, never both.
     #[must_use]
     pub fn push_entries(&mut self, entries: &[Entry], records: &[Record]) -> bool {
-        self.push_words(entries.iter().flat_map(Entry::encode), records)
+        let words = entries.iter().flat_map(Entry::encode);
+        self.push_words(words, records.iter().copied())
     }
 
-    fn push_words(&mut self, words: impl Iterator<Item = u64> + Clone, records: &[Record]) -> bool {
+    fn push_words(
+        &mut self,
+        words: impl Iterator<Item = u64> + Clone,
+        records: impl Iterator<Item = Record>,
+    ) -> bool {
         let ids = self.ids + words.clone().count();
         let mut len = self.records_len;
         for record in records {

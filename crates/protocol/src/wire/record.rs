@@ -1,6 +1,6 @@
 //! The part of a packet that the agent reads: a kind, a length, then the fields.
 
-use super::{Reader, Writer};
+use super::{Reader, SlotKey, Writer};
 use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Stance, Stand, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub enum Record {
     },
     /// That incarnation wants, or holds, a role.
     Claim { id: Incarnation, claim: Claim },
+    /// The next claim in this packet also covers the service address that has this slot.
+    Address(SlotKey),
     /// The sender has shut this incarnation's gate.
     Goodbye {
         id: Incarnation,
@@ -96,6 +98,7 @@ const EPOCH_ASK: u8 = 11;
 const EPOCH_TELL: u8 = 12;
 const FLOOR_ASK: u8 = 13;
 const FLOOR_TELL: u8 = 14;
+const ADDRESS: u8 = 15;
 
 impl Record {
     pub(super) fn encode(&self, buffer: &mut [u8]) -> Option<usize> {
@@ -114,6 +117,10 @@ impl Record {
                 let holding = [u8::from(claim.holding)];
                 out.put_all(&[&id.0.to_le_bytes(), &claim.id.0.to_le_bytes(), &holding])?;
                 (CLAIM, Some(&claim.role))
+            }
+            Self::Address(key) => {
+                out.put_all(&[&key.0.to_le_bytes()])?;
+                (ADDRESS, None)
             }
             Self::Goodbye { id, cause, name } => {
                 out.put_all(&[&id.0.to_le_bytes(), &[*cause as u8]])?;
@@ -214,6 +221,7 @@ impl Record {
                 };
                 Self::Claim { id, claim }
             }
+            ADDRESS => Self::Address(SlotKey(first)),
             GOODBYE => Self::Goodbye {
                 id,
                 cause: Cause::from_code(body.u8()?),

@@ -42,6 +42,7 @@ pub fn member(id: Incarnation, text: &str, age_millis: u64) -> Record {
 #[derive(Default)]
 pub struct QuietKernel {
     pub last_loss: Option<Loss>,
+    pub stray_until: Instant,
     pub gates_closed: bool,
 }
 
@@ -60,6 +61,10 @@ impl Kernel for QuietKernel {
 
     fn last_loss(&self) -> Option<Loss> {
         self.last_loss
+    }
+
+    fn stray_until(&self) -> Instant {
+        self.stray_until
     }
 
     fn valid_until(&self, _: Incarnation) -> Instant {

@@ -158,3 +158,30 @@ fn a_standby_that_misses_a_restarted_agents_goodbye_still_waits_for_the_slots() 
     fleet.run_until(1250);
     assert!(matches!(fleet.grants()[..], [_, (_, D, _)]));
 }
+
+#[test]
+fn a_winner_that_gets_no_epoch_leaves_the_role_to_a_standby_that_does() {
+    let mut fleet = Fleet::start();
+    fleet.set_network(|from, _, packet| (from != D || !asks_epoch(packet)).then_some(1));
+    let stuck = fleet.stand(D, 200);
+    fleet.stand(B, 100);
+    fleet.run_until(2000);
+    assert!(
+        matches!(fleet.grants()[..], [(_, B, _)]),
+        "{:?}",
+        fleet.grants()
+    );
+    assert_eq!(fleet.view(B, stuck).unwrap().verdict, Verdict::Alive);
+}
+
+#[test]
+fn a_winner_that_has_given_up_tries_again() {
+    let mut fleet = Fleet::start();
+    fleet.set_network(|_, _, packet| (!asks_epoch(packet)).then_some(1));
+    fleet.stand(D, 200);
+    fleet.stand(B, 100);
+    fleet.run_until(10_000);
+    fleet.heal();
+    fleet.run_until(10_700);
+    assert_eq!(fleet.grants().len(), 1);
+}

@@ -9,7 +9,12 @@ const ID: Incarnation = Incarnation(1);
 fn sender(rule: Rule) -> Sender {
     let mut sender = Sender::new(cluster(rule, 3, 0), 1);
     let (name, born) = (name("db"), ms(0));
-    sender.admit(Birth { id: ID, name, born });
+    sender.admit(Birth {
+        id: ID,
+        name,
+        born,
+        addresses: Default::default(),
+    });
     sender
 }
 
@@ -89,6 +94,7 @@ fn crowd() -> Vec<Birth> {
         id: Incarnation(number),
         name: name(&format!("{number:063}")),
         born: ms(0),
+        addresses: Addresses::NONE,
     });
     births.collect()
 }
@@ -189,7 +195,12 @@ fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant
     let mut sender = Sender::new(cluster(rule, 3, 0), 2);
     let (name, born) = (name("db"), ms(0));
     let legacy = Legacy {
-        birth: Birth { id: ID, name, born },
+        birth: Birth {
+            id: ID,
+            name,
+            born,
+            addresses: Default::default(),
+        },
         stand: None,
         claim: None,
         deadline: (Instant::NEVER, Cause::Watchdog),

@@ -1,5 +1,6 @@
 //! One short story for each rule that the simulator does not reach, and for each fault it found.
 
+mod addresses;
 mod cast;
 mod elections;
 mod fleet;

@@ -20,7 +20,12 @@ impl Scene {
     fn new(session: u64) -> Self {
         let mut sender = Sender::new(cluster(Rule::Quorum, 3, 3), session);
         let (name, born) = (name("db"), ms(1000));
-        sender.admit(Birth { id: ID, name, born });
+        sender.admit(Birth {
+            id: ID,
+            name,
+            born,
+            addresses: Default::default(),
+        });
         Self {
             sender,
             watchers: [0, 1, 2].map(|me| Slots::new(cluster(Rule::Quorum, 3, me), ms(0))),
@@ -113,6 +118,7 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
         id,
         name: name("rival"),
         born,
+        addresses: Addresses::NONE,
     });
     rival.handle_command(born, Command::Bid(id, name("lead"), ClaimId(2)));
     let Some(Action::Send { packet, .. }) = rival.poll(born) else {
@@ -183,7 +189,12 @@ fn neither_a_large_cluster_nor_the_sent_rule_hurries() {
         let (interval, slack) = (cluster.timing.interval(), cluster.timing.slack());
         let mut sender = Sender::new(cluster, 1);
         let (name, born) = (name("db"), ms(1000));
-        sender.admit(Birth { id: ID, name, born });
+        sender.admit(Birth {
+            id: ID,
+            name,
+            born,
+            addresses: Default::default(),
+        });
         let late = born + interval + Duration::from_millis(30);
         for now in [born, late] {
             while sender.poll(now).is_some() {}

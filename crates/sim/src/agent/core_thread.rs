@@ -200,7 +200,7 @@ impl World {
                         },
                     );
                 }
-                Output::Surveyed(_) => {}
+                Output::Surveyed(_) | Output::AddressTaken { .. } => {}
                 Output::Answer { question, answer } => self.judge_answer(host, question, answer),
                 output => self.agent(host).core.outputs.push_back(output),
             }

@@ -12,10 +12,10 @@ use crate::network::Frame;
 use crate::profile::{KEY, Profile};
 use crate::world::{Part, World};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Order {
     /// With the member's first deadline, if it has a watchdog.
-    Admit(Birth, Option<Command>),
+    Admit(Box<Birth>, Option<Command>),
     Command(Command),
 }
 
@@ -67,7 +67,7 @@ impl HeartbeatThread {
         self.idle_until = Instant::ZERO;
         match call {
             Call::Order(Order::Admit(birth, deadline)) => {
-                self.slots.insert(self.sender.admit(birth), birth.id);
+                self.slots.insert(self.sender.admit(*birth), birth.id);
                 if let Some(deadline) = deadline {
                     self.sender.handle_command(now, deadline);
                 }

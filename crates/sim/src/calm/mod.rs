@@ -3,7 +3,7 @@
 mod quorum;
 mod sent;
 
-use safetimer_protocol::{Answer, Cause, Incarnation, Name, Node};
+use safetimer_protocol::{Answer, Candidacy, Cause, Incarnation, Node};
 
 use crate::Property;
 use crate::profile::{HOST_NAMES, Mismatch};
@@ -188,8 +188,9 @@ impl World {
             if self.truth.open_gates(self.now, service.name).is_empty() {
                 faults.push(format!("{} does not run", service.name));
             }
-            let vacant = |role: &Name| self.truth.holder(self.now, *role).is_none();
-            faults.extend((service.role().filter(vacant)).map(|role| format!("{role} is vacant")));
+            let vacant = |it: &Candidacy| !self.truth.is_served(self.now, it.role, &it.addresses);
+            let vacant = service.candidacy.filter(vacant);
+            faults.extend(vacant.map(|it| format!("{} is vacant", it.role)));
         }
         for text in faults {
             self.fault(Property::Availability, &text);

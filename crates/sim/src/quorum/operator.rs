@@ -43,10 +43,10 @@ pub fn draw_candidacy(rng: &mut Rng, profile: &Profile, role: Name) -> Candidacy
     }
     let waits = [Duration::ZERO, profile.timing.timeout];
     Candidacy {
-        role,
         priority: pick(rng, &[50, 100, 100, 150]),
         preempt_after: one_in(rng, 3).then(|| pick(rng, &waits)),
         ready: !one_in(rng, 6),
+        ..Candidacy::new(role)
     }
 }
 

@@ -31,7 +31,10 @@ fn read(address_of_b: &str) -> (Bequest, Resident) {
         safeguards: Default::default(),
     };
     let addresses = ["192.0.2.1", "192.0.2.9", address_of_b].map(|it| it.parse().unwrap());
-    let resident = snapshot.members[0].life.read(cluster.hosts[0]).unwrap();
+    let resident = snapshot.members[0]
+        .life
+        .read(cluster.hosts[0], Addresses::NONE)
+        .unwrap();
     (
         snapshot.knowledge.read(&cluster, &addresses).unwrap(),
         resident,

@@ -33,7 +33,12 @@ impl Phantom {
         let (born, mut renewals) = (now(), Vec::new());
         for name in members {
             let id = Incarnation::mint(&key, name, fastrand::u64(..));
-            sender.admit(Birth { id, name, born });
+            sender.admit(Birth {
+                id,
+                name,
+                born,
+                addresses: Default::default(),
+            });
         }
         while let Some(Action::Send { packet, .. }) = sender.poll(born) {
             renewals.push(packet.to_vec());

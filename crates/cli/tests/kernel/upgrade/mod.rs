@@ -1,6 +1,7 @@
 //! One agent takes over from another.
 
 mod failures;
+mod releases;
 mod reloads;
 mod survival;
 

@@ -10,13 +10,21 @@ use crate::{Claim, ClaimId, Command, Epoch, HostIndex, Incarnation, Instant, Nam
 
 /// Two standbys may each think itself first in line, and must not outbid each other for ever.
 const ADVANCE_TRIES: u8 = 3;
+/// A winner waits so many timeouts for its epoch, and twice as long after each time that it has
+/// given up, so that two standbys cannot take turns for ever while slow disks write.
+const EPOCH_PATIENCE: u32 = 4;
+const MAX_DOUBLINGS: u32 = 6;
+/// For so many timeouts after giving up, it leaves the role to others. It outlasts their backoff.
+const CONCEDED_FOR: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     /// It bids no earlier than this.
     Waiting(Instant),
     Bidding,
-    Won,
+    /// It gives up unless it has an epoch by then.
+    Won(Instant),
+    Conceding,
     Holding,
 }
 
@@ -27,6 +35,8 @@ pub(super) struct Election {
     /// That of its latest bid.
     claim: ClaimId,
     losses: u32,
+    /// How often it has won and given up, since it last saw a holder.
+    concessions: u32,
     /// The epoch to propose. Zero only reads.
     epoch: u64,
     canvass: Option<Canvass<Epoch>>,
@@ -43,6 +53,7 @@ impl Election {
             phase,
             claim,
             losses: 0,
+            concessions: 0,
             epoch: 0,
             canvass: None,
             prepared_for: None,
@@ -60,7 +71,9 @@ impl Node {
                 Phase::Waiting(now),
                 ClaimId(0),
             ));
-            if let Phase::Waiting(earliest) = election.phase
+            if let Phase::Won(deadline) = election.phase {
+                self.await_epoch(now, id, deadline);
+            } else if let Phase::Waiting(earliest) = election.phase
                 && let Some(place) = self.succession.place(&self.cluster, &self.directory, id)
             {
                 match place.held {
@@ -79,7 +92,7 @@ impl Node {
     fn prepare(&mut self, now: Instant, id: Incarnation, held: u64) {
         let election = self.election(id);
         if election.prepared_for.replace(held) != Some(held) {
-            (election.losses, election.tries) = (0, ADVANCE_TRIES);
+            (election.losses, election.concessions, election.tries) = (0, 0, ADVANCE_TRIES);
             let epoch = election.epoch.max(held.saturating_add(1));
             self.propose(now, id, epoch);
         }
@@ -111,24 +124,53 @@ impl Node {
         self.outputs.push_back(Output::Command(bid));
     }
 
-    pub(in crate::node) fn handle_bid_outcome(&mut self, now: Instant, id: Incarnation, won: bool) {
+    pub(in crate::node) fn handle_win(&mut self, now: Instant, id: Incarnation) {
+        let Some(election) = self.quorum.elections.get_mut(&id) else {
+            return;
+        };
+        if election.stored && !self.cluster.keeps(Safeguard::EpochAfterWin) {
+            return self.take_office(id);
+        }
+        let timeouts = EPOCH_PATIENCE << election.concessions.min(MAX_DOUBLINGS);
+        election.phase = Phase::Won(now + self.cluster.timing.timeout * timeouts);
+        let epoch = election.epoch;
+        self.propose(now, id, epoch);
+    }
+
+    pub(in crate::node) fn handle_loss(
+        &mut self,
+        now: Instant,
+        id: Incarnation,
+        blocked_by: Option<usize>,
+    ) {
         let luck = self.cluster.key.tag(&self.quorum.nonce().to_le_bytes());
         let Some(election) = self.quorum.elections.get_mut(&id) else {
             return;
         };
-        if !won {
+        let timing = self.cluster.timing;
+        let pause = if election.phase == Phase::Conceding {
+            timing.timeout * CONCEDED_FOR
+        } else {
             // Rivals that split the slots must not come back together.
             election.losses = (election.losses + 1).min(4);
-            let longest = self.cluster.timing.overdue() * election.losses;
-            let pause = Duration::from_nanos(luck % longest.as_nanos() as u64);
-            election.phase = Phase::Waiting(now + pause);
-        } else if election.stored && !self.cluster.keeps(Safeguard::EpochAfterWin) {
-            self.take_office(id);
-        } else {
-            election.phase = Phase::Won;
-            let epoch = election.epoch;
-            self.propose(now, id, epoch);
+            let longest = timing.overdue() * election.losses;
+            Duration::from_nanos(luck % longest.as_nanos() as u64)
+        };
+        election.phase = Phase::Waiting(now + pause);
+        if let Some(address) = blocked_by {
+            self.await_address(now, id, address);
         }
+    }
+
+    /// Another standby may reach the agents that this winner cannot.
+    fn await_epoch(&mut self, now: Instant, id: Incarnation, deadline: Instant) {
+        if now < deadline {
+            return self.wake_by(deadline);
+        }
+        let election = self.election(id);
+        (election.phase, election.canvass) = (Phase::Conceding, None);
+        election.concessions = election.concessions.saturating_add(1);
+        (self.outputs).push_back(Output::Command(Command::Concede(id)));
     }
 
     fn propose(&mut self, now: Instant, id: Incarnation, epoch: u64) {
@@ -183,7 +225,7 @@ impl Node {
             number: election.epoch,
             owner: id,
         };
-        let won = election.phase == Phase::Won;
+        let won = matches!(election.phase, Phase::Won(_));
         if canvass.answers().filter(|told| *told == ours).count() >= needed {
             (election.canvass, election.stored) = (None, true);
             // With the lease still running, no successor can have won, or read the disks.
@@ -211,7 +253,7 @@ impl Node {
 
     fn take_office(&mut self, id: Incarnation) {
         let election = self.election(id);
-        election.phase = Phase::Holding;
+        (election.phase, election.concessions) = (Phase::Holding, 0);
         let (role, epoch) = (election.role, election.epoch);
         self.grant(id, role, Some(epoch));
     }
@@ -220,13 +262,13 @@ impl Node {
     pub fn awaiting_epochs(&self) -> impl Iterator<Item = Name> {
         let elections = self.quorum.elections.values();
         elections
-            .filter(|it| it.phase == Phase::Won)
+            .filter(|it| matches!(it.phase, Phase::Won(_)) || it.concessions > 0)
             .map(|it| it.role)
     }
 
     pub(in crate::node) fn is_electing(&self) -> bool {
         let mut elections = self.quorum.elections.values();
-        elections.any(|it| matches!(it.phase, Phase::Bidding | Phase::Won))
+        elections.any(|it| matches!(it.phase, Phase::Bidding | Phase::Won(_) | Phase::Conceding))
     }
 
     pub(in crate::node) fn winning_claim(&self, id: Incarnation) -> Option<Claim> {

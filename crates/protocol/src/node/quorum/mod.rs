@@ -1,6 +1,7 @@
 //! The node's side of the `quorum` rule. The watchers' kernels hold all that verdicts and single
 //! holding rest on; their agents add only epochs and news.
 
+mod addresses;
 mod elections;
 mod keeper;
 mod news;
@@ -27,6 +28,7 @@ pub(super) struct Quorum {
     pub next_lookup: Instant,
     elections: BTreeMap<Incarnation, elections::Election>,
     vacancies: BTreeMap<Name, vacancies::Vacancy>,
+    blocked: BTreeMap<Incarnation, addresses::Blocked>,
     keeper: keeper::Keeper,
     news: news::News,
     survey: survey::Survey,
@@ -41,6 +43,7 @@ impl Quorum {
             next_lookup: now,
             elections: BTreeMap::new(),
             vacancies: BTreeMap::new(),
+            blocked: BTreeMap::new(),
             keeper: keeper::Keeper::new(cluster, now),
             news: news::News::new(cluster, now, session),
             survey: survey::Survey::default(),
@@ -103,6 +106,7 @@ impl Node {
         self.advance_survey(now);
         self.advance_recovery(now);
         self.advance_vacancies(now);
+        self.advance_blocked(now);
         self.advance_elections(now, kernel);
     }
 
@@ -150,6 +154,7 @@ impl Node {
     pub(super) fn forget_quorum_member(&mut self, id: Incarnation) {
         self.quorum.probes.remove(&id);
         self.quorum.elections.remove(&id);
+        self.quorum.blocked.remove(&id);
         self.quorum.news.vouched.remove(&id);
     }
 }

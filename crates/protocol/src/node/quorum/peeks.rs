@@ -11,6 +11,7 @@ use crate::{Cause, HostIndex, Incarnation, Instant, Name};
 pub(super) enum Subject {
     Member(Name),
     Role(Name),
+    Address(SlotKey),
     Host(HostIndex),
 }
 
@@ -34,6 +35,7 @@ impl Node {
         let key = |subject| match subject {
             Subject::Member(name) => SlotKey::member(name),
             Subject::Role(role) => SlotKey::role(role),
+            Subject::Address(key) => key,
             Subject::Host(host) => SlotKey::host(self.cluster.name(host)),
         };
         let keyed = subjects.into_iter().map(|it| (key(it), (it, Vec::new())));
@@ -115,6 +117,7 @@ impl Node {
             match (*subject, sightings.clone()) {
                 (Subject::Member(name), sightings) => self.judge(now, started, name, &sightings),
                 (Subject::Role(role), sightings) => self.judge_vacancy(now, role, &sightings),
+                (Subject::Address(key), sightings) => self.judge_address(now, key, &sightings),
                 (Subject::Host(host), _) => self.note_hearing(now, watcher, host, slot),
             }
         }

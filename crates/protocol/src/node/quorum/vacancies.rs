@@ -8,13 +8,22 @@ use super::peeks::{Sighting, Subject};
 use super::retry;
 use super::verdicts::nth_least;
 use crate::node::Node;
-use crate::{Cause, Incarnation, Instant, Name};
+use crate::{Cause, Cluster, Incarnation, Instant, Name};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Vacancy {
     next_peek: Instant,
     /// Slots that are still taken by then are another claim's.
     deadline: Instant,
+}
+
+/// How long it is until a majority can grant the slot, if it is not stamped again.
+pub(super) fn time_until_free(cluster: &Cluster, sightings: &[Sighting]) -> Option<Duration> {
+    let wait = |it: &Sighting| match it.slot.released {
+        Some(_) => Duration::ZERO,
+        None => cluster.timing.hold().saturating_sub(it.slot.silence),
+    };
+    nth_least(sightings.iter().map(wait), cluster.majority())
 }
 
 impl Node {
@@ -60,11 +69,7 @@ impl Node {
 
     pub(super) fn judge_vacancy(&mut self, now: Instant, role: Name, sightings: &[Sighting]) {
         let timing = self.cluster.timing;
-        let wait = |it: &Sighting| match it.slot.released {
-            Some(_) => Duration::ZERO,
-            None => timing.hold().saturating_sub(it.slot.silence),
-        };
-        let wait = nth_least(sightings.iter().map(wait), self.cluster.majority());
+        let wait = time_until_free(&self.cluster, sightings);
         let Some((wait, vacancy)) = wait.zip(self.quorum.vacancies.get_mut(&role)) else {
             return;
         };

@@ -1,0 +1,66 @@
+//! The service addresses that a claim covers besides its role.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::ops::Deref;
+
+use crate::wire::SlotKey;
+
+/// The most service addresses of one member.
+pub const MAX_ADDRESSES: usize = 32;
+
+/// The slot of each address, in the member's own order. Copying it never allocates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Addresses {
+    keys: [SlotKey; MAX_ADDRESSES],
+    len: usize,
+}
+
+impl Addresses {
+    pub const NONE: Self = Self {
+        keys: [SlotKey(0); MAX_ADDRESSES],
+        len: 0,
+    };
+
+    /// `None` if there are too many.
+    pub fn new(addresses: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
+        let mut all = Self::NONE;
+        let mut keys = addresses.into_iter().map(SlotKey::address);
+        keys.all(|key| all.push(key)).then_some(all)
+    }
+
+    /// Returns whether there was room.
+    #[must_use]
+    pub(crate) fn push(&mut self, key: SlotKey) -> bool {
+        let Some(place) = self.keys.get_mut(self.len) else {
+            return false;
+        };
+        (*place, self.len) = (key, self.len + 1);
+        true
+    }
+
+    /// The place of the first address that `other` has too.
+    pub fn shared_with(&self, other: &Self) -> Option<usize> {
+        self.iter().position(|key| other.contains(key))
+    }
+}
+
+impl Default for Addresses {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+impl Deref for Addresses {
+    type Target = [SlotKey];
+
+    fn deref(&self) -> &[SlotKey] {
+        &self.keys[..self.len]
+    }
+}
+
+impl fmt::Debug for Addresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} addresses", self.len)
+    }
+}
