@@ -1,10 +1,12 @@
 # `safetimer run --lease`. It is built by a cargo of its own, so that none of its dependencies'
 # features reach the agent.
-.PHONY: build-lease install-lease lease-deps test-leases
+OLD_CANDIDATE := crates/lease/tests/leases/old-candidate
+
+.PHONY: build-lease install-lease lease-deps lint-lease test-leases
 
 build: build-lease
 install: install-lease
-lint: lease-deps
+lint: lint-lease
 
 build-lease: lease-deps
 	$(CARGO) build --release --package safetimer-lease
@@ -15,7 +17,13 @@ install-lease: build-lease
 lease-deps: deps
 	@crates/lease/deps
 
+lint-lease: deps
+	@crates/lease/deps --lint
+	! gofmt -l $(OLD_CANDIDATE) | grep .
+	cd $(OLD_CANDIDATE) && CGO_ENABLED=0 go vet
+
 test-leases: deps
 	@crates/lease/deps --test
+	cd $(OLD_CANDIDATE) && CGO_ENABLED=0 go build -buildvcs=false -o $(CURDIR)/target/old-candidate
 	$(CARGO) build --package safetimer
 	$(CARGO_AS_ROOT) test --package safetimer-lease --test leases -- --include-ignored --test-threads 4

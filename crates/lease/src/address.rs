@@ -1,11 +1,15 @@
 //! The URL of `--lease`. An error never quotes it, since it might hold a password.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 
 const FORMS: &str = "--lease takes etcd://HOST:PORT,HOST:PORT/PREFIX, the same with etcds:// for \
                      TLS, or kubernetes://NAMESPACE";
 const ETCD_PORT: u16 = 2379;
 const ETCD_PREFIX: &str = "safetimer";
+/// The lease duration of Kubernetes' own components, and controller-runtime's default.
+const USUAL_CLIENT_GO: Duration = Duration::from_secs(15);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Address {
@@ -17,6 +21,8 @@ pub enum Address {
     },
     Kubernetes {
         namespace: String,
+        /// The shortest lease duration of the client-go candidates, if there may be any.
+        client_go: Option<Duration>,
     },
 }
 
@@ -28,11 +34,16 @@ impl Address {
             "--lease must not hold credentials, which every user can read in a command line; give \
              --lease-user and --lease-password-file"
         );
+        let scheme = scheme.to_ascii_lowercase();
+        let (rest, query) = match rest.split_once('?') {
+            Some((rest, query)) if scheme == "kubernetes" => (rest, Some(query)),
+            _ => (rest, None),
+        };
         ensure!(!rest.contains(['?', '#']), "{FORMS}, with no query");
         ensure!(!rest.contains("://"), "{FORMS}, with the scheme only once");
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let path = path.trim_matches('/');
-        match scheme.to_ascii_lowercase().as_str() {
+        match scheme.as_str() {
             scheme @ ("etcd" | "etcds") => Ok(Self::Etcd {
                 tls: scheme == "etcds",
                 endpoints: authority.split(',').map(endpoint).collect::<Result<_>>()?,
@@ -44,12 +55,27 @@ impl Address {
                     "kubernetes:// takes only a namespace, of lower-case letters, digits and \
                      hyphens; the Lease is named after --role, and --lease-server names a server"
                 );
-                let namespace = authority.into();
-                Ok(Self::Kubernetes { namespace })
+                Ok(Self::Kubernetes {
+                    namespace: authority.into(),
+                    client_go: query.map_or(Ok(Some(USUAL_CLIENT_GO)), client_go)?,
+                })
             }
             _ => bail!(FORMS),
         }
     }
+}
+
+fn client_go(query: &str) -> Result<Option<Duration>> {
+    const WRONG: &str = "after its namespace, kubernetes:// takes only ?client-go=none, or the \
+                         shortest lease duration of the client-go candidates in whole seconds \
+                         from 2s, as in ?client-go=30s";
+    let value = query.strip_prefix("client-go=").context(WRONG)?;
+    if value == "none" {
+        return Ok(None);
+    }
+    let seconds = value.strip_suffix('s').and_then(|it| it.parse().ok());
+    let seconds: u32 = seconds.filter(|it| *it >= 2).context(WRONG)?;
+    Ok(Some(Duration::from_secs(seconds.into())))
 }
 
 fn endpoint(text: &str) -> Result<String> {
@@ -96,6 +122,23 @@ mod tests {
     }
 
     #[test]
+    fn a_client_go_candidate_is_expected_unless_the_url_rules_it_out() {
+        for (query, seconds) in [
+            ("", Some(15)),
+            ("?client-go=2s", Some(2)),
+            ("/?client-go=137s", Some(137)),
+            ("?client-go=none", None),
+        ] {
+            let expected = Address::Kubernetes {
+                namespace: "apps".into(),
+                client_go: seconds.map(Duration::from_secs),
+            };
+            let url = format!("kubernetes://apps{query}");
+            assert_eq!(Address::parse(&url).unwrap(), expected);
+        }
+    }
+
+    #[test]
     fn a_bad_url_is_refused_without_being_quoted() {
         for url in [
             "hunter2",
@@ -111,6 +154,12 @@ mod tests {
             "kubernetes://",
             "kubernetes://Apps",
             "kubernetes://apps/hunter2",
+            "kubernetes://apps?token=hunter2",
+            "kubernetes://apps?client-go=hunter2",
+            "kubernetes://apps?client-go=1s",
+            "kubernetes://apps?client-go=15",
+            "kubernetes://apps?",
+            "etcd://a?client-go=none",
         ] {
             let error = Address::parse(url).expect_err(url);
             assert!(!format!("{error:#}").contains("hunter2"), "{error:#}");

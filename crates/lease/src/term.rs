@@ -7,7 +7,11 @@ use anyhow::{Result, ensure};
 const LONGEST: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Term(Duration);
+pub struct Term {
+    whole: Duration,
+    /// The part of it that a holder counts on.
+    usable: Duration,
+}
 
 impl Term {
     pub fn new(span: Duration) -> Result<Self> {
@@ -15,31 +19,45 @@ impl Term {
             span.subsec_nanos() == 0 && !span.is_zero() && span <= LONGEST,
             "--lease-term must be whole seconds, from 1s to 1h: etcd and Kubernetes count no finer"
         );
-        Ok(Self(span))
+        Ok(Self {
+            whole: span,
+            usable: span,
+        })
     }
 
+    /// For a lease that a rival may take after `limit`, whatever term is recorded.
+    pub fn usable_for(self, limit: Duration) -> Self {
+        let usable = self.usable.min(limit);
+        Self { usable, ..self }
+    }
+
+    /// What is recorded, and what a standby waits out.
     pub fn whole(self) -> Duration {
-        self.0
+        self.whole
+    }
+
+    pub fn usable(self) -> Duration {
+        self.usable
     }
 
     /// How long a renewal opens the gate for, from before it was sent. The missing fifth allows
     /// for a successor's clock that runs faster than this one.
     pub fn validity(self) -> Duration {
-        self.0 * 4 / 5
+        self.usable * 4 / 5
     }
 
     pub fn between_renewals(self) -> Duration {
-        self.0 / 8
+        self.usable / 8
     }
 
     /// For one of a holder's requests. It leaves time to get past two silent endpoints.
     pub fn patience(self) -> Duration {
-        self.0 / 5
+        self.usable / 5
     }
 
     /// Between a standby's readings, and between looks at whether a process is frozen.
     pub fn between_looks(self) -> Duration {
-        (self.0 / 10).min(Duration::from_secs(1))
+        (self.usable / 10).min(Duration::from_secs(1))
     }
 
     pub fn after_failure(self) -> Duration {

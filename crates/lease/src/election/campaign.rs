@@ -41,8 +41,8 @@ pub struct Campaign {
 impl Campaign {
     pub fn new(coordinator: Coordinator, term: Term, line: Line) -> Self {
         Self {
+            term: coordinator.usable(term),
             coordinator,
-            term,
             line,
             vigil: Vigil::new(term.whole()),
             clear_at: None,
@@ -51,6 +51,14 @@ impl Campaign {
     }
 
     pub async fn run(&mut self, defers: bool) -> Infallible {
+        if self.term.usable() < self.term.whole() {
+            let (usable, whole) = (self.term.usable().as_secs(), self.term.whole().as_secs());
+            self.note(format!(
+                "a holder uses only {usable}s of its {whole}s term, because client-go up to 0.26 \
+                 could take the Lease after that; if no such candidate competes for it, end \
+                 --lease with ?client-go=none"
+            ));
+        }
         let mut courtesy = if defers { 3 } else { 0 };
         loop {
             self.clear_at = None;

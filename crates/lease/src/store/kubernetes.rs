@@ -15,6 +15,7 @@ use safetimer_supervisor::lease::Options;
 use super::kubeconfig::{self, explain};
 use super::{Record, Renewal, Rota};
 use crate::address::is_dns_label;
+use crate::term::Term;
 use crate::vigil::{Reading, State};
 
 const RECORD: &str = "safetimer/record";
@@ -29,6 +30,7 @@ pub struct Kubernetes {
     pub(super) rota: Rota<Api<Lease>>,
     options: Options,
     namespace: String,
+    client_go: Option<Duration>,
     name: String,
     identity: String,
     /// As it was last read or written.
@@ -39,6 +41,7 @@ impl Kubernetes {
     pub(super) fn new(
         options: &Options,
         namespace: String,
+        client_go: Option<Duration>,
         role: Name,
         identity: String,
     ) -> Result<Self> {
@@ -64,10 +67,17 @@ impl Kubernetes {
             rota: Rota::new(servers),
             options: options.clone(),
             namespace,
+            client_go,
             name: role.to_string(),
             identity,
             lease: None,
         })
+    }
+
+    /// Up to 0.26, client-go waits for its own lease duration and ignores the Lease's. A candidate
+    /// leaves no trace until it has taken the Lease, so one must be assumed.
+    pub(super) fn usable(&self, term: Term) -> Term {
+        (self.client_go).map_or(term, |its| term.usable_for(its - CLIENT_GO_BLUR))
     }
 
     async fn api(&mut self) -> Result<Api<Lease>> {

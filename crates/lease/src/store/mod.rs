@@ -130,11 +130,23 @@ impl Coordinator {
                 let etcd = Etcd::new(login, endpoints, &directory, identity, term);
                 Self::Etcd(etcd.into())
             }
-            Address::Kubernetes { namespace } => {
+            Address::Kubernetes {
+                namespace,
+                client_go,
+            } => {
                 refuse(for_etcd, "is only for etcd; Kubernetes takes a kubeconfig")?;
-                Self::Kubernetes(Kubernetes::new(options, namespace, role, identity)?.into())
+                let lease = Kubernetes::new(options, namespace, client_go, role, identity)?;
+                Self::Kubernetes(lease.into())
             }
         })
+    }
+
+    /// Cuts `term` down to the part in which no rival can take the lease.
+    pub fn usable(&self, term: Term) -> Term {
+        match self {
+            Self::Etcd(_) => term,
+            Self::Kubernetes(it) => it.usable(term),
+        }
     }
 
     pub fn endpoint(&self) -> &str {

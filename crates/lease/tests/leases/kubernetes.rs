@@ -1,17 +1,20 @@
-//! What is particular to Kubernetes. The client-go candidate is the real kube-scheduler.
+//! What is particular to Kubernetes. The client-go candidates are the real kube-scheduler, and
+//! `old-candidate`.
 
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_lab::{Process, Signal};
+use safetimer_lab::{Process, Signal, now};
 use serde_json::{Value, json};
 
 use crate::both::Meddler;
 use crate::candidate::Contest;
 use crate::servers::{MEMBERS, SHARED, output, program};
-use crate::{eventually, has_said, hermetic, says};
+use crate::writes::Writes;
+use crate::{PATIENCE, eventually, has_said, hermetic, says};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 const URL: &str = "--lease kubernetes://default";
@@ -114,7 +117,7 @@ fn the_lease_goes_to_a_client_go_candidate_and_back() -> Result<()> {
     scheduler.args(flags.split(' ')).current_dir(SHARED.files());
     let rival = SHARED.lab.host("b").spawn(&scheduler)?;
     says(&rival, "to acquire leader lease")?;
-    let two_terms = std::time::Duration::from_secs(12);
+    let two_terms = Duration::from_secs(12);
     std::thread::sleep(two_terms);
     assert!(!has_said(&rival, ACQUIRED) && !has_said(&a, "fenced"));
 
@@ -127,6 +130,74 @@ fn the_lease_goes_to_a_client_go_candidate_and_back() -> Result<()> {
 
     rival.kill()?;
     contest.succeeds(&a, &b)?;
+    a.thaw_supervision()
+}
+
+/// Spares the next holder its wait of a whole term for a Lease that has never existed.
+fn leave_released(contest: &mut Contest) -> Result<()> {
+    let first = contest.enter("a", "--lease-term=2s")?;
+    first.epoch()?;
+    first.signal(Signal::SIGTERM)?;
+    first.wait(PATIENCE)?;
+    contest.writes = Writes::open(SHARED.lab.switch())?;
+    Ok(())
+}
+
+/// Freezes a holder's supervisor beside a client-go 0.26 that has this lease duration.
+fn old_client_go_succeeds(mut contest: Contest, options: &str, duration: &str) -> Result<()> {
+    leave_released(&mut contest)?;
+    let a = contest.enter("a", options)?;
+    says(&a, "holds the role")?;
+    contest.writes.await_writers(1)?;
+
+    let mut candidate = program("old-candidate");
+    candidate.args(["-kubeconfig=root.yaml", "-duration", duration]);
+    candidate.args(["-lease", &contest.role]);
+    let rival = (SHARED.lab.host("b")).spawn(candidate.current_dir(SHARED.files()))?;
+    says(&rival, &format!("the leader is {}_", contest.role))?;
+    a.freeze_supervision()?;
+    let leading = says(&rival, "leading")?.time;
+    // By its end, whatever the command could still write has been counted.
+    a.thaw_supervision()?;
+    says(&a, "demoted: lease-l")?;
+    let latest = contest.writes.latest();
+    assert!(latest < leading, "it wrote for {:?} more", latest - leading);
+    Ok(())
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn a_long_term_ends_before_an_old_client_go_leads() -> Result<()> {
+    old_client_go_succeeds(contest("long-term")?, "--lease-term=60s", "15s")
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn so_does_a_warm_holders() -> Result<()> {
+    let options = "--lease-term=60s --on-promote=true";
+    old_client_go_succeeds(contest("long-warm")?, options, "15s")
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn so_does_any_term_beside_a_shorter_duration_that_the_url_gives() -> Result<()> {
+    let mut contest = bare_contest("short-rival")?;
+    contest.lease += "?client-go=4s --lease-kubeconfig app.yaml";
+    old_client_go_succeeds(contest, "--lease-term=10s", "4s")
+}
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn with_no_client_go_a_holder_uses_its_whole_term() -> Result<()> {
+    let mut contest = bare_contest("no-rival")?;
+    contest.lease += "?client-go=none --lease-kubeconfig app.yaml";
+    leave_released(&mut contest)?;
+    let a = contest.holder("a", "--lease-term=60s")?;
+    a.freeze_supervision()?;
+    let beyond_client_go = now() + Duration::from_secs(16);
+    eventually("its writes to go on", || {
+        contest.writes.latest() > beyond_client_go
+    })?;
     a.thaw_supervision()
 }
 

@@ -43,6 +43,11 @@ fn a_mistake_is_named() -> Result<()> {
         (ETCD, "--lease-user app", "--lease-password-file"),
         (ETCD, "--lease-context x", "only for kubernetes://"),
         (KUBERNETES, "--lease-ca broken", "only for etcd"),
+        (
+            "--role db",
+            "--lease kubernetes://apps?client-go=1s",
+            "from 2s",
+        ),
         (KUBERNETES, "--restart", "found no kubeconfig"),
         (
             KUBERNETES,

@@ -34,7 +34,7 @@ pub struct Servers {
     tls: bool,
 }
 
-/// One of the programs that `crates/lease/deps` has put under `target`.
+/// One of the programs that `make test-leases` has put under `target`.
 pub fn program(path: &str) -> Command {
     let target = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target");
     let path = target.join(path);
