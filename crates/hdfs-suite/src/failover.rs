@@ -1,13 +1,13 @@
 //! The fencing method, with a pair of NameNodes, under `haadmin -failover` and under ZooKeeper.
 
-use std::fs;
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use safetimer_lab::Signal;
 
-use crate::cluster::{Cluster, Mode, NAMENODE};
+use crate::cluster::{Cluster, Mode, NAMENODE, eventually};
 use crate::jvm::Jvm;
 use crate::namenode::verify;
 use crate::site::Settings;
@@ -21,7 +21,7 @@ const PAIR: &Settings = &[
     ("dfs.namenode.rpc-address.lab.nn2", "nn2:8020"),
     ("dfs.namenode.http-address.lab.nn1", "nn1:9870"),
     ("dfs.namenode.http-address.lab.nn2", "nn2:9870"),
-    ("dfs.namenode.shared.edits.dir", "${lab.edits}"),
+    ("dfs.namenode.shared.edits.dir", "qjournal://w1:8485/lab"),
     (
         "dfs.client.failover.proxy.provider.lab",
         "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
@@ -43,20 +43,26 @@ const AUTOMATIC: &Settings = &[
     ("ha.zookeeper.quorum", "client:2181"),
 ];
 
-fn formatted_pair(build: &Build, label: &str, settings: &Settings) -> Result<Cluster> {
+/// Also returns the JournalNode that holds their edits.
+fn formatted_pair(build: &Build, label: &str, settings: &Settings) -> Result<(Cluster, Jvm)> {
+    const JOURNAL: &str = "org.apache.hadoop.hdfs.qjournal.server.JournalNode";
     let cluster = Cluster::new(build, label, true, &[PAIR, settings].concat())?;
-    fs::create_dir(cluster.lab.switch().dir().join("edits"))?;
+    let journal = cluster.java("w1", Mode::Stock, &[JOURNAL])?;
+    let port = (cluster.lab.host("w1").address(), 8485);
+    eventually("the JournalNode listens", || {
+        (cluster.lab.switch()).enter(|| Ok(TcpStream::connect(port).is_ok()))
+    })?;
     cluster.format()?;
     let [from, to] = ["nn1", "nn2"].map(|host| cluster.lab.host(host).dir());
     let mut copy = Command::new("cp");
     copy.arg("-r").arg(from.join("dfs")).arg(to);
     ensure!(copy.status()?.success(), "cannot copy the image");
-    Ok(cluster)
+    Ok((cluster, journal))
 }
 
 pub fn automatic(build: &Build) -> Result<()> {
     const CONTROLLER: &str = "org.apache.hadoop.hdfs.tools.DFSZKFailoverController";
-    let cluster = formatted_pair(build, "zkfc", AUTOMATIC)?;
+    let (cluster, _journal) = formatted_pair(build, "zkfc", AUTOMATIC)?;
     let server = "org.apache.zookeeper.server.ZooKeeperServerMain";
     let arguments = [
         "-Dzookeeper.admin.enableServer=false",
@@ -89,13 +95,21 @@ pub fn automatic(build: &Build) -> Result<()> {
 }
 
 pub fn by_hand(build: &Build) -> Result<()> {
-    let cluster = formatted_pair(build, "failover", &[])?;
+    let (cluster, _journal) = formatted_pair(build, "failover", &[])?;
     for mode in [Mode::Hooked("namenode"), Mode::Member("namenode", "other")] {
         let namenode = cluster.java("nn1", mode, &[NAMENODE])?;
         namenode.exits_with(1)?;
         namenode.says("safetimer run --name namenode@lab.nn1", Duration::ZERO)?;
     }
     passed("a NameNode of the pair refuses to start without a gate, or under another name");
+
+    let shared = cluster.lab.switch().dir().display();
+    let on_nfs = format!("-Ddfs.namenode.shared.edits.dir=file://{shared}");
+    let member = Mode::Member("namenode", "namenode@lab.nn1");
+    let refusing = cluster.java("nn1", member, &[NAMENODE, &on_nfs])?;
+    refusing.says("Move the edits to JournalNodes", Duration::ZERO)?;
+    refusing.exits_with(1)?;
+    passed("it refuses to share its edits through a directory, which its gate does not cover");
 
     let (first, second) = (namenode(&cluster, "nn1")?, namenode(&cluster, "nn2")?);
     let datanodes = cluster.datanodes()?;
@@ -150,6 +164,34 @@ pub fn by_hand(build: &Build) -> Result<()> {
     datanodes.iter().try_for_each(Jvm::runs)?;
     passed("no DataNode was fenced meanwhile");
     verify(&client)
+}
+
+/// When the successor does not become active, `haadmin` fences it and goes back to the old one.
+pub fn back(build: &Build) -> Result<()> {
+    let (cluster, _journal) = formatted_pair(build, "failback", &[])?;
+    let (old, successor) = (namenode(&cluster, "nn1")?, namenode(&cluster, "nn2")?);
+    has_role(&old, "standby")?;
+    has_role(&successor, "standby")?;
+    admin(&cluster, &["-transitionToActive", "nn1"])?.exits_with(0)?;
+
+    successor.ask("lock")?;
+    let failover = admin(&cluster, &["-failover", "nn1", "nn2"])?;
+    eventually("nn1 steps down", || Ok(old.ask("role")? == "standby"))?;
+    successor.kill_java()?;
+    failover.exits_with(255)?;
+    has_role(&old, "active")?;
+    failover.says("SafeTimer: namenode@lab.nn2 (", Duration::ZERO)?;
+    passed("the old NameNode is active again after its successor has died on the way");
+
+    let successor = namenode(&cluster, "nn2")?;
+    successor.ask("lock")?;
+    let hasty = "-Dha.failover-controller.new-active.rpc-timeout.ms=5000";
+    let failover = admin(&cluster, &[hasty, "-failover", "nn1", "nn2"])?;
+    failover.exits_with(255)?;
+    failover.says("namenode@lab.nn2 is not proven dead", Duration::ZERO)?;
+    has_role(&old, "standby")?;
+    passed("it stays a standby while a hung successor may yet become active");
+    Ok(())
 }
 
 fn namenode(cluster: &Cluster, host: &str) -> Result<Jvm> {

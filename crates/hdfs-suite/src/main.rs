@@ -20,11 +20,12 @@ const USAGE: &str = "usage: safetimer-hdfs-suite SAFETIMER_BINARY HDFS_BUILD_DIR
 
 type Case = (&'static str, fn(&Build) -> Result<()>);
 
-const CASES: [Case; 10] = [
+const CASES: [Case; 11] = [
     ("datanode", datanode::run),
     ("verdicts", namenode::verdicts),
     ("pauses", namenode::pauses),
     ("failover", failover::by_hand),
+    ("failback", failover::back),
     ("zkfc", failover::automatic),
     ("kill", |build| stalls::run(build, Fault::Kill)),
     ("freeze", |build| stalls::run(build, Fault::Freeze)),
@@ -37,7 +38,7 @@ const CASES: [Case; 10] = [
 #[derive(Clone)]
 pub struct Build {
     pub binary: PathBuf,
-    /// Holds the jar, Hadoop's jars and the lab's classes, and receives the logs.
+    /// Holds the jar, Hadoop's jars, the lab's classes and an installed copy, and receives the logs.
     pub dir: PathBuf,
 }
 

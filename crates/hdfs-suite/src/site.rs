@@ -50,10 +50,10 @@ pub fn write(lab: &Lab, host: &Host, settings: &Settings) -> Result<()> {
     let conf = host.dir().join("conf");
     fs::create_dir(&conf)?;
     let own = host.dir().display().to_string();
-    let shared = format!("file://{}", lab.switch().dir().join("edits").display());
+    let edits = format!("{own}/edits");
     let places = [
         ("hadoop.tmp.dir", own.as_str()),
-        ("lab.edits", &shared),
+        ("dfs.journalnode.edits.dir", &edits),
         ("dfs.datanode.hostname", host.name()),
     ];
     let mut site = String::from("<configuration>\n");

@@ -3,6 +3,7 @@ package safetimer.hdfs;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.Socket;
+import java.net.URI;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.conf.Configuration;
@@ -15,6 +16,7 @@ import org.apache.hadoop.ha.HAServiceTarget;
 import org.apache.hadoop.hdfs.DFSConfigKeys;
 import org.apache.hadoop.hdfs.DFSUtil;
 import org.apache.hadoop.hdfs.HAUtil;
+import org.apache.hadoop.hdfs.server.namenode.FSNamesystem;
 import org.apache.hadoop.ipc.RPC;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -51,7 +53,8 @@ public final class Fence extends Configured implements FenceMethod {
 
   /**
    * Stops a NameNode that this method could pass as fenced while it speaks: one that runs without a
-   * gate, or under another name, while its own name is dead. It is public for a hook alone.
+   * gate, or under another name, while its own name is dead, or one whose edits the kernel sends
+   * for it. It is public for a hook alone.
    */
   public static void requireGate(Configuration conf) throws IOException {
     String service = DFSUtil.getNamenodeNameServiceId(conf);
@@ -59,6 +62,7 @@ public final class Fence extends Configured implements FenceMethod {
     if (!HAUtil.isHAEnabled(conf, service) || !methods.contains(Fence.class.getName())) {
       return;
     }
+    requireGatedEdits(conf);
     String expected = memberName(service, HAUtil.getNameNodeId(conf, service));
     String advice =
         "SafeTimer fences this NameNode, so start it with `safetimer run --name "
@@ -72,6 +76,17 @@ public final class Fence extends Configured implements FenceMethod {
     }
     if (!name.equals(expected)) {
       throw new IOException(advice + "it is named " + name);
+    }
+  }
+
+  private static void requireGatedEdits(Configuration conf) throws IOException {
+    for (URI edits : FSNamesystem.getSharedEditsDirs(conf)) {
+      if ("file".equalsIgnoreCase(edits.getScheme())) {
+        throw new IOException(
+            ("SafeTimer cannot fence this NameNode, because its gate does not stop writes to the"
+                    + " shared edits in %s. Move the edits to JournalNodes, or remove %s from %s.")
+                .formatted(edits, Fence.class.getName(), DFSConfigKeys.DFS_HA_FENCE_METHODS_KEY));
+      }
     }
   }
 
@@ -91,8 +106,7 @@ public final class Fence extends Configured implements FenceMethod {
     }
     String member = memberName(service, id);
     try {
-      // `haadmin -failover` first calls every method on the NameNode that is to take over.
-      if (target.getTransitionTargetHAStatus() == HAServiceState.ACTIVE) {
+      if (isSuccessor(target, id)) {
         return stateOf(target) == HAServiceState.STANDBY;
       }
       return isSilenced(member, target.getAddress(), waitMillis(args));
@@ -102,6 +116,17 @@ public final class Fence extends Configured implements FenceMethod {
       Thread.currentThread().interrupt();
     }
     return false;
+  }
+
+  /**
+   * {@code haadmin -failover} calls each method on the NameNode that is to become active, and then
+   * on the one to fence. It marks both, but a failback swaps the two and leaves the marks as they
+   * were. What tells them apart is that Hadoop always uses the fencer of the one to fence, whose
+   * configuration has that NameNode's id.
+   */
+  private boolean isSuccessor(HAServiceTarget target, String id) {
+    String fenced = getConf().get(DFSConfigKeys.DFS_HA_NAMENODE_ID_KEY, id);
+    return target.getTransitionTargetHAStatus() != null && !id.equals(fenced);
   }
 
   /** It asks about the name, because any incarnation of it may have become active. */
