@@ -3,6 +3,7 @@
 # The targets whose files the packages also hold. Each obeys DESTDIR and PREFIX.
 PACKAGED += install-c
 PACKAGED += install-ceph
+PACKAGED += install-hdfs
 PACKAGED += install-lease
 PACKAGED += install-postgres
 

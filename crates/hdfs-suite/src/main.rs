@@ -8,6 +8,7 @@ mod namenode;
 mod site;
 mod stalls;
 mod throughput;
+mod units;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,13 +21,14 @@ const USAGE: &str = "usage: safetimer-hdfs-suite SAFETIMER_BINARY HDFS_BUILD_DIR
 
 type Case = (&'static str, fn(&Build) -> Result<()>);
 
-const CASES: [Case; 11] = [
+const CASES: [Case; 12] = [
     ("datanode", datanode::run),
     ("verdicts", namenode::verdicts),
     ("pauses", namenode::pauses),
     ("failover", failover::by_hand),
     ("failback", failover::back),
     ("zkfc", failover::automatic),
+    ("units", units::run),
     ("kill", |build| stalls::run(build, Fault::Kill)),
     ("freeze", |build| stalls::run(build, Fault::Freeze)),
     ("cut", |build| stalls::run(build, Fault::Cut)),
