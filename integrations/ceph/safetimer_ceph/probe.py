@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from .queues import Queues, waiting
+from .queues import Queues, by_shard
 from .report import Remarks
 
 LONGEST_INTERVAL = 0.5
@@ -60,8 +60,9 @@ class Probe:
         status = json.loads(self._ask("status"))
         active = status["state"] == "active"
         ops = json.loads(self._ask("dump_ops_in_flight"))["ops"] if active else []
-        queues = waiting(ops, self._shards, status["newest_map"])
-        standing = self._queues.standing(queues, self._peering_steps() if queues else 0)
+        shards = by_shard(ops, self._shards, status["newest_map"])
+        queued = any(shard.waiting for shard in shards.values())
+        standing = self._queues.standing(shards, self._peering_steps() if queued else 0)
         return {shard for shard, pgs in standing.items() if any(map(self._serves, sorted(pgs)))}
 
     def _peering_steps(self) -> int:

@@ -1,13 +1,13 @@
 """Tells, from successive lists of an OSD's operations, which of its queues stand still.
 
 Age alone says nothing: an operation that waits for a peer, for peering or for a map grows old on a
-healthy OSD, and so does one in a long queue that moves.
+healthy OSD, and so does one in a long queue that moves, or one that the scheduler holds back.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 # The flag points of an operation that no worker has taken yet.
@@ -19,17 +19,36 @@ QUEUED = "queued for pg"
 PG = re.compile(r"\w+\((?:\S+ )??([0-9]+\.([0-9a-f]+))(?:s[0-9]+)?[ )]")
 EPOCH = re.compile(r".* e([0-9]+)[/ )]", re.DOTALL)
 
+# Clients' operations, and the replication of their writes. All else may be recovery or scrubbing,
+# which mClock holds back for as long as it likes, even while the workers are idle.
+FOR_A_CLIENT = re.compile(r"(osd_op|osd_repop|osd_repop_reply|MOSDECSubOpWrite(Reply)?)\(")
 
-@dataclass(frozen=True, order=True)
-class Waiting:
+
+@dataclass(frozen=True)
+class Operation:
     since: str
-    description: str
+    # A worker decodes an operation, which changes its description but not this beginning of it.
+    name: str
     pg: str
 
+    @property
+    def holds_a_client(self) -> bool:
+        return FOR_A_CLIENT.match(self.name) is not None
 
-def waiting(ops: Iterable[Mapping[str, Any]], shards: int, epoch: int) -> dict[int, set[Waiting]]:
-    """The operations that wait for a worker, by the shard whose workers will take them."""
-    queues = defaultdict(set)
+
+@dataclass
+class Shard:
+    """The operations that wait for its workers, and those that they have taken."""
+
+    waiting: set[Operation] = field(default_factory=set)
+    taken: set[Operation] = field(default_factory=set)
+
+    def has_moved_since(self, before: "Shard") -> bool:
+        return bool(before.waiting - self.waiting or self.taken - before.taken)
+
+
+def by_shard(ops: Iterable[Mapping[str, Any]], count: int, epoch: int) -> dict[int, Shard]:
+    shards: dict[int, Shard] = defaultdict(Shard)
     for op in ops:
         point, description = op["type_data"]["flag_point"], op["description"]
         if point == RECEIVED:
@@ -37,27 +56,28 @@ def waiting(ops: Iterable[Mapping[str, Any]], shards: int, epoch: int) -> dict[i
             needs = EPOCH.match(description)
             if not needs or int(needs[1]) > epoch:
                 continue
-        elif point != QUEUED:
-            continue
         if pg := PG.match(description):
-            queues[int(pg[2], 16) % shards].add(Waiting(op["initiated_at"], description, pg[1]))
-    return dict(queues)
+            shard = shards[int(pg[2], 16) % count]
+            place = shard.waiting if point in (RECEIVED, QUEUED) else shard.taken
+            place.add(Operation(op["initiated_at"], pg[0], pg[1]))
+    return dict(shards)
 
 
 class Queues:
     def __init__(self) -> None:
-        self._before: dict[int, set[Waiting]] = {}
+        self._before: dict[int, Shard] = {}
         self._peering_before = 0
 
-    def standing(self, queues: dict[int, set[Waiting]], peering: int) -> dict[int, set[str]]:
-        """The shards from which nothing has left since the last call, with the groups that wait.
+    def standing(self, shards: dict[int, Shard], peering: int) -> dict[int, set[str]]:
+        """The shards that have taken nothing since the last call, with the groups of their clients.
 
         `peering` counts peering steps. They go ahead of operations, so they are progress too.
         """
         before = self._before if peering == self._peering_before else {}
-        self._before, self._peering_before = queues, peering
+        self._before, self._peering_before = shards, peering
         return {
-            shard: {op.pg for op in ops}
-            for shard, ops in before.items()
-            if ops <= queues.get(shard, set())
+            number: groups
+            for number, shard in before.items()
+            if not shards.get(number, Shard()).has_moved_since(shard)
+            and (groups := {op.pg for op in shard.waiting if op.holds_a_client})
         }

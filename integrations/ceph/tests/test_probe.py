@@ -5,12 +5,17 @@ import unittest
 from unittest import mock
 
 from safetimer_ceph.probe import Probe
-from safetimer_ceph.queues import QUEUED, RECEIVED, waiting
+from safetimer_ceph.queues import QUEUED, RECEIVED, by_shard
 
 
 def op(serial, pg="1.0", point=QUEUED, epoch=7):
     description = f"osd_op(client.4.0:{serial} {pg} {pg} (undecoded) ondisk+write e{epoch})"
     return {"description": description, "initiated_at": "t", "type_data": {"flag_point": point}}
+
+
+def push(serial, pg="1.0"):
+    description = f"MOSDPGPush({pg} 7/5 [PushOp(object-{serial})])"
+    return {**op(serial), "description": description, "initiated_at": str(serial)}
 
 
 class Scripted(Probe):
@@ -68,6 +73,33 @@ class Probing(unittest.TestCase):
     def test_a_long_queue_that_moves_is_well(self):
         self.assertEqual(self.osd.feeds(*[list(map(op, range(n, 99))) for n in range(4)]), WELL)
 
+    def test_background_work_that_the_scheduler_holds_back_is_well(self):
+        for description in (
+            push(1)["description"],
+            "MOSDPGPull(1.0 e7/5 cost 8389608)",
+            "pg_scan(get_digest 1.0 MIN-MAX e 7/5)",
+            "pg_backfill(progress 1.0 e 7/5 lb MIN)",
+            "MOSDPGRecoveryDelete(1.0 e7,5 [])",
+            "MOSDECSubOpRead(1.0s2 7/5 ECSubRead(tid=1))",
+        ):
+            held = {**op(1), "description": description}
+            self.assertEqual(self.osd.feeds(*[[held]] * 4), WELL, description)
+
+    def test_held_background_work_does_not_hide_a_stall(self):
+        self.assertEqual(self.osd.feeds(*[[push(1), op(2)]] * 4), STALL)
+
+    def test_a_client_that_waits_behind_moving_background_work_is_well(self):
+        self.assertEqual(self.osd.feeds(*[[op(1), push(n)] for n in range(4)]), WELL)
+
+    def test_a_client_that_the_scheduler_holds_while_workers_take_others_is_well(self):
+        looks = [[op(1), op(2 + n, point="waiting for sub ops")] for n in range(4)]
+        self.assertEqual(self.osd.feeds(*looks), WELL)
+
+    def test_what_was_taken_before_a_stall_or_by_another_shard_does_not_hide_it(self):
+        taken = op(2, point="started")
+        looks = [[op(1), taken, op(3 + n, "1.1", "started")] for n in range(4)]
+        self.assertEqual(self.osd.feeds(*looks), STALL)
+
     def test_short_stalls_of_different_shards_do_not_add_up(self):
         a, b = op(1, "1.0"), op(2, "1.1")
         self.assertEqual(self.osd.feeds([a], [a], [a, b], [b]), [True, True, False, True])
@@ -102,5 +134,7 @@ class Probing(unittest.TestCase):
             "osd_repop(client.4.0:8 2.1f e31/29)",
             "MOSDECSubOpWrite(2.1fs2 31/29 ECSubWrite(tid=1))",
         ):
-            [(shard, [found])] = waiting([{**op(1), "description": description}], 8, 31).items()
+            [(shard, seen)] = by_shard([{**op(1), "description": description}], 8, 31).items()
+            [found] = seen.waiting
+            self.assertTrue(found.holds_a_client)
             self.assertEqual((shard, found.pg), (7, "2.1f"))
