@@ -28,6 +28,7 @@ ceph-lab: binary build-ceph
 	@$(CEPH)/unpack
 
 test-ceph: ceph-lab test-ceph-units
+	$(MAKE) install-ceph SUDO= DESTDIR=target/ceph/installed PREFIX=/usr/local
 	$(CARGO_AS_ROOT) test --package safetimer-ceph-suite --test lab -- \
 		--ignored --nocapture --test-threads 2
 

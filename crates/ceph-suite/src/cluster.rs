@@ -67,7 +67,7 @@ impl Cluster {
         }
         cluster.prepare_osds()?;
         if let Some(timeout) = options.timeout {
-            setup::configure_safetimer(&cluster.lab, timeout)?;
+            setup::configure_safetimer(&cluster.lab, options.rule, timeout)?;
             for name in ["a", "b", "c", "x"] {
                 let agent = cluster.spawn_agent(name)?;
                 cluster.agents.insert(name, agent);
@@ -83,7 +83,7 @@ impl Cluster {
         self.admin.mon(json!({"prefix": "mon enable-msgr2"}))?;
         let mut jobs = Vec::new();
         for id in 0..OSD_HOSTS.len() {
-            let uuid = format!("5afe71e5-0000-4000-8000-00000000010{id}");
+            let uuid = setup::osd_uuid(id);
             (self.admin).mon(json!({"prefix": "osd create", "uuid": uuid, "id": id}))?;
             fs::create_dir(self.lab.switch().dir().join(format!("osd.{id}")))?;
             let mut mkfs = command(&self.lab, self.osd_host(id), ceph("bin/ceph-osd"));
@@ -235,11 +235,20 @@ impl Cluster {
         host: &str,
         wrap: impl FnOnce(&mut Command) -> &mut Command,
     ) -> Result<Process> {
-        let mut run = self.gated(self.lab.host(host), &format!("ceph-bridge@{host}"));
-        wrap(&mut run).arg(integration()).arg("bridge");
-        let bridge = self.lab.host(host).spawn(&run)?;
+        let bridge = self.spawn_bridge(host, wrap)?;
         says(&bridge, "the bridge is ready")?;
         Ok(bridge)
+    }
+
+    /// `wrap` may put a program in front of it.
+    pub fn spawn_bridge(
+        &self,
+        host: &str,
+        wrap: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<Process> {
+        let mut run = self.gated(self.lab.host(host), &format!("ceph-bridge@{host}"));
+        wrap(&mut run).arg(integration()).arg("bridge");
+        self.lab.host(host).spawn(&run)
     }
 
     /// Runs `safetimer-ceph` with no gate.

@@ -6,6 +6,7 @@ mod client;
 mod cluster;
 mod osd;
 mod setup;
+mod systemd;
 
 use std::time::Duration;
 

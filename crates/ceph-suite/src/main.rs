@@ -11,6 +11,7 @@ const WRITE: &[&str] = &["write", "-b", "4096", "--no-cleanup"];
 
 const STOCK: Options = Options {
     timeout: None,
+    rule: "quorum",
     monitors: &["m"],
     store: "bluestore",
     tuned: false,

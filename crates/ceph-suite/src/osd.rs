@@ -17,16 +17,16 @@ pub struct Osd {
 
 impl Osd {
     fn daemon(&self) -> Result<Pid> {
-        let own = self.process.pid();
-        let pid = if self.gated {
-            let children = fs::read_to_string(format!("/proc/{own}/task/{own}/children"))?;
-            (children.split_whitespace().next())
-                .context("`run` has no child")?
-                .parse()?
+        let own = Pid::from_raw(self.process.pid().cast_signed());
+        if self.gated {
+            first_child(own)
         } else {
-            own.cast_signed()
-        };
-        Ok(Pid::from_raw(pid))
+            Ok(own)
+        }
+    }
+
+    pub fn signal_probe(&self, signal: Signal) -> Result<()> {
+        Ok(kill(first_child(self.daemon()?)?, signal)?)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
@@ -56,4 +56,10 @@ impl Osd {
         std::thread::scope(|scope| scope.spawn(trace).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
+}
+
+fn first_child(parent: Pid) -> Result<Pid> {
+    let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?;
+    let first = children.split_whitespace().next();
+    Ok(Pid::from_raw(first.context("it has no child")?.parse()?))
 }

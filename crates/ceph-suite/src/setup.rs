@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use safetimer_lab::{Lab, Node};
 
-const FSID: &str = "5afe71e5-0000-4000-8000-000000000001";
+pub(crate) const FSID: &str = "5afe71e5-0000-4000-8000-000000000001";
 
 /// The capabilities that docs/ceph.md tells users to give.
 const CAPS: &str = include_str!("../../../integrations/ceph/caps");
@@ -23,6 +23,7 @@ pub(crate) const RECOMMENDED: [[&str; 3]; 3] = [
 pub struct Options {
     /// SafeTimer's timeout. Without one, no agent runs.
     pub timeout: Option<&'static str>,
+    pub rule: &'static str,
     /// A host for each monitor.
     pub monitors: &'static [&'static str],
     pub store: &'static str,
@@ -32,7 +33,7 @@ pub struct Options {
     pub settings: &'static [&'static str],
 }
 
-fn repository() -> &'static Path {
+pub(crate) fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
@@ -70,9 +71,9 @@ pub(crate) fn run(node: &Node, command: &Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-pub(crate) fn configure_safetimer(lab: &Lab, timeout: &str) -> Result<()> {
+pub(crate) fn configure_safetimer(lab: &Lab, rule: &str, timeout: &str) -> Result<()> {
     let mut init = Command::new(safetimer());
-    init.args(["init", "--timeout", timeout, "--dir"]);
+    init.args(["init", "--rule", rule, "--timeout", timeout, "--dir"]);
     init.arg(lab.switch().dir());
     let hosts = ["a", "b", "c", "x"].map(|name| lab.host(name));
     init.args(hosts.map(|host| format!("{}={}", host.name(), host.address())));
@@ -83,6 +84,10 @@ pub(crate) fn configure_safetimer(lab: &Lab, timeout: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub(crate) fn osd_uuid(id: usize) -> String {
+    format!("5afe71e5-0000-4000-8000-00000000010{id}")
 }
 
 pub(crate) fn configure_ceph(lab: &Lab, options: Options) -> Result<()> {

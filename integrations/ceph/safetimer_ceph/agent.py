@@ -1,11 +1,32 @@
 """What is needed of this host's agent."""
 
 import contextlib
+import json
+import os
+import socket
 from collections.abc import Iterator
 
 import safetimer
 
 from .ledger import Incarnation
+from .report import FatalError
+
+# Seconds to wait for the agent's status.
+PATIENCE = 10
+
+
+def rule() -> str:
+    """The rule by which the cluster proves a death. The client library does not tell it."""
+    run_dir = os.environ.get("SAFETIMER_RUN_DIR") or "/run/safetimer"
+    with socket.socket(socket.AF_UNIX) as line:
+        line.settimeout(PATIENCE)
+        line.connect(os.path.join(run_dir, "control.sock"))
+        line.sendall(b'{"version":1,"request":"status"}\n')
+        with line.makefile("rb") as replies:
+            for reply in map(json.loads, replies):
+                if reply.get("reply") == "status":
+                    return str(reply["rule"])
+    raise FatalError("the agent did not give its status; see whether `safetimer status` works")
 
 
 def is_dead(who: Incarnation) -> bool:

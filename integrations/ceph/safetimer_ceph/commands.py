@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -32,6 +33,9 @@ def osd(access: Access, number: int, command: list[str], socket: str, stall: flo
     # Before librados has threads. The probe feeds the watchdog through the waits below too.
     daemon = os.getpid()
     if os.fork() == 0:
+        # A stop may signal every process, and an OSD that is shutting down still needs feeding.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, signal.SIG_IGN)
         Probe(socket, me.feed, stall).run(lambda: os.getppid() == daemon)
         sys.exit()
     with contextlib.closing(_connect(access)) as monitors:
@@ -54,6 +58,12 @@ def withdraw(access: Access, number: int) -> None:
 
 def bridge(access: Access) -> NoReturn:
     me = agent.Watchdog(BRIDGE_WATCHDOG)
+    if (rule := agent.rule()) != "quorum":
+        raise FatalError(
+            f"this cluster's rule is `{rule}`, and the bridge needs `quorum`: a partition could "
+            "make it report a running OSD, which would then serve stale reads. Until you change "
+            "`rule` in safetimer.toml, Ceph detects failures by itself"
+        )
     alive: set[Incarnation] = set()
     news, over = threading.Event(), threading.Event()
 

@@ -3,6 +3,8 @@
 mod failover;
 mod late_orders;
 mod probe;
+mod rule;
+mod units;
 
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use safetimer_ceph_suite::Options;
 /// client's session after 15 s instead of 300.
 const USUAL: Options = Options {
     timeout: Some("1s"),
+    rule: "quorum",
     monitors: &["m"],
     store: "bluestore",
     tuned: true,

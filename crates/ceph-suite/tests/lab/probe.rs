@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
-use safetimer_ceph_suite::{Cluster, Osd, PATIENCE, says};
+use safetimer_ceph_suite::{Cluster, Options, Osd, PATIENCE, eventually, says};
 use safetimer_lab::Signal;
 use serde_json::{Value, json};
 
@@ -96,4 +96,55 @@ fn an_osd_that_starts_slowly_or_has_a_busy_admin_socket_is_not_fenced() -> Resul
     assert_running(&osds)?;
     admin.mon(json!({"prefix": "osd unset", "key": "noup"}))?;
     cluster.await_boot(0, &osds[0], before).map(drop)
+}
+
+/// mClock is the default from Ceph 17. Here it gives OSD 0 one item of recovery in eight seconds.
+const MCLOCK: Options = Options {
+    settings: &[
+        "[osd.0]",
+        "osd_op_queue = mclock_scheduler",
+        "osd_op_num_shards = 1",
+        "osd_mclock_skip_benchmark = true",
+        "osd_mclock_profile = custom",
+        "osd_mclock_cost_per_io_usec = 8",
+        "osd_mclock_scheduler_client_res = 10000",
+        "osd_mclock_scheduler_background_recovery_res = 1",
+        "osd_mclock_scheduler_background_recovery_lim = 1",
+    ],
+    ..USUAL
+};
+
+#[test]
+#[ignore = "make test-ceph"]
+fn recovery_that_mclock_holds_back_fences_nobody() -> Result<()> {
+    let cluster = Cluster::start(MCLOCK)?;
+    let mut osds = cluster.start_osds([true; 3])?;
+    osds[0].signal(Signal::SIGKILL)?;
+    osds[0].process.wait(PATIENCE)?;
+    // A primary's own steps of recovery are not listed among its operations. Pushes to it are.
+    let replica_only = json!({"prefix": "osd primary-affinity", "id": 0, "weight": 0.0});
+    cluster.admin.mon(replica_only)?;
+    for serial in 0..16 {
+        let missed = json!({"name": format!("missed-{serial}"), "text": "x"});
+        cluster.admin.call("write", missed)?;
+    }
+    let before = cluster.state(0)?.up_from;
+    osds[0] = cluster.spawn_osd(0, true)?;
+    cluster.await_boot(0, &osds[0], before)?;
+    eventually("recovery has waited in the queue for long", || {
+        assert_running(&osds)?;
+        Ok(old_operations(&cluster, 0)?.contains(&json!("queued for pg")))
+    })?;
+    assert_running(&osds)
+}
+
+#[test]
+#[ignore = "make test-ceph"]
+fn the_probe_outlasts_the_sigterm_of_a_planned_stop() -> Result<()> {
+    let cluster = Cluster::start(USUAL)?;
+    let osd = cluster.spawn_osd(0, true)?;
+    cluster.await_boot(0, &osd, 0)?;
+    osd.signal_probe(Signal::SIGTERM)?;
+    pass(5);
+    assert_running(&[osd])
 }
