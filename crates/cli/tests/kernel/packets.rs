@@ -112,12 +112,12 @@ fn forged_and_truncated_packets_kill_nobody() -> Result<()> {
         builder.finish(&header, key).to_vec()
     };
     let mut newer = goodbye(&key);
-    newer[4] = 2;
+    newer[4] += 1;
 
     for (bad, message) in [
         (goodbye(&Key([0; 16])), "the packet is forged"),
         (goodbye(&key)[..70].to_vec(), "truncated"),
-        (newer, "protocol version"),
+        (newer, "another version of the packets"),
     ] {
         inject(&cluster, "a", "b", &bad)?;
         says(&cluster.agent("b"), message)?;

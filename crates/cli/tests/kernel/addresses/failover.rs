@@ -139,38 +139,38 @@ fn bytes_queued_in_one_tenure_do_not_leave_in_the_next_but_the_listener_lives() 
 #[test]
 fn a_datagram_that_waits_for_arp_does_not_leave_in_the_next_tenure() -> Result<()> {
     const LATECOMER: &str = "198.51.100.77";
-    for protected in [true, false] {
+    // Within one tenure it does leave, which shows that it waits for long enough.
+    for tenure_ends in [true, false] {
         let scene = Scene::start(Family::V4, OLD_KERNEL)?;
         let (a, watch) = (scene.host("a"), scene.watch("b")?);
-        let holder = if protected {
-            scene.stand("a")
-        } else {
-            scene.stand_unprotected("a")
-        }?;
-        says(&holder, if protected { "holds the role" } else { "added" })?;
+        let holder = scene.hold("a")?;
         sh(
             a,
             "cd /proc/sys/net/ipv4/neigh/eth0; echo 1000 > mcast_solicit; echo 50 > retrans_time_ms",
         )?;
         let socket = a.enter(|| Ok(std::net::UdpSocket::bind((scene.address, 0))?))?;
-        halt(&scene.agent, &holder, false)?;
-        watch.wait("dead", "a")?;
+        if tenure_ends {
+            halt(&scene.agent, &holder, false)?;
+            watch.wait("dead", "a")?;
+        }
         socket.send_to(b"stale bytes", (LATECOMER, DISCARD))?;
 
         let woken = now();
-        scene.agent.thaw()?;
-        holder.thaw()?;
-        holder.wait_for_line(
-            |it| it.time > woken && it.text.contains("holds the role"),
-            PATIENCE,
-        )?;
+        if tenure_ends {
+            scene.agent.thaw()?;
+            holder.thaw()?;
+            holder.wait_for_line(
+                |it| it.time > woken && it.text.contains("holds the role"),
+                PATIENCE,
+            )?;
+        }
         sh(
             scene.lab.switch(),
             &format!("ip address add {LATECOMER}/24 dev br0"),
         )?;
         socket.send_to(b"fresh", (LATECOMER, DISCARD))?;
         scene.sends("a", woken, |it| it.bytes.ends_with(b"fresh"))?;
-        assert_eq!(carried(&scene, b"stale bytes")?, !protected);
+        assert_eq!(carried(&scene, b"stale bytes")?, !tenure_ends);
     }
     Ok(())
 }
