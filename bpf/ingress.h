@@ -10,6 +10,9 @@
 
 enum hook { HOOK_GRO, HOOK_FRAGS, HOOK_LIST, HOOK_RECEIVE, HOOK_RX, HOOKS };
 
+// A stray is answered for so long after its last heartbeat, in case this host's rings stall.
+#define STRAY_TIMEOUTS 64
+
 struct scratch {
     struct event event;
     union {
@@ -102,7 +105,7 @@ static __always_inline bool is_watcher(__u64 fingerprint) {
 
 // For an authentic packet that is rejected. Its sender may be missing from this host's watchers, or
 // be expected at another address, and then its silence there proves nothing.
-__noinline int heed_stray(__u32 hook) {
+__noinline int heed_stray(__u32 hook, __u64 mac) {
     struct scratch *packet = bpf_map_lookup_elem(&scratches, &hook);
     if (!packet)
         return 0;
@@ -111,12 +114,18 @@ __noinline int heed_stray(__u32 hook) {
     if (header->kind != KIND_HEARTBEAT ||
         (header->digest == settings.digest && !is_watcher(header->sender)))
         return 0;
-    packet->event.stray = true;
+    struct event *event = &packet->event;
     __u64 timeout = header->timeout_micros * 1000ull;
-    __u64 until = packet->event.at + (timeout > settings.timeout ? timeout : settings.timeout);
-    bool has_members = header->hardware_address_and_ids >> 48;
-    if (has_members && !raise(&state.stray_until, until))
-        READ_ONCE(state.stray_until) = until;
+    if (timeout < settings.timeout)
+        timeout = settings.timeout;
+    event->bars_roles = header->hardware_address_and_ids >> 48 > 0;
+    if (event->bars_roles && !raise(&state.stray_until, event->at + timeout))
+        READ_ONCE(state.stray_until) = event->at + timeout;
+
+    struct stray *stray = &state.strays[header->sender % MAX_WATCHERS];
+    __builtin_memcpy(stray->address, &event->source, sizeof(stray->address));
+    READ_ONCE(stray->mac_and_port) = mac | (__u64)event->source_port << 48;
+    READ_ONCE(stray->until) = event->at + timeout * STRAY_TIMEOUTS;
     return 0;
 }
 
@@ -233,8 +242,10 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
              header->digest != settings.digest)
         why = WHY_MISMATCH;
     if (why != WHY_NONE) {
-        bpf_probe_read_kernel(packet->event.source_mac, 6, skb->head + skb->mac_header + 6);
-        heed_stray(hook);
+        __u64 mac = 0;
+        bpf_probe_read_kernel(&mac, 6, skb->head + skb->mac_header + 6);
+        if (!is_our_address(&datagram.source))
+            heed_stray(hook, mac);
         return reject(hook, why);
     }
 

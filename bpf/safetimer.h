@@ -118,8 +118,7 @@ struct event {
     __u16 source_port;
     __u8 in_poll;
     __u8 broadcast;
-    __u8 stray; // A rejected heartbeat whose sender may hold a role.
-    __u8 source_mac[6];
+    __u8 bars_roles; // A rejected heartbeat whose sender may hold a role.
 };
 
 struct departure {
@@ -138,6 +137,13 @@ struct host_stamps {
     __u64 hardware_address;
 };
 
+// A host that sends authentic heartbeats here, which are rejected.
+struct stray {
+    __u64 until; // It is sent this host's own until then.
+    __u64 address[2];
+    __u64 mac_and_port;
+};
+
 // Mapped into the agent. It writes the first three fields, and the programs write the rest.
 struct state {
     __u64 nic;    // The device that has the rings.
@@ -149,5 +155,6 @@ struct state {
     __u64 ring_used;   // When a heartbeat last came through a veth's ring.
     __u64 ring_user;   // Its host plus one, until that host's heartbeats bypass the ring.
     __u64 reported[WHY_MASK + 1];
+    struct stray strays[MAX_WATCHERS]; // By their fingerprints.
     struct host_stamps hosts[MAX_HOSTS];
 };

@@ -63,7 +63,9 @@ impl Names {
         Some(Member {
             id: Incarnation::parse(&entry.incarnation)?,
             name,
-            host: cluster.find(&entry.host),
+            // Under `sent` its host may send from an address that is not the one in the file, and
+            // only for a member of no known host do such packets count as possible losses.
+            host: cluster.find(&entry.host).filter(|_| cluster.is_quorum()),
             verdict: Verdict::Suspect(Doubt::Unheard),
             heard: Instant::ZERO,
         })

@@ -195,7 +195,7 @@ impl Nic {
 
         let mut gateways = Vec::new();
         let mut unresolved = false;
-        for watcher in shared.cluster.other_watchers() {
+        for watcher in shared.cluster.listeners() {
             let hop = attachment.next_hop(shared.addresses[watcher.0]);
             // A link that is down has no routes, which would make every host look on-link.
             if attachment.device.running {

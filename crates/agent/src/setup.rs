@@ -14,7 +14,7 @@ use safetimer_protocol::{Cluster, Millis};
 use crate::config::{Allow, Config};
 use crate::control::{Connections, Tally};
 use crate::fence::Fences;
-use crate::heartbeat::{Delays, Parking, Strays};
+use crate::heartbeat::{Delays, Parking};
 use crate::log;
 use crate::mailbox::{Bell, Mailbox};
 use crate::names::Names;
@@ -97,7 +97,6 @@ impl Setup {
             names: Names::load(state_dir, &cluster),
             allow,
             closed: Default::default(),
-            strays: Strays::default(),
             gates_shut: Bell::new()?,
             listeners: Mailbox::new()?,
             cluster,

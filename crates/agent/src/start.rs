@@ -25,7 +25,7 @@ use crate::config::Allow;
 use crate::control::{self, Connection, Connections, Roster, Tally};
 use crate::engine::{Engine, Message};
 use crate::fence::{self, Fences};
-use crate::heartbeat::{Delays, Parking, Strays};
+use crate::heartbeat::{Delays, Parking};
 use crate::lull::Activity;
 use crate::mailbox::{Bell, Mailbox, lock};
 use crate::names::Names;
@@ -57,14 +57,13 @@ pub(crate) struct Shared {
     pub names: Names,
     pub fences: Fences,
     pub routes: Routes,
-    pub strays: Strays,
     pub clients: Tally,
     pub engine: Mailbox<Message>,
     pub nic: Mailbox<Errand>,
     /// Lists of members to store. Only the last matters.
     pub to_store: Mailbox<Vec<Member>>,
     pub own_gates: Mailbox<own_gates::Change>,
-    /// Rings when a member's cgroup is to be cleared away.
+    /// Rings when a member's gate has been shut.
     pub gates_shut: Bell,
     /// A control socket in place of one that was deleted.
     pub listeners: Mailbox<UnixListener>,

@@ -177,6 +177,8 @@ struct Reservation {
 }
 
 impl Reservation {
+    /// Where users may use eBPF, they can make most other kinds.
+    const KIND: MapType = MapType::LruHash;
     const KEY: [u8; 4] = [0; 4];
 
     fn new(local: SocketAddr) -> Result<Self> {
@@ -192,7 +194,7 @@ impl Reservation {
             ..Default::default()
         };
         let len = value.len() as u32;
-        let map = MapHandle::create(MapType::Array, Some(RESERVATION), 4, len, 1, &options)?;
+        let map = MapHandle::create(Self::KIND, Some(RESERVATION), 4, len, 1, &options)?;
         map.update(&Self::KEY, &value, MapFlags::ANY)?;
         Ok(Self { map, value })
     }
@@ -207,7 +209,7 @@ impl Reservation {
         };
         let found = || {
             let mut others = MapInfoIter::default().filter(|map| Some(map.id) != own);
-            others.any(|map| map.name == RESERVATION && is_alike(map.id))
+            others.any(|map| map.ty == Self::KIND && map.name == RESERVATION && is_alike(map.id))
         };
         // Whoever lists the machine's maps can keep a dead agent's for a moment.
         found() && {

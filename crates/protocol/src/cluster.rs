@@ -235,6 +235,13 @@ impl Cluster {
         self.all_watchers().filter(move |host| *host != me)
     }
 
+    /// Under `sent`, the hosts that a heartbeat must leave for. A sole watcher sends to the next
+    /// host, whose own file may list more watchers, so that no lease runs on a dead link.
+    pub fn listeners(&self) -> impl Iterator<Item = HostIndex> + use<> {
+        let is_alone = self.watchers == 1 && self.is_watcher(self.me);
+        (self.other_watchers()).chain(is_alone.then_some(HostIndex(1)))
+    }
+
     pub(crate) fn keeps(&self, safeguard: Safeguard) -> bool {
         self.safeguards.keep(safeguard)
     }

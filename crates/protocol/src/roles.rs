@@ -38,6 +38,8 @@ struct OwnClaim {
     since: Instant,
     /// One bit for each rival that has yielded or been proven silent.
     cleared: u32,
+    /// Whether some rival's bit rests on its silence, and not on its word.
+    by_silence: bool,
     holding: bool,
 }
 
@@ -69,6 +71,16 @@ struct Role {
     defer_until: Instant,
 }
 
+impl Role {
+    /// Whether this host has a claim to it that cannot win together with the rival's.
+    fn conflicts(&self, cluster: &Cluster, role: Name, rival: &RivalClaim) -> bool {
+        self.own.as_ref().is_some_and(|own| {
+            let shared = own.addresses.shared_with(&rival.addresses).is_some();
+            role == rival.claim.role || (shared && cluster.keeps(Safeguard::AddressesExclude))
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Roles {
     roles: BTreeMap<Name, Role>,
@@ -76,6 +88,8 @@ pub(crate) struct Roles {
     quiet_until: Instant,
     /// By then, a starting agent has heard any standby that was already waiting.
     listen_until: Instant,
+    /// The latest [`Kernel::stray_until`] that barriers have shown to be the last.
+    strays_proven: Instant,
     next_claim: u64,
     effects: VecDeque<Effect>,
 }
@@ -87,6 +101,7 @@ impl Roles {
             roles: BTreeMap::new(),
             quiet_until: now + cluster.timing.timeout * u32::from(quiet),
             listen_until: now + cluster.timing.overdue(),
+            strays_proven: Instant::ZERO,
             next_claim: session,
             effects: VecDeque::new(),
         }
@@ -183,10 +198,18 @@ impl Roles {
         if now < self.quiet_until || (holds && cluster.keeps(Safeguard::HoldersNeverYield)) {
             return;
         }
+        // A claim that only waits behind a holder must not keep an address from a vacant role.
+        let waits = |role: &Name| self.roles.get(role).is_some_and(|it| it.holder.is_some());
+        let mut ours = self
+            .roles
+            .iter()
+            .filter(|(role, it)| it.conflicts(cluster, **role, rival));
+        let (we_wait, it_waits) = (ours.all(|(role, _)| waits(role)), waits(&claim.role));
         let yielded = &mut self.entry(cluster, claim.role).yielded[host.0];
         // A yield that is only repeated withdraws nothing: any claim here was made after it.
         if *yielded != Some(claim.id) && !holds {
-            let outranked = host < cluster.me && cluster.keeps(Safeguard::FixedOrder);
+            let outranked =
+                (it_waits, host) < (we_wait, cluster.me) && cluster.keeps(Safeguard::FixedOrder);
             if claims && !outranked {
                 return;
             }
@@ -224,9 +247,20 @@ impl Roles {
     ) {
         for own in self.own_claims() {
             if counts_from(cluster, own, silence.start) + timeout <= silence.end {
+                own.by_silence |= own.awaits(rival);
                 own.cleared |= 1 << rival.0;
             }
         }
+    }
+
+    /// Whether a stray has been heard whose silence since then is not proven.
+    pub fn doubts_strays(&self, kernel: &impl Kernel) -> bool {
+        self.strays_proven < kernel.stray_until()
+    }
+
+    /// No stray's heartbeat reached this host's NIC in the timeout before `until`.
+    pub fn handle_stray_silence(&mut self, until: Instant) {
+        self.strays_proven = until;
     }
 
     /// When the silence of `rival`, which began at `from`, starts to count for the oldest claim.
@@ -245,6 +279,7 @@ impl Roles {
     /// of time alone could change that.
     pub fn advance(&mut self, cluster: &Cluster, now: Instant, kernel: &impl Kernel) -> Instant {
         let mut wake = Instant::NEVER;
+        let doubts_strays = self.doubts_strays(kernel);
         for (role, state) in &mut self.roles {
             let Some(&(member, addresses)) = state.candidates.first() else {
                 continue;
@@ -274,6 +309,7 @@ impl Roles {
                     id: ClaimId(self.next_claim),
                     since: now,
                     cleared: 0,
+                    by_silence: false,
                     holding: false,
                 };
                 self.effects.push_back(own.announce(*role));
@@ -282,6 +318,8 @@ impl Roles {
             let barred_until = self.quiet_until.max(kernel.stray_until());
             if now < barred_until {
                 wake = wake.min(barred_until);
+            } else if doubts_strays && (own.by_silence || cluster.watchers == 1) {
+                // Its heartbeats may only be stuck in a ring. A round of barriers wakes the node.
             } else if !cluster.other_watchers().any(|rival| own.awaits(rival)) {
                 own.holding = true;
                 state.holder = Some((cluster.me, member));
@@ -332,6 +370,7 @@ impl Roles {
             id: claim.id,
             since: now,
             cleared: 0,
+            by_silence: false,
             holding: true,
         });
     }
@@ -359,11 +398,10 @@ fn conflicts<'a>(
     cluster: &'a Cluster,
     rival: &'a RivalClaim,
 ) -> impl Iterator<Item = &'a mut Option<OwnClaim>> {
-    roles.iter_mut().filter_map(|(role, state)| {
-        let shared = state.own.as_ref()?.addresses.shared_with(&rival.addresses);
-        let excluded = shared.is_some() && cluster.keeps(Safeguard::AddressesExclude);
-        (*role == rival.claim.role || excluded).then_some(&mut state.own)
-    })
+    let conflicting = roles
+        .iter_mut()
+        .filter(|(role, it)| it.conflicts(cluster, **role, rival));
+    conflicting.map(|(_, state)| &mut state.own)
 }
 
 fn view(role: Name, holder: Option<(HostIndex, Incarnation)>) -> RoleView {

@@ -98,8 +98,13 @@ impl Engine {
                 self.node.ask(now, self.last_question, name, id);
             }
             Message::Remember(member) => self.node.remember(now, member),
-            Message::Join(..) | Message::Ready(_) | Message::Stand(..)
-                if self.stopping.has_begun() => {}
+            Message::Join(_, reply) if self.stopping.has_begun() => {
+                drop(reply.send(Err(stopping())))
+            }
+            Message::Stand(.., reply) if self.stopping.has_begun() => {
+                drop(reply.send(Err(stopping())))
+            }
+            Message::Ready(_) if self.stopping.has_begun() => {}
             Message::Join(applicant, reply) => drop(reply.send(self.admit(now, applicant))),
             Message::Ready(id) => self.node.set_ready(now, id),
             Message::Limit(id, until, done) => {
@@ -178,5 +183,14 @@ impl Engine {
         (self.orders).push_back(Order::Admit(birth, Arc::clone(&applicant.lease)));
         self.locals.admit(birth.id, applicant);
         Ok(birth.id)
+    }
+}
+
+fn stopping() -> client::Refusal {
+    client::Refusal {
+        message: "the agent is stopping, and takes no new member; start it again when it has"
+            .into(),
+        retry_ms: Some(1000),
+        lasting: true,
     }
 }

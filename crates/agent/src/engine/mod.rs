@@ -21,10 +21,10 @@ use nix::sys::signalfd::SignalFd;
 use safetimer_client::{self as client, Reply};
 use safetimer_kernel::clock;
 use safetimer_kernel::frames::{Envelope, FrameSocket};
-use safetimer_kernel::hooks::{Ingress, IngressEvent, Stray};
+use safetimer_kernel::hooks::{Ingress, IngressEvent};
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Answer, BarrierState, Cause, Command, Event, Incarnation, Instant, Kernel, Member, Node, Output,
+    Answer, BarrierState, Cause, Command, Event, Incarnation, Instant, Member, Node, Output, Report,
 };
 
 use crate::heartbeat::{self, Order};
@@ -46,8 +46,6 @@ const MAX_UNREAD: usize = 65536;
 const MAX_BURST: usize = 1024;
 /// Ample for what a stopping agent does once its members have ended.
 const CLEARING_AWAY: Duration = Duration::from_secs(15);
-/// A stray gets heartbeats for so many timeouts after its own last, in case this thread stalls.
-const STRAY_TIMEOUTS: u32 = 16;
 const STORE_GAP: Duration = Duration::from_millis(200);
 
 pub struct Engine {
@@ -160,6 +158,9 @@ impl Engine {
             while let Ok(report) = self.heartbeat.reports.pop() {
                 self.node.handle_report(clock::now(), report);
                 self.locals.handle_report(report);
+                if matches!(report, Report::Ended(..)) {
+                    shared.gates_shut.ring();
+                }
             }
             let unwell = self.locals.examine(clock::now());
             self.end(unwell);
@@ -261,36 +262,20 @@ impl Engine {
                 host,
                 why,
                 timeout,
-                stray,
+                bars_roles,
             } => {
                 let sender = host.map_or("not in [hosts]".into(), |host| {
                     self.node.handle_rejected(now, host, why, timeout);
                     cluster.name(host).to_string()
                 });
                 (self.warnings).raise(format!("rejected a packet from {source} ({sender}): {why}"));
-                if let Some(stray) = stray {
-                    self.heed_stray(now, stray, timeout);
+                if bars_roles && cluster.is_watcher(cluster.me) {
+                    self.warnings.raise(format!(
+                        "this host takes no role, because {source} runs members under another \
+                         configuration and may hold any; give both hosts the same safetimer.toml"
+                    ));
                 }
             }
-        }
-    }
-
-    /// `timeout` is the stray's own.
-    fn heed_stray(&mut self, now: Instant, stray: Stray, timeout: Duration) {
-        let (shared, cluster) = (&self.shared, &self.shared.cluster);
-        let address = stray.socket.ip();
-        if !cluster.is_watcher(cluster.me) || address == shared.addresses[cluster.me.0] {
-            return;
-        }
-        if !shared.addresses[..cluster.watchers].contains(&address) {
-            let until = now + timeout.max(cluster.timing.timeout) * STRAY_TIMEOUTS;
-            shared.strays.note(now, stray, until);
-        }
-        if now < self.locals.stray_until() {
-            self.warnings.raise(format!(
-                "this host takes no role, because {address} runs members under another \
-                 configuration and may hold any; give both hosts the same safetimer.toml"
-            ));
         }
     }
 

@@ -4,7 +4,6 @@
 mod delays;
 mod quorum;
 mod sent;
-mod strays;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{
@@ -24,7 +23,6 @@ use safetimer_protocol::{Action, Birth, Command, Instant, Legacy, MAX_MEMBERS, R
 use crate::mailbox::Bell;
 use crate::start::{Programs, Shared};
 pub use delays::{Delay, Delays, SPREADS};
-pub use strays::Strays;
 
 /// Level with threaded interrupts, which it needs in order to send.
 const PRIORITY: i32 = 50;

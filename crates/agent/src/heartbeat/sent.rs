@@ -25,10 +25,18 @@ pub struct Frames {
 
 impl Transport for Frames {
     fn send(&self, kind: Kind, packet: &[u8]) {
-        for watcher in self.shared.cluster.other_watchers() {
+        for watcher in self.shared.cluster.listeners() {
             self.send_to(watcher, kind, packet);
         }
-        for stray in self.shared.strays.all(clock::now()) {
+        // A host that watches this one would take its silence for death, whatever this one's file says.
+        let shared = &self.shared;
+        let is_served = |address| {
+            shared
+                .cluster
+                .listeners()
+                .any(|it| shared.addresses[it.0] == address)
+        };
+        for stray in (self.hooks.strays(clock::now())).filter(|it| !is_served(it.socket.ip())) {
             let _ = (self.unproven).send(&self.envelope(stray.mac, stray.socket), packet);
         }
     }

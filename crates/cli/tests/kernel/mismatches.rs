@@ -56,3 +56,45 @@ fn a_new_host_that_is_no_watcher_holds_up_no_failover() -> Result<()> {
     cluster.serves("b", now())?;
     Ok(())
 }
+
+#[test]
+fn a_holder_that_has_dropped_its_peer_is_still_fenced_when_its_link_goes() -> Result<()> {
+    let cluster = Cluster::configure(Lab::builder())?;
+    cluster.edit_config("b", r#"["a", "b"]"#, r#"["b"]"#)?;
+    let cluster = cluster.start_agents()?;
+    let _holder = cluster.witness("b", &["--role", "db"])?;
+    cluster.serves("b", now())?;
+    let _standby = cluster.witness("a", &["--role", "db"])?;
+    cluster.host("b").unplug()?;
+    cluster.serves("a", now())?;
+    cluster.host("b").plug()?;
+    pass(4);
+    assert_eq!(cluster.holders()?, ["b", "a"]);
+    Ok(())
+}
+
+#[test]
+fn a_name_from_the_disk_is_not_dead_because_its_hosts_address_is_mistyped() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let watch = cluster.watch("b")?;
+    let _run = cluster.witness("a", &[])?;
+    let id = watch.wait("alive", "a")?["incarnation"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let names = cluster.host("b").dir().join("state/names.json");
+    eventually("b has the name on its disk", || Ok(names.exists()))?;
+    cluster.agent("b").kill()?;
+    std::fs::remove_dir_all(cluster.run_dir("b"))?;
+    let address = format!("\"{}\"", cluster.host("a").address());
+    cluster.edit_config("b", &address, "\"198.51.100.77\"")?;
+    cluster.start_agent("b")?;
+    assert_ne!(cluster.is_dead("b", "a")?, 0);
+    assert_ne!(
+        cluster
+            .output("b", &["is-dead", "a", "--incarnation", &id])?
+            .0,
+        0
+    );
+    Ok(())
+}

@@ -5,7 +5,7 @@
 mod queues;
 
 use std::mem::MaybeUninit;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -21,9 +21,10 @@ use safetimer_protocol::{
 
 use crate::address::{octets, to_words};
 use crate::gate::OwnGates;
+use crate::routing::Mac;
 use crate::skeleton::hooks::{HooksSkelBuilder, types};
 use crate::topology::Attachment;
-pub use queues::{Acks, Departure, Departures, Ingress, IngressEvent, Stray};
+pub use queues::{Acks, Departure, Departures, Ingress, IngressEvent};
 
 const WHY_MASK: u64 = 15;
 
@@ -37,6 +38,7 @@ struct State {
     rejected: AtomicU64,
     stray_until: AtomicU64,
     _kernel_only: [AtomicU64; 18],
+    strays: [[AtomicU64; 4]; MAX_WATCHERS],
     hosts: [HostStamps; MAX_HOSTS],
 }
 
@@ -48,6 +50,14 @@ struct HostStamps {
 }
 
 const _: () = assert!(size_of::<State>() == size_of::<types::state>());
+
+/// A host that sends authentic heartbeats here, which are rejected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stray {
+    pub socket: SocketAddr,
+    /// Its own, or that of the gateway by which its heartbeats come.
+    pub mac: Mac,
+}
 
 pub struct Settings<'a> {
     pub cluster: &'a Cluster,
@@ -228,6 +238,18 @@ impl Hooks {
     pub fn last_rejected(&self, host: Option<HostIndex>) -> Option<Loss> {
         let state = self.state();
         evidence(host.map_or(&state.rejected, |host| &state.hosts[host.0].rejected))
+    }
+
+    /// Those that have been heard lately. It does not allocate.
+    pub fn strays(&self, now: Instant) -> impl Iterator<Item = Stray> {
+        self.state().strays.iter().filter_map(move |words| {
+            let [until, first, second, rest] = words.each_ref().map(|word| word.load(SeqCst));
+            let octets = (u128::from(second) << 64 | u128::from(first)).to_le_bytes();
+            let [mac @ .., low, high] = rest.to_le_bytes();
+            let port = u16::from_le_bytes([low, high]);
+            let socket = SocketAddr::new(Ipv6Addr::from(octets).to_canonical(), port);
+            (now.as_nanos() < until).then_some(Stray { socket, mac })
+        })
     }
 
     pub fn stray_until(&self) -> Instant {

@@ -1,7 +1,7 @@
 //! The queues from the hooks to the agent.
 
 use std::cell::{Cell, RefCell};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +14,6 @@ use safetimer_protocol::{Arrival, BarrierReturn, HostIndex, Instant, Rejection};
 use super::rejection;
 use crate::address::from_words;
 use crate::plain::{Plain, plain};
-use crate::routing::Mac;
 use crate::skeleton::hooks::types::{self, event_kind};
 
 /// Reached only if the ends of polls are lost from a full queue.
@@ -123,14 +122,6 @@ fn packet_of(record: &[u8]) -> &[u8] {
     &packet[..length.min(packet.len())]
 }
 
-/// The sender of an authentic heartbeat that was rejected, and who may hold a role.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stray {
-    pub socket: SocketAddr,
-    /// Its own, or that of the gateway by which the heartbeat came.
-    pub mac: Mac,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum IngressEvent {
     /// An authentic packet. If it is a heartbeat, it has been stamped.
@@ -145,7 +136,8 @@ pub enum IngressEvent {
         host: Option<HostIndex>,
         why: Rejection,
         timeout: Duration,
-        stray: Option<Stray>,
+        /// Whether it is an authentic heartbeat of a host that may hold a role.
+        bars_roles: bool,
     },
     Barrier(BarrierReturn),
 }
@@ -204,10 +196,7 @@ impl Ingress {
                 host,
                 why: rejection(why),
                 timeout: Duration::from_micros(event.timeout_micros.into()),
-                stray: (event.stray != 0).then(|| Stray {
-                    socket: (from_words(event.source.words), event.source_port).into(),
-                    mac: event.source_mac,
-                }),
+                bars_roles: event.bars_roles != 0,
             }),
             event_kind::EVENT_BARRIER => {
                 let barrier = BarrierReturn {

@@ -56,6 +56,10 @@ impl Node {
             let timeout = self.timeout_of(Some(rival));
             (self.roles).handle_silence(&self.cluster, rival, from..proven, timeout);
         }
+        let stray_until = kernel.stray_until();
+        if self.strays_due(kernel, stray_until) <= proven {
+            self.roles.handle_stray_silence(stray_until);
+        }
         self.answer_lookups(kernel, sent);
         self.wake_by(now);
     }
@@ -67,6 +71,9 @@ impl Node {
         }
         let timing = self.cluster.timing;
         let mut due = self.lookups_due(kernel);
+        if self.roles.doubts_strays(kernel) {
+            due = due.min(self.strays_due(kernel, kernel.stray_until()));
+        }
         let mut overdue = false;
         for mut member in self.watched(now, kernel) {
             due = due.min(self.due(kernel, &member));
@@ -139,6 +146,13 @@ impl Node {
     fn due(&self, kernel: &impl Kernel, member: &Member) -> Instant {
         let loss = self.last_loss(kernel, member.host);
         member.heard.max(loss.at) + self.timeout_of(member.host)
+    }
+
+    /// When a round has to start to prove that no stray is left. Who sent the packets that were
+    /// rejected meanwhile does not matter, since a stray's would have moved `until`.
+    fn strays_due(&self, kernel: &impl Kernel, until: Instant) -> Instant {
+        let loss = self.last_loss(kernel, Some(self.cluster.me));
+        until.max(loss.at + self.timeout_of(None))
     }
 
     /// The silence that outlasts a lease of `host`, or of any host. A longer timeout has to count

@@ -24,8 +24,8 @@ pub(super) enum Outcome {
 struct Slot {
     key: SlotKey,
     votes: Votes,
-    /// Whether a watcher has shown another claim in it.
-    contested: bool,
+    /// Another claim that a watcher has shown in it.
+    rival: Option<ClaimId>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl Bid {
         let mut slots = [Slot {
             key: SlotKey::role(role),
             votes: Votes::default(),
-            contested: false,
+            rival: None,
         }; 1 + MAX_ADDRESSES];
         for (slot, key) in slots[1..].iter_mut().zip(addresses.iter()) {
             slot.key = *key;
@@ -86,7 +86,9 @@ impl Bid {
     ) -> Option<Instant> {
         let slot = (self.slots[..self.len].iter_mut()).find(|slot| slot.key == answer.key)?;
         let ours = answer.id == self.id.0;
-        slot.contested |= !ours && answer.id != 0;
+        if !ours && answer.id != 0 {
+            slot.rival = Some(ClaimId(answer.id));
+        }
         if !ours || !answer.granted || matches!(self.outcome, Outcome::Lost(_)) {
             return None;
         }
@@ -94,11 +96,15 @@ impl Bid {
         self.since()
     }
 
-    /// The address that another claim has, though this one could have had the role.
-    pub fn blocked_by(&self) -> Option<usize> {
+    /// The place of an address and the other claim that has it, though this one could have had the role.
+    pub fn blocked_by(&self) -> Option<(usize, ClaimId)> {
         let (role, addresses) = self.slots().split_first()?;
         role.votes.since()?;
-        (addresses.iter()).position(|slot| slot.contested && slot.votes.since().is_none())
+        let mut lacking = addresses
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.votes.since().is_none());
+        lacking.find_map(|(place, slot)| Some((place, slot.rival?)))
     }
 
     /// How many packets it takes to release the slots.

@@ -58,13 +58,8 @@ impl Flights {
         }
     }
 
-    pub fn launch(&mut self, cluster: &Cluster, flight: Flight) -> Progress {
+    pub fn launch(&mut self, flight: Flight) {
         self.recent[place(flight.sequence)] = flight;
-        if cluster.is_quorum() {
-            return Progress::Waiting;
-        }
-        // A host that is the only watcher has its proof at once.
-        self.count(cluster, flight.sequence)
     }
 
     pub fn before(&self, sequence: u64) -> Option<Instant> {
@@ -74,7 +69,7 @@ impl Flights {
 
     /// Under `sent`: the heartbeat has left the NIC for this watcher.
     pub fn confirm(&mut self, cluster: &Cluster, sequence: u64, watcher: HostIndex) -> Progress {
-        if cluster.is_quorum() || !cluster.is_watcher(watcher) || watcher == cluster.me {
+        if cluster.is_quorum() || cluster.listeners().all(|it| it != watcher) {
             return Progress::Waiting;
         }
         let newest = &mut self.newest_left[watcher.0];
@@ -95,7 +90,7 @@ impl Flights {
 
     fn count(&mut self, cluster: &Cluster, sequence: u64) -> Progress {
         let needed = if cluster.keeps(Safeguard::EveryWatcher) {
-            cluster.other_watchers().count()
+            cluster.listeners().count()
         } else {
             1
         };

@@ -82,8 +82,8 @@ pub enum Report {
     Opened(Incarnation),
     /// The member's bid has a majority. Its gate now closes when either lease lapses.
     Won(Incarnation),
-    /// With the place of the address that another claim has, if only that was in the way.
-    Lost(Incarnation, Option<usize>),
+    /// With the place of an address and the claim that has it, if only that was in the way.
+    Lost(Incarnation, Option<(usize, ClaimId)>),
     /// The gate obeys the application's latest deadline.
     Limited(Incarnation),
     /// The heartbeat that the application asked for was proven within the lease.
@@ -104,7 +104,7 @@ pub enum Action<'a> {
     Shut {
         slot: usize,
     },
-    /// Send this packet to every other watcher, and under `quorum` to this host if it is one.
+    /// Send this packet to every watcher under `quorum`, and to [`Cluster::listeners`] under `sent`.
     Send {
         kind: Kind,
         packet: &'a [u8],
@@ -391,8 +391,7 @@ impl Sender {
             member.lease.note_heartbeat();
             flight.list(slot);
         }
-        let progress = self.flights.launch(&self.cluster, flight);
-        self.apply(now, progress);
+        self.flights.launch(flight);
         Some(self.seal(if quorum {
             Kind::Renewal
         } else {

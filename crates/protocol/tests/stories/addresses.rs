@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use safetimer_protocol::*;
 
 use crate::cast::name;
-use crate::fleet::{A, B, D, Fleet};
+use crate::fleet::{A, B, C, D, Fleet};
 
 /// The member's name is as long as can be, so that its slots take several packets.
 fn stand(
@@ -60,4 +60,18 @@ fn a_goodbye_frees_all_of_the_most_addresses_at_once() {
     fleet.exit(A, holder);
     fleet.run_until(2010);
     assert_eq!(holders(&fleet), [A, B]);
+}
+
+#[test]
+fn a_standby_that_waited_for_an_address_stands_by_once_its_own_role_has_it() {
+    let mut fleet = Fleet::start();
+    let old = stand(&mut fleet, A, "old", 0..1);
+    fleet.run_until(600);
+    let ids = [B, C].map(|host| stand(&mut fleet, host, "web", 0..1));
+    fleet.run_until(2000);
+    fleet.exit(A, old);
+    fleet.run_until(3000);
+    let mut stances = ids.map(|id| fleet.agents[A].node.stand_of(id).unwrap().stance as u8);
+    stances.sort();
+    assert_eq!(stances, [Stance::Ready as u8, Stance::Holding as u8]);
 }

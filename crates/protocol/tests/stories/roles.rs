@@ -117,3 +117,20 @@ fn nonsense_from_a_faulty_peer_neither_panics_nor_outlasts_its_silence() {
         );
     }
 }
+
+#[test]
+fn a_role_waits_until_barriers_show_that_a_stray_has_fallen_silent() {
+    for (loss, earliest) in [(None, 1000), (Some(990), 1190)] {
+        let mut host = Host::start(0);
+        host.kernel.stray_until = ms(1000);
+        host.open("a", Some("db"));
+        host.run_until(995);
+        // The stray's heartbeats may have been among what was dropped.
+        host.kernel.last_loss = loss.map(|at| Loss {
+            at: ms(at),
+            cause: LossCause::RingOverrun,
+        });
+        host.run_until(2000);
+        assert_eq!(host.granted_at(), Some(ms(earliest)));
+    }
+}

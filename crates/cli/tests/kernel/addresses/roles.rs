@@ -76,3 +76,14 @@ fn a_holder_keeps_its_address_from_another_role_across_a_reload() -> Result<()> 
     }
     Ok(())
 }
+
+#[test]
+fn a_standby_keeps_no_address_from_a_vacant_role() -> Result<()> {
+    let scene = Scene::start_on(Lab::builder().hosts(["a", "b", "c"]), "sent", "")?;
+    let holder = scene.run("c", &["--role", "web", "--address", "198.51.100.101/24"])?;
+    says(&holder, "holds the role")?;
+    let _standby = scene.stand("a")?;
+    pass(1);
+    let other = scene.run("b", &["--role", "other", "--address", &scene.cidr])?;
+    says(&other, "holds the role").map(drop)
+}

@@ -6,22 +6,30 @@ use super::vacancies::time_until_free;
 use super::verdicts::nth_least;
 use crate::node::{Node, Output};
 use crate::wire::SlotKey;
-use crate::{Incarnation, Instant};
+use crate::{ClaimId, Incarnation, Instant};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Blocked {
     /// The place of the address among the member's, and its slot.
     address: usize,
     key: SlotKey,
+    rival: ClaimId,
     next_peek: Instant,
     reported: bool,
 }
 
 impl Node {
-    pub(super) fn await_address(&mut self, now: Instant, id: Incarnation, address: usize) {
+    pub(super) fn await_address(
+        &mut self,
+        now: Instant,
+        id: Incarnation,
+        address: usize,
+        rival: ClaimId,
+    ) {
         let blocked = Blocked {
             address,
             key: self.locals[&id].birth.addresses[address],
+            rival,
             next_peek: now,
             reported: false,
         };
@@ -56,7 +64,9 @@ impl Node {
             if blocked.key != key {
                 return true;
             }
-            if wait.is_zero() {
+            // The next occupant may be the holder of this standby's own role.
+            let moved_on = sightings.iter().filter(|it| it.slot.id != blocked.rival.0);
+            if wait.is_zero() || moved_on.count() >= cluster.majority() {
                 self.succession.set_blocked(id, false);
                 self.wake = now;
                 return false;

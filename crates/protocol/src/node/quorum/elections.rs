@@ -141,7 +141,7 @@ impl Node {
         &mut self,
         now: Instant,
         id: Incarnation,
-        blocked_by: Option<usize>,
+        blocked_by: Option<(usize, ClaimId)>,
     ) {
         let luck = self.cluster.key.tag(&self.quorum.nonce().to_le_bytes());
         let Some(election) = self.quorum.elections.get_mut(&id) else {
@@ -157,8 +157,8 @@ impl Node {
             Duration::from_nanos(luck % longest.as_nanos() as u64)
         };
         election.phase = Phase::Waiting(now + pause);
-        if let Some(address) = blocked_by {
-            self.await_address(now, id, address);
+        if let Some((address, rival)) = blocked_by {
+            self.await_address(now, id, address, rival);
         }
     }
 
