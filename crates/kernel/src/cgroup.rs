@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 
-use crate::process;
+use crate::process::{self, Process};
 
 /// Of the cgroups that a member may make inside its own.
 const MAX_DEPTH: u32 = 64;
@@ -59,15 +59,20 @@ impl Hierarchy {
 
     /// Makes a cgroup under that of process `beside`.
     pub fn create(&self, beside: Pid, name: &str) -> Result<Cgroup> {
-        let listing = fs::read_to_string(format!("/proc/{beside}/cgroup"))?;
-        let parent = listing.lines().find_map(|line| line.strip_prefix("0::"));
-        let path = Path::new(parent.context("the caller is in no cgroup v2")?).join(name);
+        let path = path_of(beside)?.join(name);
         let directory = self.directory(&path)?;
         fs::create_dir(&directory)
             .with_context(|| format!("cannot create the cgroup {}", path.display()))?;
         // Accounting for pressure in one more cgroup slows every context switch, and the parent's
         // figures include this one's.
         let _kernel_has_none = fs::write(directory.join("cgroup.pressure"), "0");
+        Ok(Cgroup::open(path, directory)?)
+    }
+
+    /// Opens the cgroup that a process is in.
+    pub fn around(&self, pid: Pid) -> Result<Cgroup> {
+        let path = path_of(pid)?;
+        let directory = self.directory(&path)?;
         Ok(Cgroup::open(path, directory)?)
     }
 
@@ -86,6 +91,13 @@ impl Hierarchy {
         );
         Ok(self.mount.join(inside))
     }
+}
+
+/// The cgroup that a process is in, as a path within the hierarchy.
+pub fn path_of(pid: Pid) -> Result<PathBuf> {
+    let listing = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+    let path = listing.lines().find_map(|line| line.strip_prefix("0::"));
+    Ok(path.context("the process is in no cgroup v2")?.into())
 }
 
 /// Valid while the [`Hierarchy`] that gave it lives.
@@ -127,6 +139,48 @@ impl Cgroup {
 
     pub fn add(&self, pid: Pid) -> io::Result<()> {
         fs::write(self.directory.join("cgroup.procs"), pid.to_string())
+    }
+
+    /// Moves a process into a cgroup below this one, which takes it whatever controllers are on.
+    pub fn take_back(&self, pid: Pid) -> io::Result<()> {
+        let below = self.directory.join("escaped");
+        fs::create_dir_all(&below)?;
+        fs::write(below.join("cgroup.procs"), pid.to_string())
+    }
+
+    /// Its own id, and those of the cgroups below it.
+    pub fn ids(&self) -> Vec<u64> {
+        let below = self.tree().into_iter().skip(1);
+        let below = below.filter_map(|it| Some(fs::metadata(it).ok()?.ino()));
+        below.chain([self.id]).collect()
+    }
+
+    /// The processes in it and below it.
+    pub fn processes(&self) -> Vec<Pid> {
+        let read = |directory: PathBuf| fs::read_to_string(directory.join("cgroup.procs")).ok();
+        let listed = String::from_iter(self.tree().into_iter().filter_map(read));
+        // Those of another PID namespace are listed as 0.
+        let pids = listed.lines().filter_map(|line| line.parse().ok());
+        pids.filter(|pid| *pid > 0).map(Pid::from_raw).collect()
+    }
+
+    /// Opens those of `pids` that are in it, and never a stranger that has been given such an id.
+    pub fn open_processes(&self, pids: Vec<Pid>) -> impl Iterator<Item = Process> {
+        let inside = |it: &Process| path_of(it.pid()).is_ok_and(|it| it.starts_with(&self.path));
+        (pids.into_iter().filter_map(|pid| Process::open(pid).ok())).filter(inside)
+    }
+
+    /// Its own directory first.
+    fn tree(&self) -> Vec<PathBuf> {
+        let mut found = vec![self.directory.clone()];
+        let mut next = 0;
+        while let Some(directory) = found.get(next) {
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            let below = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+            found.extend(below.map(|it| it.path()));
+            next += 1;
+        }
+        found
     }
 
     /// A cgroup that has been removed is empty.

@@ -12,7 +12,9 @@ pub mod fence;
 pub mod frames;
 pub mod gate;
 pub mod hooks;
+pub mod lineage;
 pub mod muted;
+pub mod nesting;
 mod netlink;
 mod plain;
 pub mod privileges;
@@ -28,6 +30,9 @@ pub mod voter;
 mod skeleton {
     pub mod gate {
         include!(concat!(env!("OUT_DIR"), "/gate.rs"));
+    }
+    pub mod lineage {
+        include!(concat!(env!("OUT_DIR"), "/lineage.rs"));
     }
     pub mod voter {
         include!(concat!(env!("OUT_DIR"), "/voter.rs"));

@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, Gid, Pid, Uid, User};
 use safetimer_protocol::Instant;
 
@@ -23,9 +23,14 @@ pub struct Status {
     pub uid: Uid,
     /// It grows whenever the process runs and then stops running.
     pub switches: u64,
+    ignored: u64,
 }
 
 impl Status {
+    pub fn ignores(&self, signal: Signal) -> bool {
+        self.ignored & 1 << (signal as u32 - 1) != 0
+    }
+
     pub fn of(pid: Pid) -> io::Result<Self> {
         Self::read(&File::open(format!("/proc/{pid}/status"))?)
     }
@@ -47,10 +52,29 @@ impl Status {
                 parent: parent.map(|pid| Pid::from_raw(pid as i32)),
                 uid: Uid::from_raw(number(b"Uid:")? as u32),
                 switches: number(b"voluntary_ctxt_switches:").unwrap_or(0),
+                ignored: field(b"SigIgn:")
+                    .and_then(|mask| u64::from_str_radix(mask, 16).ok())
+                    .unwrap_or(0),
             })
         };
         parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
+}
+
+/// Every process that this one can see, by rising id.
+pub fn all() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.map(Pid::from_raw).collect()
+}
+
+/// The last part of a process's first argument. For a script, that names the interpreter.
+pub fn program_of(pid: Pid) -> Option<String> {
+    let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let first = arguments.split(|byte| *byte == 0).next()?;
+    let name = first.rsplit(|byte| *byte == b'/').next()?;
+    // A login shell's has a dash in front.
+    Some(String::from_utf8_lossy(name).trim_start_matches('-').into())
 }
 
 /// A handle that keeps naming one process when its id is reused. It is readable after the exit.
@@ -81,6 +105,31 @@ impl Process {
 
     pub fn has_exited(&self) -> bool {
         crate::clock::wait([self.as_fd()], Instant::ZERO)[0]
+    }
+
+    pub fn signal(&self, signal: Signal) -> nix::Result<()> {
+        let (fd, no_info) = (self.pidfd.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
+        // SAFETY: the call takes integers, and a pointer that may be null.
+        let sent =
+            unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal as i32, no_info, 0) };
+        Errno::result(sent).map(drop)
+    }
+
+    /// As `ps` shows it.
+    pub fn name(&self) -> Option<String> {
+        let name = fs::read(format!("/proc/{}/comm", self.pid)).ok()?;
+        Some(name.trim_ascii_end().escape_ascii().to_string())
+    }
+
+    /// The inodes of its sockets. Seeing another user's takes `CAP_SYS_PTRACE`.
+    pub fn sockets(&self) -> Vec<u64> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.pid));
+        let inode = |entry: fs::DirEntry| {
+            let target = fs::read_link(entry.path()).ok()?;
+            let number = target.to_str()?.strip_prefix("socket:[")?;
+            number.strip_suffix(']')?.parse().ok()
+        };
+        (entries.into_iter().flatten().flatten().filter_map(inode)).collect()
     }
 
     /// The cgroup v1 freezer leaves a process looking as if it waited for a disk.

@@ -101,8 +101,15 @@ fn destroy(socket: &Socket) -> io::Result<()> {
 /// Destroys the TCP sockets that a cgroup's dead processes left behind. Their gate keeps them mute
 /// either way; this frees their ports, and lets peers get a reset instead of waiting.
 pub fn destroy_in_cgroup(cgroup_id: u64) -> io::Result<()> {
+    destroy_in_cgroups(&[cgroup_id])
+}
+
+/// As [`destroy_in_cgroup`], for a cgroup and those that were below it.
+pub fn destroy_in_cgroups(ids: &[u64]) -> io::Result<()> {
     let sockets = list(IPPROTO_TCP, StateFlags::all() - StateFlags::TIME_WAIT)?;
-    let mut left = sockets.iter().filter(|it| it.cgroup == Some(cgroup_id));
+    let mut left = sockets
+        .iter()
+        .filter(|it| it.cgroup.is_some_and(|id| ids.contains(&id)));
     left.try_for_each(destroy)
 }
 
@@ -143,6 +150,14 @@ pub fn inherited_network_socket() -> io::Result<Option<RawFd>> {
         let family = getsockname::<SockaddrStorage>(*fd).map(|address| address.family());
         matches!(family, Ok(Some(Inet | Inet6 | Packet)))
     }))
+}
+
+/// Whether the other end of a Unix socket has yet to read something.
+pub fn has_unread_output(stream: BorrowedFd<'_>) -> bool {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: the request writes one `int`.
+    let status = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+    status == 0 && queued > 0
 }
 
 /// Sends bytes with a descriptor attached.

@@ -10,7 +10,8 @@ use std::path::Path;
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, TCP_CLOSE, TCP_TIME_WAIT,
+    AF_INET, AF_INET6, IPPROTO_TCP, SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, TCP_CLOSE, TCP_CLOSE_WAIT,
+    TCP_CLOSING, TCP_ESTABLISHED, TCP_FIN_WAIT1, TCP_LAST_ACK, TCP_TIME_WAIT,
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nix::sched::{CloneFlags, setns};
@@ -132,6 +133,16 @@ impl Info {
 }
 
 impl Socket {
+    /// The bytes that were written to it and have not been acknowledged.
+    pub fn undelivered(&self) -> u64 {
+        // In the other states `wqueue` counts a SYN or a backlog. A FIN counts as a byte.
+        match self.state {
+            TCP_ESTABLISHED | TCP_CLOSE_WAIT => self.wqueue.into(),
+            TCP_FIN_WAIT1 | TCP_CLOSING | TCP_LAST_ACK => self.wqueue.saturating_sub(1).into(),
+            _ => 0,
+        }
+    }
+
     fn read(bytes: &[u8]) -> Self {
         let [family, state, timer, retrans] = field(bytes, 0);
         let mut socket = Self {
