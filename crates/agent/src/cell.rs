@@ -5,11 +5,12 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Cgroup;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::sockets;
+use safetimer_member::Confinement;
 use safetimer_protocol::{Incarnation, Name};
 
 use crate::log;
@@ -21,6 +22,14 @@ pub struct Cell {
     cgroup_id: u64,
     /// `None` if an earlier agent's cgroup has been removed. Its sockets may not have been.
     cgroup: Option<Arc<Cgroup>>,
+    /// `None` for an earlier agent's member that has ended.
+    confinement: Option<Arc<Confinement>>,
+}
+
+fn confine(shared: &Shared, cgroup: &Arc<Cgroup>) -> Result<Arc<Confinement>> {
+    let lineage = (shared.lineage.as_ref())
+        .map_err(|why| anyhow!("this host cannot keep a member behind its gate: {why:#}"))?;
+    Confinement::begin(lineage, cgroup).map(Arc::new)
 }
 
 impl Cell {
@@ -29,17 +38,19 @@ impl Cell {
         let token = getrandom::u64()?;
         let label = format!("safetimer-{name}-{token:016x}");
         let cgroup = Arc::new(shared.hierarchy.create(caller, &label)?);
-        let gate = Gate::attach(cgroup.as_fd(), token).and_then(|gate| {
+        let built = Gate::attach(cgroup.as_fd(), token).and_then(|gate| {
+            let confinement = confine(shared, &cgroup)?;
             shared
                 .store
                 .save_gate(&GateRecord::of(name, &gate, &cgroup))?;
-            Ok(gate)
+            Ok((gate, confinement))
         });
-        let gate = gate.inspect_err(|_| drop(cgroup.remove()))?;
+        let (gate, confinement) = built.inspect_err(|_| drop(cgroup.remove()))?;
         let cell = Self {
             token,
             cgroup_id: cgroup.id(),
             cgroup: Some(Arc::clone(&cgroup)),
+            confinement: Some(confinement),
         };
         Ok((cell, cgroup, gate))
     }
@@ -53,6 +64,7 @@ impl Cell {
             token: record.token,
             cgroup_id: record.cgroup_id,
             cgroup: Some(Arc::clone(&cgroup)),
+            confinement: Some(confine(shared, &cgroup)?),
         };
         Ok((cell, cgroup, gate))
     }
@@ -71,19 +83,27 @@ impl Cell {
             token: record.token,
             cgroup_id,
             cgroup: cgroup.map(Arc::new),
+            confinement: None,
         };
         Ok((cell, ended))
     }
 
+    /// Only for one that was built or reopened.
+    pub fn confinement(&self) -> Arc<Confinement> {
+        (self.confinement.clone()).expect("a member that lives is confined")
+    }
+
     /// Kills what is inside and clears it away. This may take for ever; the gate does not care.
-    pub fn demolish(self, shared: &Shared) {
+    pub fn demolish(&self, shared: &Shared) {
         if let Err(error) = self.try_demolish(shared) {
             log!("warning: {error:#}; what is left of the member stays muted");
         }
     }
 
     fn try_demolish(&self, shared: &Shared) -> Result<()> {
+        let mut ids = vec![self.cgroup_id];
         if let Some(cgroup) = &self.cgroup {
+            ids = cgroup.ids();
             let shown = cgroup.path().display();
             let mut pause = Duration::from_micros(200);
             while cgroup.occupancy().populated {
@@ -95,7 +115,7 @@ impl Cell {
         }
         let _already_gone = shared.store.remove_gate(self.token);
         if self.cgroup_id != 0 {
-            sockets::destroy_in_cgroup(self.cgroup_id).context("cannot destroy its sockets")?;
+            sockets::destroy_in_cgroups(&ids).context("cannot destroy its sockets")?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::hooks::Settings;
+use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::{clock, privileges};
 use safetimer_protocol::{Cluster, Millis};
 
@@ -97,6 +98,7 @@ impl Setup {
             delays: Delays::default(),
             to_ledger: Mailbox::new()?,
             hierarchy: Hierarchy::find()?,
+            lineage: Lineage::attach().map(Arc::new),
             store: Store::open(run_dir)?,
             fences,
             routes: Routes::default(),

@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::hooks::{Hooks, Settings};
+use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges, realtime};
@@ -48,6 +49,8 @@ pub(crate) struct Shared {
     pub state_dir: PathBuf,
     pub backers: Backers,
     pub hierarchy: Hierarchy,
+    /// A host that cannot load it can still be a watcher, but has no members.
+    pub lineage: Result<Arc<Lineage>>,
     pub store: Store,
     pub fences: Fences,
     pub routes: Routes,

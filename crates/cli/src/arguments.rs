@@ -215,7 +215,8 @@ pub struct Run {
     /// A hook that takes longer has failed
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "60s")]
     pub hook_timeout: Duration,
-    /// In a handover, the time for the command to exit after SIGTERM, before it is fenced
+    /// In any planned stop, the time for the service to exit after SIGTERM, and for what it has
+    /// written to TCP to be delivered, before it is fenced
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s")]
     pub stop_timeout: Duration,
     /// Start the command again, as a new incarnation, whenever it exits or is fenced. --role

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -30,7 +31,7 @@ struct Trace {
 
 pub struct Cell {
     pub gate: Gate,
-    pub cgroup: Cgroup,
+    pub cgroup: Arc<Cgroup>,
     file: PathBuf,
     _lock: File,
 }
@@ -56,7 +57,7 @@ impl Cell {
         let (gate, _lock) = built.inspect_err(|_| drop(cgroup.remove()))?;
         Ok(Self {
             gate,
-            cgroup,
+            cgroup: Arc::new(cgroup),
             file,
             _lock,
         })
@@ -64,9 +65,10 @@ impl Cell {
 
     pub fn demolish(self) -> Result<()> {
         self.gate.shut();
+        let ids = self.cgroup.ids();
         clear(&self.cgroup)?;
         fs::remove_file(&self.file).ok();
-        sockets::destroy_in_cgroup(self.cgroup.id()).context("cannot destroy the member's sockets")
+        sockets::destroy_in_cgroups(&ids).context("cannot destroy the member's sockets")
     }
 }
 

@@ -11,7 +11,6 @@ mod election;
 mod member;
 mod permit;
 mod session;
-mod stillness;
 mod store;
 mod term;
 mod vigil;

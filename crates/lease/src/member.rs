@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,13 +10,14 @@ use nix::unistd::{Pid, Uid};
 use safetimer_client::{Refusal, Reply, Request};
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock::{self, Alarm};
+use safetimer_kernel::lineage::{Lineage, Waker};
+use safetimer_member::{Confinement, Deputy, Step, Watched};
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 
 use crate::cell::{self, Cell};
 use crate::election::{Election, Event};
 use crate::permit::{Lapse, Permit};
 use crate::session::Session;
-use crate::stillness::Watched;
 use crate::store::Coordinator;
 use crate::term::Term;
 
@@ -33,14 +35,15 @@ struct Member {
     term: Term,
     cell: Cell,
     /// Keeps the cell's cgroup valid.
-    _hierarchy: Hierarchy,
+    hierarchy: Hierarchy,
     permit: Permit,
     election: Election,
     alarm: Alarm,
     command: Watched,
     supervisor: Watched,
-    /// How many looks in a row have found the command outside its cgroup.
-    absences: u8,
+    confinement: Confinement,
+    escapes: Waker,
+    deputy: Deputy,
     warm: bool,
     ready: bool,
     holding: bool,
@@ -60,13 +63,22 @@ pub fn serve(stream: UnixStream) -> Result<()> {
             return Ok(());
         }
     };
-    let End(cause, reason) = member.live(&mut session);
-    // A release tells the successor that it need not wait, so the gate comes first.
+    let End(mut cause, mut reason) = member.live(&mut session);
+    // A release tells the successor that it need not wait, so every process is silenced first.
     member.cell.gate.shut();
+    if member.confinement.is_broken() {
+        let message = member.confinement.kill_all();
+        session.tell(&Reply::Note { message });
+        End(cause, reason) = Cause::Escaped.into();
+    }
     let resignation = member.election.resign();
     let cause = cause.into();
     session.tell(&Reply::Ended { cause, reason });
     let cleared = member.cell.demolish();
+    // One may have left just before the rest were killed.
+    if member.confinement.is_broken() {
+        member.confinement.kill_all();
+    }
     resignation.wait();
     cleared
 }
@@ -96,30 +108,40 @@ impl Member {
             "--lease needs root, to attach the gate; --user runs the command as somebody else"
         );
         clock::check_unshifted()?;
-        let (command, supervisor) = (Pid::from_raw(pid), Pid::parent());
-        let (command, supervisor) = (Watched::open(command)?, Watched::open(supervisor)?);
+        let pids = (Pid::parent(), Pid::from_raw(pid));
+        let (supervisor, command) = (Watched::open(pids.0)?, Watched::open(pids.1)?);
+        let lineage =
+            Lineage::attach().context("this host cannot keep a member behind its gate")?;
+        let escapes = lineage.waker()?;
         let alarm = Alarm::new()?;
         let election = Election::start(coordinator, term, brief.defers)?;
         let hierarchy = Hierarchy::find()?;
+        let deputy = Deputy::new(pids, (terms.clone(), true), term.between_looks())?;
         cell::sweep(&hierarchy, &brief.run_dir);
         let cell = Cell::build(&hierarchy, &brief.run_dir, name, token)?;
-        let moved = cell.cgroup.add(command.process.pid());
-        let moved = moved.context("cannot move the command to its cgroup");
-        let view = match moved.and_then(|()| cell.gate.share()) {
-            Ok(view) => view,
+        let confined = Confinement::begin(&Arc::new(lineage), &cell.cgroup).and_then(|it| {
+            let moved = cell.cgroup.add(command.process.pid());
+            moved.context("cannot move the command to its cgroup")?;
+            it.follow(&command.process)?;
+            Ok((it, cell.gate.share()?))
+        });
+        let (confinement, view) = match confined {
+            Ok(confined) => confined,
             Err(error) => return cell.demolish().and(Err(error)),
         };
         let mut member = Self {
             role,
             term,
             cell,
-            _hierarchy: hierarchy,
+            hierarchy,
             permit: Permit::closed(),
             election,
             alarm,
             command,
             supervisor,
-            absences: 0,
+            confinement,
+            escapes,
+            deputy,
             warm: brief.warm,
             ready: !terms.unready,
             holding: false,
@@ -142,17 +164,35 @@ impl Member {
             let due = next_look.min(self.permit.end() + Duration::from_micros(1));
             (self.alarm).set(match session.has_buffered() {
                 true => Instant::ZERO,
-                false => due,
+                false => due.min(self.deputy.wake()),
             });
-            let sources = [session.as_fd(), self.election.as_fd(), self.alarm.as_fd()];
-            let [asked, ..] = clock::wait(sources, Instant::NEVER);
+            let exit = match self.deputy.awaits_exit() {
+                true => self.command.process.as_fd(),
+                false => self.alarm.as_fd(),
+            };
+            let sources = [
+                session.as_fd(),
+                exit,
+                self.escapes.as_fd(),
+                self.election.as_fd(),
+                self.alarm.as_fd(),
+            ];
+            let [asked, exited, escaped, ..] = clock::wait(sources, Instant::NEVER);
+            if escaped {
+                return Cause::Escaped.into();
+            }
             let now = clock::now();
             if let Some(lapse) = self.permit.lapse(now) {
                 return self.explain(lapse);
             }
-            if (asked || session.has_buffered())
-                && let Err(end) = self.obey(session.request())
-            {
+            if exited && self.deputy.awaits_exit() {
+                self.deputy.note_exit(self.confinement.exit());
+            }
+            let outcome = match asked || session.has_buffered() {
+                true => self.obey(session.request()),
+                false => self.stand_in(session),
+            };
+            if let Err(end) = outcome {
                 return end;
             }
             for event in self.election.events() {
@@ -164,26 +204,40 @@ impl Member {
                 next_look = now + self.term.between_looks();
                 self.look();
             }
-            // A process that is exiting leaves its cgroup a moment before its exit shows.
-            if self.absences > 2 {
-                return Cause::Escaped.into();
-            }
         }
     }
 
     fn obey(&mut self, request: Result<Request>) -> Result<(), End> {
-        match request.map_err(|_| Cause::SupervisorGone)? {
+        let request = request.map_err(|_| Cause::SupervisorGone)?;
+        self.deputy.note_request(&request);
+        match request {
             Request::Beat { millis, cause } => {
-                let now = clock::now();
-                let until = now + Duration::from_millis(millis);
-                (self.permit).set_deadline(until, Cause::from_key(&cause), now);
-                self.cell.gate.extend(self.permit.valid_until());
+                let until = clock::now() + Duration::from_millis(millis);
+                self.set_deadline(until, Cause::from_key(&cause));
             }
             Request::Ready => self.ready = true,
             Request::Leave { cause } => return Err(Cause::from_key(&cause).into()),
             _ => {}
         }
         Ok(())
+    }
+
+    fn stand_in(&mut self, session: &Session) -> Result<(), End> {
+        match self.deputy.poll(&self.hierarchy, &self.confinement) {
+            Some(Step::Allow(until, cause)) => self.set_deadline(until, cause),
+            Some(Step::End(cause, note)) => {
+                note.into_iter()
+                    .for_each(|message| session.tell(&Reply::Note { message }));
+                return Err(cause.into());
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn set_deadline(&mut self, until: Instant, cause: Cause) {
+        self.permit.set_deadline(until, cause, clock::now());
+        self.cell.gate.extend(self.permit.valid_until());
     }
 
     fn learn(&mut self, event: Event, session: &Session) -> Result<(), End> {
@@ -199,7 +253,9 @@ impl Member {
                 }
                 if !std::mem::replace(&mut self.holding, true) {
                     let (role, epoch) = (self.role.to_string(), Some(epoch));
-                    session.tell(&Reply::Granted { role, epoch });
+                    let granted = Reply::Granted { role, epoch };
+                    session.tell(&granted);
+                    self.deputy.note_reply(&granted);
                 }
             }
             Event::Lost(how) => return Err(End("lease-lost", format!("its lease {how}"))),
@@ -213,15 +269,14 @@ impl Member {
         self.cell.gate.extend(self.permit.valid_until());
     }
 
-    /// The lease is sought and renewed only while both processes run.
+    /// The lease is sought only while both processes run, and renewed while the command does.
     fn look(&mut self) {
         let occupancy = self.cell.cgroup.occupancy();
         self.command.look(occupancy.frozen);
         self.supervisor.look(false);
-        let absent = !occupancy.populated && !self.command.process.has_exited();
-        self.absences = if absent { self.absences + 1 } else { 0 };
-        let well = !self.command.is_frozen && !self.supervisor.is_frozen;
-        self.election.set_fit(well && self.ready);
+        let well = !self.command.is_frozen && (self.holding || !self.supervisor.is_frozen);
+        let willing = self.holding || !self.deputy.is_stopping();
+        self.election.set_fit(well && self.ready && willing);
         // A replica must replicate. It acts as the holder only after `granted`.
         if well && self.warm && !self.holding {
             self.allow(clock::now() + self.term.validity());
@@ -232,7 +287,9 @@ impl Member {
         let why = match (lapse, &self.trouble) {
             (Lapse::Deadline(cause), _) => return cause.into(),
             _ if self.command.is_frozen => return Cause::Frozen.into(),
-            _ if self.supervisor.is_frozen => "`safetimer run` was stopped or frozen",
+            _ if self.supervisor.is_frozen && !self.holding => {
+                "`safetimer run` was stopped or frozen"
+            }
             (_, Some(trouble)) => trouble,
             _ => "it was renewed too late; look for a paused host, or raise --lease-term",
         };

@@ -10,7 +10,8 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub const NONE: Self = Self::new(Instant::NEVER, Cause::Left);
+    /// Its cause is none that would announce a stop.
+    pub const NONE: Self = Self::new(Instant::NEVER, Cause::Watchdog);
 
     pub const fn new(at: Instant, cause: Cause) -> Self {
         Self { at, cause }

@@ -112,6 +112,12 @@ pub(crate) struct Keeper {
     run_dir: PathBuf,
 }
 
+impl Keeper {
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
 impl Drop for Keeper {
     fn drop(&mut self) {
         if !ends_well(&mut self.child) {

@@ -4,6 +4,7 @@
 
 mod backoff;
 mod deadline;
+mod family;
 mod health;
 mod hooks;
 mod job;
@@ -44,6 +45,7 @@ pub(crate) use say;
 pub fn run(job: &Job) -> Result<u8> {
     let signals = Signals::catch()?;
     let (given, job) = (job, job.completed()?);
+    launch::daemons::refuse(&job)?;
     warn_of_pitfalls(given);
     if let Some(fd) = sockets::inherited_network_socket()? {
         bail!(
@@ -63,16 +65,6 @@ pub fn run(job: &Job) -> Result<u8> {
 }
 
 fn warn_of_pitfalls(job: &Job) {
-    if let Some(program) = job.command.first()
-        && job.terms.host_scope.is_none()
-        && launch::escape::is_prone(program)
-    {
-        say!(
-            "warning: {} may start the service outside this member's cgroup, where its gate cannot \
-             mute it; run the service itself, with --user if need be, or use --scope host",
-            program.display()
-        );
-    }
     if job.role.is_none() && job.terms.addresses.len() > 1 {
         say!(
             "warning: the role is named after the first address, so a host that lists them in \

@@ -23,7 +23,7 @@ pub struct Link {
     unread: Vec<u8>,
     passed: Option<OwnedFd>,
     /// Dropped after the stream, whose end tells it to go.
-    _keeper: Option<Keeper>,
+    keeper: Option<Keeper>,
 }
 
 impl Link {
@@ -62,7 +62,7 @@ impl Link {
             stream,
             unread: Vec::new(),
             passed: None,
-            _keeper: keeper,
+            keeper,
         };
         loop {
             match link.receive()?.ok_or(Error::Slow)? {
@@ -85,6 +85,10 @@ impl Link {
                 _ => {}
             }
         }
+    }
+
+    pub fn keeper(&self) -> Option<&Keeper> {
+        self.keeper.as_ref()
     }
 
     /// A request that a stalled agent has no room for is dropped; the gate then closes by itself.

@@ -7,7 +7,9 @@ use std::time::Duration;
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
 use safetimer_kernel::clock;
+use safetimer_kernel::process::Status;
 
 const STOPPING: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT];
 const OTHERS: [Signal; 6] = [
@@ -25,15 +27,11 @@ pub struct Caught {
     pub from_terminal: bool,
 }
 
-impl Caught {
-    fn asks_to_stop(&self) -> bool {
-        STOPPING.contains(&self.signal) || (self.signal == Signal::SIGHUP && self.from_terminal)
-    }
-}
-
 pub struct Signals {
     fd: SignalFd,
-    stop: Cell<bool>,
+    /// As it was started. `nohup` has it ignore SIGHUP, and a script's `&` SIGINT and SIGQUIT.
+    at_start: Option<Status>,
+    stop: Cell<Option<Signal>>,
 }
 
 impl Signals {
@@ -42,8 +40,24 @@ impl Signals {
         let set = SigSet::from_iter(STOPPING.into_iter().chain(OTHERS));
         set.thread_block()?;
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        let stop = Cell::new(false);
-        Ok(Self { fd, stop })
+        Ok(Self {
+            fd,
+            at_start: Status::of(Pid::this()).ok(),
+            stop: Cell::new(None),
+        })
+    }
+
+    /// The kernel queues a blocked signal even if it is ignored.
+    fn asks_to_stop(&self, caught: &Caught) -> bool {
+        let Caught {
+            signal,
+            from_terminal,
+        } = *caught;
+        match from_terminal {
+            true if self.at_start.is_some_and(|it| it.ignores(signal)) => false,
+            true if signal == Signal::SIGHUP => true,
+            _ => STOPPING.contains(&signal),
+        }
     }
 
     /// The waiting signals. `SIGCHLD` only wakes the supervisor, and is left out.
@@ -56,7 +70,8 @@ impl Signals {
                 signal,
                 from_terminal,
             };
-            self.stop.set(self.stop.get() || caught.asks_to_stop());
+            let asks = self.asks_to_stop(&caught).then_some(signal);
+            self.stop.set(self.stop.get().or(asks));
             (signal != Signal::SIGCHLD).then_some(caught)
         })
     }
@@ -68,6 +83,11 @@ impl Signals {
 
     /// Whether any signal taken so far has asked the supervisor to stop.
     pub fn asked_to_stop(&self) -> bool {
+        self.stop_signal().is_some()
+    }
+
+    /// The first that did.
+    pub fn stop_signal(&self) -> Option<Signal> {
         self.stop.get()
     }
 

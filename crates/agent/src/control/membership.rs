@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use safetimer_client::{Reply, Request, Terms, line};
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
+use safetimer_member::{Confinement, Deputy, Step};
 use safetimer_protocol::{Cause, Command, Incarnation, Instant};
 
 use super::roster::Listing;
@@ -26,12 +27,25 @@ const TAKEOVER_PRIORITY: i32 = 30;
 /// Limits a member to 2,000 requests a second.
 pub(super) const REQUEST_GAP: Duration = Duration::from_micros(500);
 const MAX_LINGER: Duration = Duration::from_secs(24 * 60 * 60);
+/// The engine has forgotten a member that lingers, and does not report its escapes.
+const LINGER_GAP: Duration = Duration::from_millis(5);
+
+impl Seat {
+    /// Has the supervisor's thread look at the member's processes.
+    pub fn wake(&self) {
+        self.news.bell.ring();
+    }
+}
 
 /// What is cleared away when a member has ended.
 pub struct Tenant {
     cell: Cell,
     seat: Arc<Seat>,
     process: Process,
+    confinement: Arc<Confinement>,
+    terms: Box<Terms>,
+    /// Whether an earlier agent had granted it its role.
+    came_holding: bool,
     linger: Duration,
     _listed: Listing,
 }
@@ -41,12 +55,39 @@ impl Tenant {
     pub fn new(shared: &Shared, cell: Cell, member: &Applicant, process: Process) -> Self {
         let linger = Duration::from_millis(member.terms.linger_ms.unwrap_or(0));
         Self {
+            confinement: cell.confinement(),
             cell,
+            terms: member.terms.clone().into(),
+            came_holding: (member.seat.memoir()).is_some_and(|it| it.granted.is_some()),
             seat: Arc::clone(&member.seat),
             process,
             linger: linger.min(MAX_LINGER),
             _listed: shared.roster.list(member.cgroup.path(), &member.seat),
         }
+    }
+
+    /// Under host scope there is no way out from behind the gate.
+    fn has_escaped(&self) -> bool {
+        self.terms.host_scope.is_none() && self.confinement.is_broken()
+    }
+
+    fn kill_if_escaped(&self) {
+        if self.has_escaped() {
+            self.confinement.kill_all();
+        }
+    }
+
+    /// A supervisor that gives no `stop_ms` leaves its command's end to the engine.
+    fn deputy(&self, client: &Client) -> Result<Option<Deputy>> {
+        let (shared, supervisor) = (&client.shared, Pid::from_raw(client.peer.pid()));
+        let deputy = self.terms.stop_ms.map(|_| {
+            Deputy::new(
+                (supervisor, self.process.pid()),
+                (Terms::clone(&self.terms), self.seat.joined_with_role),
+                shared.cluster.timing.lease() / 2,
+            )
+        });
+        deputy.transpose().context("cannot watch `safetimer run`")
     }
 
     fn clear_away(
@@ -62,9 +103,17 @@ impl Tenant {
         let demolish = || {
             if self.seat.is_attached() {
                 let until = clock::now() + self.linger;
-                while clock::now() < until && !clock::wait([self.process.as_fd()], until)[0] {}
+                while clock::now() < until && !self.has_escaped() {
+                    let next_look = until.min(clock::now() + LINGER_GAP);
+                    if clock::wait([self.process.as_fd()], next_look)[0] {
+                        break;
+                    }
+                }
             }
+            self.kill_if_escaped();
             self.cell.demolish(&client.shared);
+            // One may have left just before the rest were killed.
+            self.kill_if_escaped();
         };
         if client.peer.uid() == 0 {
             demolish();
@@ -113,7 +162,7 @@ impl Client {
                 seat,
             };
             let tenant = Tenant::new(&shared, cell, &applicant, lingerer);
-            let outcome = self.attend(applicant, claim.as_mut());
+            let outcome = self.attend(applicant, &tenant, claim.as_mut());
             tenant.clear_away(self, claim.as_ref(), outcome)
         })
     }
@@ -127,8 +176,14 @@ impl Client {
     ) -> Result<()> {
         let shared = Arc::clone(&self.shared);
         shared.clients.with_member_anyway(self.peer.uid(), || {
-            let outcome = self.relay(id, &tenant.seat, claim.as_ref());
-            self.end_member(id, &tenant.seat, lease);
+            let _its_exit_is_noticed = tenant.confinement.follow(&tenant.process);
+            let outcome = tenant.deputy(self).and_then(|mut deputy| {
+                if let Some(deputy) = deputy.as_mut().filter(|_| tenant.came_holding) {
+                    deputy.resume(sockets::has_unread_output(self.connection.as_fd()));
+                }
+                self.relay(id, &tenant, deputy, claim.as_ref())
+            });
+            self.end_member(id, &tenant, lease);
             tenant.clear_away(self, claim.as_ref(), outcome)
         })
     }
@@ -153,15 +208,17 @@ impl Client {
     fn attend(
         &mut self,
         applicant: Applicant,
+        tenant: &Tenant,
         mut claim: Option<&mut Claim>,
     ) -> Result<Option<Cause>> {
         // This is slow, so it comes before the birth, which starts the first deadline.
         let process = &applicant.process;
         ensure!(!process.has_exited(), "the process has already exited");
         (applicant.cgroup.add(process.pid())).context("cannot move the process to its cgroup")?;
+        tenant.confinement.follow(process)?;
         let (name, seat) = (applicant.name, Arc::clone(&applicant.seat));
         let lease = Arc::clone(&applicant.lease);
-        let view = lease.gate.share()?;
+        let (view, deputy) = (lease.gate.share()?, tenant.deputy(self)?);
         if let Some(claim) = &mut claim {
             claim.bind(&lease)?;
         }
@@ -183,13 +240,15 @@ impl Client {
         });
         let outcome = sockets::send_with_fd(&self.connection.stream, &joined, view.as_fd())
             .map_err(Into::into)
-            .and_then(|_| self.relay(id, &seat, claim.as_deref()));
-        self.end_member(id, &seat, &lease);
+            .and_then(|_| self.relay(id, tenant, deputy, claim.as_deref()));
+        self.end_member(id, tenant, &lease);
         outcome
     }
 
-    fn end_member(&self, id: Incarnation, seat: &Seat, lease: &Lease) {
+    fn end_member(&self, id: Incarnation, tenant: &Tenant, lease: &Lease) {
+        let seat = &tenant.seat;
         realtime::lower_thread();
+        tenant.kill_if_escaped();
         // Nothing is killed until the gate is shut, so that its death is put down to the real cause.
         self.command(Command::End(id, Cause::SupervisorGone));
         while !lease.gate.is_shut() {
@@ -202,9 +261,11 @@ impl Client {
     fn relay(
         &mut self,
         id: Incarnation,
-        seat: &Seat,
+        tenant: &Tenant,
+        mut deputy: Option<Deputy>,
         claim: Option<&Claim>,
     ) -> Result<Option<Cause>> {
+        let seat = &tenant.seat;
         // This thread adds the addresses, which is the last step of a failover. They need root.
         if claim.is_some() {
             let _warned_of_elsewhere = realtime::raise_thread(TAKEOVER_PRIORITY);
@@ -214,18 +275,37 @@ impl Client {
         for message in claim.map_or(Vec::new(), |claim| claim.notes.clone()) {
             self.write(&Reply::Note { message })?;
         }
+        let (mut escaped, mut holds) = (false, tenant.came_holding);
         loop {
             let buffered = self.connection.has_unread();
             let deadline = if buffered {
                 Instant::ZERO
             } else {
-                Instant::NEVER
+                deputy.as_ref().map_or(Instant::NEVER, Deputy::wake)
             };
             let stream = self.connection.as_fd();
-            let [_, readable] = self
+            let awaits_exit = deputy.as_ref().is_some_and(Deputy::awaits_exit);
+            let exit = if awaits_exit {
+                tenant.process.as_fd()
+            } else {
+                stream
+            };
+            let [_, readable, exited] = self
                 .busy
-                .rest(|| clock::wait([seat.news.bell.as_fd(), stream], deadline));
-            for mut reply in seat.news.collect() {
+                .rest(|| clock::wait([seat.news.bell.as_fd(), stream, exit], deadline));
+            let news = seat.news.collect();
+            // Before any request to leave: the lease must outlast whatever is outside the gate.
+            if !escaped && tenant.has_escaped() {
+                (escaped, deputy) = (true, None);
+                realtime::lower_thread();
+                self.end(
+                    id,
+                    seat,
+                    Cause::Escaped,
+                    Some(tenant.confinement.kill_all()),
+                )?;
+            }
+            for mut reply in news {
                 if let (Reply::Granted { .. }, Some(claim)) = (&reply, claim)
                     && let Err(error) = claim.take()
                 {
@@ -238,25 +318,70 @@ impl Client {
                     self.command(Command::End(id, Cause::Released));
                 }
                 self.write(&reply)?;
+                holds |= matches!(reply, Reply::Granted { .. });
+                deputy.iter_mut().for_each(|it| it.note_reply(&reply));
                 if let Reply::Ended { cause, .. } = reply {
                     return Ok(Some(Cause::from_key(&cause)));
                 }
             }
+            if let Some(deputy) = deputy.as_mut().filter(|_| awaits_exit && exited) {
+                deputy.note_exit(tenant.confinement.exit());
+            }
+            if let Some(deputy) = deputy.as_mut().filter(|it| it.awaits_reading())
+                && !sockets::has_unread_output(stream)
+            {
+                deputy.note_reading();
+            }
             if !(readable || buffered) {
+                match deputy
+                    .as_mut()
+                    .and_then(|it| it.poll(&self.shared.hierarchy, &tenant.confinement))
+                {
+                    Some(Step::Allow(until, cause)) => {
+                        realtime::lower_thread();
+                        self.command(Command::Deadline(id, until, cause));
+                    }
+                    Some(Step::End(cause, note)) => {
+                        deputy = None;
+                        self.end(id, seat, cause, note)?;
+                    }
+                    None => {}
+                }
                 continue;
             }
-            match self.read()? {
-                None => return Ok(None),
-                Some(Request::Beat { millis, cause }) => {
+            let Some(request) = self.read()? else {
+                return Ok(None);
+            };
+            deputy.iter_mut().for_each(|it| it.note_request(&request));
+            match request {
+                Request::Beat { millis, cause } => {
                     let until = clock::now() + Duration::from_millis(millis);
                     self.command(Command::Deadline(id, until, own_cause(&cause)));
+                    // A warm standby that is shutting down would only sit on the role.
+                    let stops = deputy.as_ref().is_some_and(Deputy::is_stopping);
+                    if stops && !holds {
+                        self.shared.engine.post(Message::Withdraw(id));
+                    }
                 }
-                Some(Request::Ready) => drop(self.shared.engine.post(Message::Ready(id))),
-                Some(Request::Leave { cause }) => self.command(Command::End(id, own_cause(&cause))),
-                Some(_) => bail!("a member's connection takes only `ready`, `beat` and `leave`"),
+                // From a holder, it only says that the service has been started.
+                Request::Ready if holds => {}
+                Request::Ready => drop(self.shared.engine.post(Message::Ready(id))),
+                Request::Leave { cause } => {
+                    deputy = None;
+                    self.command(Command::End(id, own_cause(&cause)));
+                }
+                _ => bail!("a member's connection takes only `ready`, `beat` and `leave`"),
             }
             std::thread::sleep(REQUEST_GAP);
         }
+    }
+
+    fn end(&self, id: Incarnation, seat: &Seat, cause: Cause, note: Option<String>) -> Result<()> {
+        self.command(Command::End(id, cause));
+        note.map_or(Ok(()), |message| {
+            log!("warning: member {}: {message}", seat.name);
+            self.write(&Reply::Note { message })
+        })
     }
 
     pub(super) fn command(&self, command: Command) {
@@ -271,6 +396,7 @@ fn own_cause(key: &str) -> Cause {
         | Cause::CheckFailed
         | Cause::Watchdog
         | Cause::HandedOver
+        | Cause::AgentStopped
         | Cause::Escaped
         | Cause::HookFailed) => own,
         _ => Cause::Left,

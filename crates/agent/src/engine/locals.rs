@@ -9,7 +9,9 @@ use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use safetimer_client::{Reply, Terms};
 use safetimer_kernel::cgroup::Cgroup;
+use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_kernel::process::Process;
+use safetimer_member::{Deputy, Exit};
 use safetimer_protocol::{
     Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
 };
@@ -53,19 +55,47 @@ pub(super) struct Local {
     proving: Option<mpsc::Sender<()>>,
 }
 
+impl Local {
+    /// Its supervisor's thread then ends it, once it has killed what is outside the gate.
+    fn has_escaped(&self, shared: &Shared) -> bool {
+        let Applicant { terms, cgroup, .. } = &self.member;
+        let escapes = |lineage: &Arc<Lineage>| lineage.record(cgroup.id()).escapes > 0;
+        terms.host_scope.is_none() && shared.lineage.as_ref().is_ok_and(escapes)
+    }
+
+    /// After any exit but a crash, other processes may still be saving and sockets sending. The
+    /// supervisor then says when to end it, or else its deputy.
+    fn ends_on_exit(&self, shared: &Shared) -> bool {
+        let crashed = |it: &Arc<Lineage>| Exit::of(it, &self.member.cgroup) == Exit::Crashed;
+        let abrupt =
+            !Deputy::means_stop(self.deadline.1) && shared.lineage.as_ref().is_ok_and(crashed);
+        (abrupt || self.member.terms.stop_ms.is_none()) && !self.has_escaped(shared)
+    }
+}
+
 pub struct Locals {
     shared: Arc<Shared>,
     members: BTreeMap<Incarnation, Local>,
     exits: Epoll,
+    /// It is in `exits` too.
+    escapes: Option<Waker>,
     examined: Instant,
 }
 
 impl Locals {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
+        let exits = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let lineage = shared.lineage.as_ref().ok();
+        let escapes = lineage.map(|it| it.waker()).transpose()?;
+        if let Some(escapes) = &escapes {
+            // No incarnation has this id.
+            exits.add(escapes, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
         Ok(Self {
             shared,
             members: BTreeMap::new(),
-            exits: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            exits,
+            escapes,
             examined: Instant::ZERO,
         })
     }
@@ -159,16 +189,23 @@ impl Locals {
         }
     }
 
-    /// Readable when a member's process has exited.
+    /// Readable when a member's process has exited or escaped.
     pub fn exits(&self) -> BorrowedFd<'_> {
         self.exits.0.as_fd()
     }
 
+    /// The members that end at once for their exit.
     pub fn exited(&self) -> Vec<(Incarnation, Cause)> {
+        if self.escapes.as_ref().is_some_and(Waker::clear) {
+            let locals = self.members.values();
+            (locals.filter(|it| it.has_escaped(&self.shared))).for_each(|it| it.member.seat.wake());
+        }
         let mut events = [EpollEvent::empty(); 16];
         let count = self.exits.wait(&mut events, EpollTimeout::ZERO);
         let events = events[..count.unwrap_or(0)].iter();
-        (events.map(|event| (Incarnation(event.data()), Cause::Exited))).collect()
+        let ends = |id: &_| (self.members.get(id)).is_some_and(|it| it.ends_on_exit(&self.shared));
+        let ids = events.map(|event| Incarnation(event.data()));
+        ids.filter(ends).map(|id| (id, Cause::Exited)).collect()
     }
 
     pub fn next_examination(&self) -> Instant {
@@ -198,12 +235,17 @@ impl Locals {
                 process, cgroup, ..
             } = &local.member;
             let occupancy = cgroup.occupancy();
-            let Ok(status) = process.status() else {
-                unwell.extend(process.has_exited().then_some((*id, Cause::Exited)));
+            if process.has_exited() {
+                unwell.extend((local.ends_on_exit(&self.shared)).then_some((*id, Cause::Exited)));
+                continue;
+            }
+            let status = process.status().ok();
+            let Some(status) = status.filter(|_| !local.has_escaped(&self.shared)) else {
                 continue;
             };
-            if !occupancy.populated {
-                // A process leaves its cgroup just before its exit shows, so it gets a second look.
+            if !occupancy.populated && local.member.terms.host_scope.is_some() {
+                // Under host scope, nothing else notices that the command has left. A process leaves
+                // its cgroup just before its exit shows, so it gets a second look.
                 if local
                     .still
                     .replace((now, u64::MAX))

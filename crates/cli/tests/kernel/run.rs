@@ -245,32 +245,6 @@ fn a_command_that_is_moved_out_of_its_cgroup_is_fenced() -> Result<()> {
 }
 
 #[test]
-fn a_command_that_leaves_its_cgroup_as_su_does_is_killed_with_its_children() -> Result<()> {
-    let cluster = Cluster::start()?;
-    let outside = cluster.host("a").cgroup().join("cgroup.procs");
-    // The first child stays, so the cgroup is never empty.
-    let script = format!(
-        "sleep 120 & sh -c 'sleep 120 & echo $$ > {0}; echo $! > {0}; echo $!; echo $PPID > {0}; wait'",
-        outside.display()
-    );
-    let run = run_script(&cluster, &[], &format!("{script}; true"))?;
-    let service = nix::unistd::Pid::from_raw(says(&run, "")?.text.parse()?);
-    is_fenced(&cluster, &run, "escaped")?;
-    eventually("the service is gone", || Ok(!is_running(service)))
-}
-
-#[test]
-fn a_launcher_that_may_leave_the_cgroup_draws_a_warning() -> Result<()> {
-    let cluster = Cluster::start()?;
-    let (code, text) = cluster.output("a", &["run", "--", "su", "--version"])?;
-    assert!(
-        code == 0 && text.contains("warning: su may start"),
-        "{text}"
-    );
-    Ok(())
-}
-
-#[test]
 fn a_check_is_given_its_grace_and_then_obeyed() -> Result<()> {
     let cluster = Cluster::start()?;
     let flag = cluster.host("a").dir().join("healthy");

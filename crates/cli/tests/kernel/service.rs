@@ -1,6 +1,10 @@
 //! Hooks, warm standbys and back-off.
 
+mod drains;
+mod escapes;
+mod frozen;
 mod handovers;
+mod stops;
 
 use std::fs;
 use std::path::PathBuf;
@@ -33,6 +37,15 @@ fn says_after(process: &Process, since: Duration, text: &str) -> Result<Line> {
 fn count(process: &Process, text: &str) -> usize {
     let lines = process.lines();
     lines.iter().filter(|it| it.text.contains(text)).count()
+}
+
+/// Waits until `host` knows that the member is ready for its role.
+fn stands_by(cluster: &Cluster, host: &str, member: &str) -> Result<()> {
+    eventually("it stands by", || {
+        let status = cluster.status(host)?;
+        let mut members = status["members"].as_array().unwrap().iter();
+        Ok(members.any(|it| it["member"] == member && it["candidacy"]["state"] == "standby"))
+    })
 }
 
 /// The process id at the end of a line.
@@ -88,20 +101,31 @@ fn a_warm_standby_is_promoted_in_place_and_restarts_after_losing_the_role() -> R
 fn late_writes_of_a_hook(gated: bool) -> Result<usize> {
     let cluster = Cluster::start()?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
-    let outside = cluster.host("a").cgroup().join("cgroup.procs");
-    let escape = format!("echo $$ > {};", outside.display());
     let hook = format!(
-        "{} echo hook $$; exec {BINARY} witness {} 2min",
-        if gated { "" } else { &escape },
+        "echo hook is $$; exec {BINARY} witness {} 2min",
         sink.address()
     );
-    let run = db(&cluster, "a", &["--on-promote", &hook], "sleep 120")?;
+    let run = db(
+        &cluster,
+        "a",
+        &[
+            "--on-promote",
+            if gated {
+                &hook
+            } else {
+                "echo hook is $$; exec sleep 120"
+            },
+        ],
+        "sleep 120",
+    )?;
+    let hook = says(&run, "hook is ")?;
+    let _control = (!gated).then(|| cluster.ungated_witness("a")).transpose()?;
     let tenure = cluster.serves("a", now())?;
     run.freeze()?;
     cluster.agent("a").freeze()?;
     let dead = time_of(&watch.wait("dead", "a")?);
     pass(2);
-    assert!(is_running(pid_in(&says(&run, "hook ")?)?));
+    assert!(is_running(pid_in(&hook)?));
     Ok(cluster.history()?.writes_after(tenure, dead).len())
 }
 

@@ -1,9 +1,14 @@
 //! What must hold with either coordinator.
 
+use std::io::Read;
+use std::net::TcpListener;
+use std::time::Duration;
+
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
-use crate::candidate::{Contest, is_running};
+use crate::candidate::{Candidate, Contest, is_running};
 use crate::{PATIENCE, eventually, has_said, says};
 
 /// What an operator can do to a role behind its holder's back.
@@ -35,7 +40,10 @@ macro_rules! with_each_coordinator {
 with_each_coordinator!(
     a_release_spares_the_successor_the_wait,
     frozen_supervision_lets_no_write_out,
-    a_frozen_run_loses_the_role,
+    a_frozen_run_keeps_the_role_while_its_command_serves,
+    a_frozen_standby_takes_nothing,
+    an_escapee_is_dead_before_the_release,
+    a_stop_waits_for_children_and_for_their_data,
     a_frozen_command_loses_the_role,
     killed_supervision_is_muted_and_swept,
     a_deleted_lease_is_waited_out_in_full,
@@ -73,12 +81,79 @@ fn frozen_supervision_lets_no_write_out(contest: &Contest, _: &Meddler) -> Resul
     Ok(())
 }
 
-fn a_frozen_run_loses_the_role(contest: &Contest, _: &Meddler) -> Result<()> {
+fn a_frozen_run_keeps_the_role_while_its_command_serves(
+    contest: &Contest,
+    _: &Meddler,
+) -> Result<()> {
     let (a, b) = (contest.holder("a", "")?, contest.standby("b", "")?);
     a.freeze()?;
+    // Longer than a term.
+    std::thread::sleep(Duration::from_secs(5));
+    assert!(is_running(a.command()?) && !has_said(&b, "serving"));
+    kill(a.command()?, Signal::SIGKILL)?;
     contest.succeeds(&a, &b)?;
     a.thaw()?;
-    says(&a, "`safetimer run` was stopped or frozen").map(drop)
+    says(&a, "demoted: exited").map(drop)
+}
+
+/// It is frozen too late for its keeper to have noticed when the lease comes free.
+fn a_frozen_standby_takes_nothing(contest: &Contest, _: &Meddler) -> Result<()> {
+    let (a, frozen) = (contest.holder("a", "")?, contest.standby("b", "")?);
+    frozen.freeze()?;
+    a.signal(Signal::SIGTERM)?;
+    a.wait(PATIENCE)?;
+    contest.succeeds(&a, &contest.enter("a", "")?)
+}
+
+/// The script runs beside the writer, in the background.
+fn holder_with<'a>(contest: &Contest<'a>, script: &str) -> Result<Candidate<'a>> {
+    let script = format!(r#"exec 3<&0; ({script}) <&3 & exec "$@""#);
+    let mut run = contest.run("a", "--stop-timeout 1h");
+    run.args(["--", "sh", "-c", &script, "sh"]);
+    let holder = contest.spawn("a", run.args(contest.writer()))?;
+    holder.epoch()?;
+    contest.writes.await_writers(1)?;
+    Ok(holder)
+}
+
+fn an_escapee_is_dead_before_the_release(contest: &Contest, _: &Meddler) -> Result<()> {
+    let a = holder_with(contest, "sleep 120 & echo orphan $!")?;
+    let orphan = says(&a, "orphan ")?.text[7..].parse()?;
+    let b = contest.standby("b", "")?;
+    a.freeze()?;
+    let outside = contest.servers.lab.host("a").cgroup().join("cgroup.procs");
+    std::fs::write(outside, format!("{orphan}"))?;
+    contest.succeeds(&a, &b)?;
+    assert!(!is_running(Pid::from_raw(orphan)));
+    a.thaw()?;
+    says(&a, "demoted: escaped").map(drop)
+}
+
+fn a_stop_waits_for_children_and_for_their_data(contest: &Contest, _: &Meddler) -> Result<()> {
+    const SIZE: usize = 1_000_000;
+    let peer = contest.servers.lab.switch();
+    let listener = peer.enter(|| Ok(TcpListener::bind((peer.address(), 0))?))?;
+    let saver = format!(
+        r#"exec perl -MIO::Socket::INET -e '$| = 1; $socket = IO::Socket::INET->new("{}");
+           setsockopt $socket, SOL_SOCKET, 32, 2 * {SIZE} or die "SO_SNDBUFFORCE: $!";
+           $SIG{{TERM}} = sub {{ print $socket "x" x {SIZE}; close $socket; print "saved\n"; exit }};
+           print "waiting\n"; sleep 120'"#,
+        listener.local_addr()?
+    );
+    let a = holder_with(contest, &saver)?;
+    says(&a, "connected")?;
+    let b = contest.standby("b", "")?;
+    a.signal(Signal::SIGTERM)?;
+    says(&a, "saved")?;
+    let (mut stream, mut received) = (listener.accept()?.0, Vec::new());
+    stream.set_read_timeout(Some(PATIENCE))?;
+    std::thread::sleep(Duration::from_millis(500));
+    stream
+        .by_ref()
+        .take(SIZE as u64)
+        .read_to_end(&mut received)?;
+    assert_eq!(received.len(), SIZE);
+    contest.succeeds(&a, &b)
 }
 
 fn a_frozen_command_loses_the_role(contest: &Contest, _: &Meddler) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Instant, Millis};
 
@@ -53,6 +54,10 @@ impl<'a> Checker<'a> {
 
     pub fn wake(&self) -> Instant {
         self.wake
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.running.as_ref()?.pid()
     }
 
     pub fn has_passed(&self) -> bool {

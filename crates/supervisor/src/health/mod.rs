@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::unistd::Pid;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Cause, Instant};
 
@@ -78,6 +79,11 @@ impl<'a> Health<'a> {
     /// When to poll again, unless a child exits or [`fd`](Self::fd) becomes readable.
     pub fn wake(&self) -> Instant {
         self.checker.as_ref().map_or(Instant::NEVER, Checker::wake)
+    }
+
+    /// That of the check that is running.
+    pub fn pid(&self) -> Option<Pid> {
+        self.checker.as_ref()?.pid()
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

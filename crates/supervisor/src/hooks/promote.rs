@@ -93,7 +93,7 @@ impl Promotion {
         Some(outcome)
     }
 
-    fn pid(&mut self) -> Option<Pid> {
+    pub fn pid(&mut self) -> Option<Pid> {
         if self.pid.is_none() {
             let mut bytes = [0; 4];
             self.channel.set_nonblocking(true).ok()?;

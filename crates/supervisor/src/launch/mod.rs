@@ -1,7 +1,9 @@
 //! The process that becomes the command. It is started first and waits, so that it is behind the
 //! gate before the command can open a socket, and so that a failover only has to `exec`.
 
-pub mod escape;
+pub mod daemons;
+mod reading;
+mod runtimes;
 mod waiting;
 
 use std::ffi::OsStr;
@@ -27,10 +29,13 @@ const NOT_FOUND: u8 = 127;
 
 /// Carries the `--on-promote` hook to the launcher, and goes no further.
 const HOOK: &str = "SAFETIMER_ON_PROMOTE";
+/// Tells the launcher that the command runs containers, and goes no further.
+const NEST: &str = "SAFETIMER_NEST";
 
 pub struct Launcher {
     child: Child,
     channel: Option<UnixStream>,
+    runs_containers: bool,
 }
 
 impl Launcher {
@@ -50,8 +55,12 @@ impl Launcher {
             Some(user) => format!("cannot start the command as {user}, which takes root"),
             None => "cannot start a process for the command".into(),
         })?;
-        let channel = Some(channel);
-        Ok(Self { child, channel })
+        Ok(Self {
+            child,
+            channel: Some(channel),
+            runs_containers: job.terms.host_scope.is_none()
+                && runtimes::are_used(&job.command, job.on_promote.as_deref()),
+        })
     }
 
     pub fn pid(&self) -> Pid {
@@ -67,6 +76,7 @@ impl Launcher {
     pub fn release(&mut self, mut variables: Variables, hook: Option<&str>) -> Option<UnixStream> {
         let channel = self.channel.take()?;
         variables.extend(hook.map(|hook| (HOOK, hook.into())));
+        variables.extend(self.runs_containers.then(|| (NEST, String::new())));
         let _its_exit_is_noticed = variables::send(&channel, &variables);
         hook.map(|_| channel)
     }

@@ -9,9 +9,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Pid};
-use safetimer_kernel::process;
+use safetimer_kernel::{nesting, process};
 
-use super::{HOOK, NOT_EXECUTABLE, NOT_FOUND};
+use super::{HOOK, NEST, NOT_EXECUTABLE, NOT_FOUND, runtimes};
 use crate::{FAILED, say, script, variables};
 
 /// Waits on `fd` to be released, then becomes the command. It returns only on failure.
@@ -20,6 +20,14 @@ pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
     let Some(mut variables) = variables::receive(&mut channel) else {
         return Ok(FAILED);
     };
+    // Without the privilege, a container that leaves the gated cgroup is killed like any process.
+    let mut command = command.to_vec();
+    if variables.remove(NEST).is_some() && unistd::geteuid().is_root() {
+        match nesting::enter() {
+            Ok(()) => runtimes::without_systemd(&mut command),
+            Err(error) => say!("{error:#}; the member will end if its container leaves the gate"),
+        }
+    }
     // Only root can move a process into the gated cgroup, so the hook's has to be born there.
     if let Some(hook) = variables.remove(HOOK) {
         let sibling = process::fork_sibling().context("cannot fork for --on-promote")?;

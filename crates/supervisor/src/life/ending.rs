@@ -1,11 +1,13 @@
 //! The end of a life: why it came, and the wait for its gate and its processes.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use safetimer_client::Request;
-use safetimer_kernel::clock;
+use safetimer_kernel::{cgroup, clock};
+use safetimer_member::Stop;
 use safetimer_protocol::{Cause, Instant, Millis};
 
 use super::{CLEANUP, Life};
@@ -46,42 +48,38 @@ impl Life<'_> {
         self.health.stop();
         let exited = self.launcher.exit_code().is_some();
         // After a lapse, the agent knows the cause better.
-        if exited && !lapsed {
-            let cause = self.departure.map_or(Cause::Exited, |it| it.cause);
+        if exited && !lapsed && self.left.is_none() {
+            let cause = self.departure.as_ref().map_or(Cause::Exited, |it| it.cause);
             let cause = cause.key().into();
             self.link.send(Request::Leave { cause });
         }
-        // The agent may have been the first to notice, and cannot reach what is outside the cgroup.
-        if !exited && self.confinement.is_broken() {
-            self.confinement.halt();
-        }
-        let lingered = self.linger(signals, ended_at);
-        // An agent that is frozen or gone will not kill the command's children.
-        if self.news.ended.is_none() && self.launcher.exit_code().is_none() {
-            self.confinement.halt();
-        }
-        self.launcher.signal(Signal::SIGKILL);
-        let deadline = clock::now() + CLEANUP;
-        while !self.news.closed && clock::now() < deadline {
-            clock::wait([self.link.as_fd()], deadline);
-            self.read_news();
-        }
+        let lapsed_at = if lapsed { ended_at } else { self.gate.end() };
+        let lingered = self.clear_away(signals, ended_at, lapsed_at);
         signals.discard();
 
         let stopping = signals.asked_to_stop();
         let (cause, reason) = self.cause(exited, lapsed, stopping);
-        let overdue = self.departure.is_some_and(|it| ended_at >= it.at);
-        if overdue && self.runs_command() {
+        let overdue = self.departure.as_ref().is_some_and(|it| it.overdue);
+        if overdue {
             let patience = Millis(self.job.stop_timeout);
-            say!("the command did not exit within {patience}, so it was fenced and killed");
+            say!(
+                "the service did not exit within {patience}, so it was fenced and killed; if it \
+                 needs longer, raise --stop-timeout"
+            );
         }
+        let stop = self.departure.as_ref().and_then(|it| it.stop.as_ref());
+        if let Some(loss) = stop.and_then(Stop::loss) {
+            say!("{loss}");
+        }
+        let planned = self.departure.as_ref().is_some_and(|it| it.cause == cause)
+            || matches!(cause, Cause::Left | Cause::HandedOver);
         let code = self.launcher.exit_code().unwrap_or(FAILED);
         let outcome = match cause {
             _ if stopping && !self.runs_command() => Outcome::Done(0),
             Cause::Released if lingered && stopping => Outcome::Done(code),
             Cause::Released if lingered => Outcome::Exited(code),
-            Cause::Left | Cause::HandedOver if stopping && overdue => Outcome::Done(FENCED),
-            Cause::Left | Cause::HandedOver if stopping => Outcome::Done(code),
+            _ if planned && stopping && overdue => Outcome::Done(FENCED),
+            _ if planned && stopping => Outcome::Done(code),
             _ if stopping => {
                 say!("fenced: {reason}");
                 Outcome::Done(FENCED)
@@ -103,13 +101,40 @@ impl Life<'_> {
         }
     }
 
+    /// Waits for the agent to kill the member's processes, and does so itself if the agent is frozen
+    /// or gone. Returns whether the command lingered, and exited by itself.
+    fn clear_away(&mut self, signals: &Signals, ended_at: Instant, lapsed_at: Instant) -> bool {
+        let answer_by = lapsed_at.min(self.left.map_or(ended_at, |(at, _)| at) + CLEANUP);
+        while self.news.ended.is_none() && !self.news.closed && clock::now() < answer_by {
+            clock::wait([self.link.as_fd()], answer_by);
+            self.read_news();
+        }
+        // The verdict is near, and no gate mutes these.
+        if let Some(gated) = self.gated.as_ref().filter(|_| self.news.ended.is_none()) {
+            let is_outside = |place: PathBuf| !place.starts_with(gated.cgroup.path());
+            (self.family).kill(|pid| cgroup::path_of(pid).is_ok_and(is_outside));
+        }
+        let lingered = self.linger(signals, ended_at);
+        if self.news.ended.is_none() {
+            self.family.kill(|_| true);
+        }
+        self.launcher.signal(Signal::SIGKILL);
+        let deadline = clock::now() + CLEANUP;
+        while !self.news.closed && clock::now() < deadline {
+            clock::wait([self.link.as_fd()], deadline);
+            self.read_news();
+        }
+        self.reap();
+        lingered
+    }
+
     /// Lets a command that uses a library learn of its end. Returns whether it exited by itself.
     fn linger(&mut self, signals: &Signals, ended_at: Instant) -> bool {
         self.read_news();
         let millis = self.job.terms.linger_ms.filter(|_| self.news.attached);
         let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
         loop {
-            self.pass_on(signals);
+            self.pass_on(signals.pending());
             // The agent kills it at about the same time as this does.
             match self.launcher.exit_code() {
                 Some(code) => return code != 128 + Signal::SIGKILL as u8,
@@ -138,7 +163,7 @@ impl Life<'_> {
                 return (Cause::AgentStopped, gone.into());
             }
             (None, _) if lapsed || !exited => return (Cause::AgentLate, stuck.into()),
-            _ => match self.departure {
+            _ => match &self.departure {
                 Some(departure) => departure.cause,
                 None if stopping => Cause::Left,
                 None => Cause::Exited,

@@ -1,5 +1,6 @@
 //! One incarnation, from its join until its processes are gone.
 
+mod departure;
 mod ending;
 mod news;
 mod steps;
@@ -13,15 +14,16 @@ use safetimer_protocol::{Cause, Instant};
 
 use crate::Job;
 use crate::deadline::Deadline;
+use crate::family::Family;
 use crate::health::Health;
 use crate::hooks::Promotion;
 use crate::launch::Launcher;
-use crate::launch::escape::Confinement;
-use crate::lease::Keepers;
+use crate::lease::{Keeper, Keepers};
 use crate::link::Link;
 use crate::notices::Notices;
-use crate::signals::Signals;
+use crate::signals::{Caught, Signals};
 use crate::variables::{self, Variables};
+use departure::{Departure, GatedCgroup};
 pub use ending::{Ending, Outcome};
 use news::{GateView, News};
 
@@ -33,7 +35,8 @@ pub struct Life<'a> {
     notices: &'a mut Notices,
     /// Dropped first, so that it cannot fork the hook's process after that has been sought.
     launcher: Launcher,
-    confinement: Confinement,
+    family: Family,
+    gated: Option<GatedCgroup>,
     promotion: Option<Promotion>,
     health: Health<'a>,
     link: Link,
@@ -42,8 +45,8 @@ pub struct Life<'a> {
     variables: Variables,
     ready: bool,
     holding: bool,
-    /// Set by a handover or a request to stop. It takes the place of every other deadline.
-    departure: Option<Deadline>,
+    /// Its deadline takes the place of every other.
+    departure: Option<Departure>,
     /// The deadline that the agent was last given.
     told: Deadline,
     /// When the supervisor sent `leave`, and with what cause.
@@ -76,7 +79,8 @@ impl<'a> Life<'a> {
         Ok(Self {
             job,
             notices,
-            confinement: Confinement::new(launcher.pid()),
+            family: Family::gather(launcher.pid()),
+            gated: GatedCgroup::of(launcher.pid()),
             launcher,
             promotion: None,
             health,
@@ -95,26 +99,33 @@ impl<'a> Life<'a> {
 
     pub fn live(mut self, signals: &Signals) -> Ending {
         let lapsed = loop {
-            self.pass_on(signals);
+            // A signal that has ended the command is then sure to be seen with its exit.
+            let exit = self.launcher.exit_code();
+            let caught = Vec::from_iter(signals.pending());
             self.read_news();
             let (now, end) = (clock::now(), self.gate.end());
             let give_up = self.left.map_or(Instant::NEVER, |(at, _)| at + CLEANUP);
             let over = self.news.ended.is_some() || self.news.closed || now >= give_up;
-            if over || now > end || self.launcher.exit_code().is_some() {
+            if !over && now <= end && self.left.is_none() && self.departure.is_none() {
+                self.plan_departure(now, signals, exit);
+            }
+            self.pass_on(caught);
+            if over || now > end || (exit.is_some() && self.departure.is_none()) {
                 break now > end;
             }
-            if self.left.is_none() && self.confinement.is_due(now) && self.confinement.is_broken() {
-                self.confinement.halt();
-                self.left = Some((now, Cause::Escaped));
-                self.link
-                    .send(Deadline::new(now, Cause::Escaped).request(now));
-            }
             if self.left.is_none() {
-                self.step(now, signals.asked_to_stop());
+                self.step(now);
             }
-            let due = match self.left {
-                Some((at, _)) => at + CLEANUP,
-                None => self.health.wake().min(self.told.at),
+            // The signal of an exit that has come since may have been taken above.
+            match (exit, self.launcher.exit_code()) {
+                (_, Some(_)) if self.left.is_some() => break false,
+                (None, Some(_)) => continue,
+                _ => self.reap(),
+            }
+            let due = match (self.left, &self.departure) {
+                (Some((at, _)), _) => at + CLEANUP,
+                (None, Some(departure)) => departure.wake,
+                (None, None) => self.health.wake().min(self.told.at),
             };
             let notify = self.health.fd().filter(|_| self.left.is_none());
             let sources = [
@@ -135,12 +146,21 @@ impl<'a> Life<'a> {
         }
     }
 
-    fn pass_on(&mut self, signals: &Signals) {
-        for caught in signals.pending() {
+    fn pass_on(&mut self, caught: impl IntoIterator<Item = Caught>) {
+        for caught in caught {
             if self.runs_command() && !caught.from_terminal {
                 self.launcher.signal(caught.signal);
             }
         }
+    }
+
+    fn reap(&mut self) {
+        self.family.reap(|| {
+            let hook = self.promotion.as_mut().and_then(Promotion::pid);
+            let keeper = self.link.keeper().map(Keeper::pid);
+            let own = [Some(self.launcher.pid()), hook, keeper, self.health.pid()];
+            own.into_iter().flatten().collect()
+        });
     }
 
     fn runs_command(&self) -> bool {

@@ -20,6 +20,8 @@ pub struct News {
     pub epoch: Option<u64>,
     /// Why the member should hand its role over.
     pub asked_to_yield: Option<String>,
+    /// Why the agent wants it to stop.
+    pub asked_to_stop: Option<String>,
     /// The cause and the reason, as the agent gave them.
     pub ended: Option<(Cause, String)>,
     /// The word for that cause, which may be one that only an outside lease has.
@@ -47,6 +49,7 @@ impl News {
             Reply::Attached { .. } => self.attached = true,
             Reply::Granted { epoch, .. } => (self.granted, self.epoch) = (true, epoch),
             Reply::Yield { reason } => self.asked_to_yield = Some(reason),
+            Reply::Stop { reason } => self.asked_to_stop = Some(reason),
             Reply::Note { message } if self.opened.is_some() => say!("{message}"),
             Reply::Note { message } => notices.say_once(message),
             Reply::Ended { cause, reason } => {

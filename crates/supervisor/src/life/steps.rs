@@ -1,8 +1,7 @@
 //! The course of a life: start, stand by, take the role, depart.
 
-use nix::sys::signal::Signal;
 use safetimer_client::Request;
-use safetimer_protocol::{Cause, Instant};
+use safetimer_protocol::Instant;
 
 use super::Life;
 use crate::deadline::Deadline;
@@ -11,24 +10,23 @@ use crate::say;
 
 impl Life<'_> {
     /// Does whatever the news and the time call for.
-    pub(super) fn step(&mut self, now: Instant, stopping: bool) {
-        if self.departure.is_none() {
-            self.departure = self.plan_departure(now, stopping);
-        }
+    pub(super) fn step(&mut self, now: Instant) {
         if self.departure.is_some() {
-            // A command that is shutting down fails its checks, and is not to blame.
-            self.health.stop();
-        } else if self.news.opened.is_some() && !stopping {
+            // The watchdog's socket is still read, or a command that writes to it would block.
+            self.health.poll(now, &self.variables);
+            return self.depart(now);
+        }
+        if self.news.opened.is_some() {
             self.advance(now);
         }
-        self.keep_deadline(now, stopping);
+        self.keep_deadline(now);
     }
 
     fn advance(&mut self, now: Instant) {
         if !self.launcher.is_released() && (self.job.is_warm() || self.job.role.is_none()) {
             self.start(now);
         }
-        self.keep_deadline(now, false);
+        self.keep_deadline(now);
         let Some(role) = self.job.role.filter(|_| self.left.is_none()) else {
             return;
         };
@@ -55,6 +53,9 @@ impl Life<'_> {
                 say!("{holds}; starting the command");
                 self.start(now);
             }
+            // Until it hears this, the agent watches for a supervisor that is frozen.
+            self.keep_deadline(now);
+            self.link.send(Request::Ready);
         }
     }
 
@@ -64,49 +65,27 @@ impl Life<'_> {
         }
         let variables = [self.variables.clone(), self.health.start(now)].concat();
         // The first deadline is on its way before the command can run.
-        self.keep_deadline(now, false);
+        self.keep_deadline(now);
         let channel = (self.launcher).release(variables, self.job.on_promote.as_deref());
         self.promotion = channel.map(|channel| Promotion::new(channel, self.job.hook_timeout));
     }
 
-    fn plan_departure(&mut self, now: Instant, stopping: bool) -> Option<Deadline> {
-        let patience = now + self.job.stop_timeout;
-        if let Some(reason) = &self.news.asked_to_yield {
-            say!("handing the role over: {reason}");
-            if !self.runs_command() {
-                return Some(Deadline::new(now, Cause::HandedOver));
-            }
-            // A command that took its role through a library hears of the handover there.
-            if !stopping && self.job.role.is_some() {
-                self.launcher.signal(Signal::SIGTERM);
-            }
-            Some(Deadline::new(patience, Cause::HandedOver))
-        } else if stopping && !self.runs_command() {
-            Some(Deadline::new(now, Cause::Left))
-        } else {
-            // A warm standby that is given the role as it shuts down must not sit on it.
-            let in_the_way =
-                stopping && self.job.role.is_some() && self.news.granted && !self.holding;
-            in_the_way.then_some(Deadline::new(patience, Cause::Left))
-        }
-    }
-
-    fn keep_deadline(&mut self, now: Instant, stopping: bool) {
+    fn keep_deadline(&mut self, now: Instant) {
         if self.left.is_some() {
             return;
         }
         let mut deadline = self.health.poll(now, &self.variables);
-        if let Some(departure) = self.departure {
-            deadline = departure;
-        } else {
-            // A hook that fails because the command is stopping must not cut the shutdown short.
-            if let Some(promotion) = self.promotion.as_mut().filter(|_| !stopping) {
-                deadline = deadline.earlier(promotion.poll(now));
-            }
-            let promoting = self.promotion.as_ref().is_some_and(Promotion::is_unsettled);
-            let well = self.health.has_passed() && !promoting;
-            self.well_since = well.then(|| self.well_since.unwrap_or(now));
+        if let Some(promotion) = &mut self.promotion {
+            deadline = deadline.earlier(promotion.poll(now));
         }
+        let promoting = self.promotion.as_ref().is_some_and(Promotion::is_unsettled);
+        let well = self.health.has_passed() && !promoting;
+        self.well_since = well.then(|| self.well_since.unwrap_or(now));
+        self.tell(deadline, now);
+    }
+
+    /// Gives the agent a new deadline. With one that has passed, the member leaves.
+    pub(super) fn tell(&mut self, deadline: Deadline, now: Instant) {
         if deadline.at <= now {
             self.left = Some((now, deadline.cause));
         } else if deadline == self.told {

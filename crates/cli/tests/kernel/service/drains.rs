@@ -1,0 +1,146 @@
+//! What a service has written to TCP reaches its peer, unless the service crashes.
+
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
+
+use super::*;
+
+pub const SIZE: usize = 1_000_000;
+
+/// Reads nothing until it is told to, so most of an upload stays in the sender's kernel.
+pub struct Peer(TcpListener);
+
+impl Peer {
+    pub fn listen(cluster: &Cluster) -> Result<Self> {
+        Self::listen_on(cluster, "b")
+    }
+
+    fn listen_on(cluster: &Cluster, host: &str) -> Result<Self> {
+        let sysctl = "/proc/sys/net/ipv4/tcp_wmem";
+        (cluster.host("a")).enter(|| Ok(fs::write(sysctl, "4096 4000000 4000000")?))?;
+        let host = cluster.host(host);
+        host.enter(|| Ok(Self(TcpListener::bind((host.address(), 0))?)))
+    }
+
+    /// A command that writes [`SIZE`] bytes, closes its socket and exits.
+    pub fn upload(&self) -> String {
+        self.upload_from("0.0.0.0", "")
+    }
+
+    fn upload_from(&self, address: &str, pause: &str) -> String {
+        format!(
+            r#"perl -MIO::Socket::INET -e '$socket = IO::Socket::INET->new(
+               LocalAddr => "{address}", PeerAddr => "{}") or die; {pause}
+               print $socket "x" x {SIZE}; close $socket'"#,
+            self.0.local_addr().unwrap()
+        )
+    }
+
+    fn accept(&self) -> Result<TcpStream> {
+        let (stream, _) = self.0.accept()?;
+        stream.set_read_timeout(Some(TIMEOUT * 5))?;
+        Ok(stream)
+    }
+
+    /// How many bytes come before the end, a reset or a long silence.
+    pub fn receive(&self) -> Result<usize> {
+        let mut received = Vec::new();
+        let _cut_off = self.accept()?.read_to_end(&mut received);
+        Ok(received.len())
+    }
+}
+
+fn job(cluster: &Cluster, stop_timeout: &str, script: &str) -> Result<Process> {
+    let run = ["run", "--stop-timeout", stop_timeout, "sh", "-c", script];
+    cluster.spawn("a", &run)
+}
+
+fn dropped(run: &Process) -> Result<usize> {
+    let line = says(run, "safetimer: dropped ")?;
+    Ok(line.text.split(' ').nth(2).unwrap().parse()?)
+}
+
+#[test]
+fn a_clean_exit_keeps_the_lease_until_its_data_is_delivered() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let peer = Peer::listen(&cluster)?;
+    for frozen in [false, true] {
+        let script = format!("{}; echo written; read line", peer.upload());
+        let run = job(&cluster, "1h", &script)?;
+        says(&run, "written")?;
+        if frozen {
+            run.freeze()?;
+        }
+        run.write_stdin(b"\n")?;
+        pass(2);
+        assert_eq!(cluster.is_dead("b", "a")?, 1);
+        // The peer's own end stays open.
+        let mut connection = peer.accept()?;
+        assert_eq!(connection.read_to_end(&mut Vec::new())?, SIZE);
+        eventually("it is dead", || Ok(cluster.is_dead("b", "a")? == 0))?;
+        if frozen {
+            run.thaw()?;
+        }
+        assert_eq!((exit_code(&run)?, count(&run, "safetimer:")), (0, 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_waits_for_nothing_and_a_stalled_peer_for_the_timeout() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let peer = Peer::listen(&cluster)?;
+    for (end, code) in [("exit 3", 3), ("kill -9 $$", 137)] {
+        let run = job(&cluster, "1h", &format!("{}; {end}", peer.upload()))?;
+        assert_eq!(exit_code(&run)?, code);
+        drop(peer.accept()?);
+    }
+    let run = job(&cluster, "500ms", &peer.upload())?;
+    assert_eq!(exit_code(&run)?, 0);
+    assert_eq!(peer.receive()? + dropped(&run)?, SIZE);
+    Ok(())
+}
+
+#[test]
+fn a_peer_that_has_vanished_is_not_waited_for() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let peer = Peer::listen_on(&cluster, "c")?;
+    let run = job(&cluster, "1h", &peer.upload_from("0.0.0.0", "<STDIN>;"))?;
+    let _connection = peer.accept()?;
+    cluster.host("c").isolate()?;
+    run.write_stdin(b"\n")?;
+    assert_eq!((exit_code(&run)?, dropped(&run)?), (0, SIZE));
+    Ok(())
+}
+
+#[test]
+fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
+    for gated in [true, false] {
+        let cluster = Cluster::quorum()?;
+        let (peer, address) = (Peer::listen_on(&cluster, "c")?, spare_address(&cluster));
+        let cidr = format!("{address}/24");
+        let options = ["run", "--address", &cidr, "--stop-timeout", "1h"];
+        let script = format!(
+            "{}; echo written; sleep 120",
+            peer.upload_from(&address, "")
+        );
+        let command = if gated {
+            &["sh", "-c", &script][..]
+        } else {
+            &[]
+        };
+        let a = cluster.spawn("a", &[&options, command].concat())?;
+        says(&a, "holds the role")?;
+        let outside = (!gated).then(|| cluster.shell("a", &script)).transpose()?;
+        says(outside.as_ref().unwrap_or(&a), "written")?;
+        let b = cluster.spawn("b", &options)?;
+        stands_by(&cluster, "a", "b")?;
+        let order = cluster.spawn("a", &["switchover", &address])?;
+        says(&a, "handing the role over")?;
+        pass(1);
+        assert_eq!(peer.receive()?, SIZE);
+        says(&b, "holds the role")?;
+        assert_eq!((exit_code(&order)?, count(&a, "dropped")), (0, 0));
+    }
+    Ok(())
+}

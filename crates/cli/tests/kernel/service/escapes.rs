@@ -1,0 +1,233 @@
+//! Processes that leave the gated cgroup, and commands that would never enter it.
+
+use super::*;
+
+/// Starts a child in the cgroup `$ARGV[0]` with `clone3`, to run the other arguments.
+const CLONE_INTO: &str = r#"open my $cgroup, "<", shift or die;
+    my $arguments = pack "Q11", 1 << 33, 0, 0, 0, 17, 0, 0, 0, 0, 0, fileno $cgroup;
+    exec @ARGV unless syscall 435, $arguments, 88; sleep 120"#;
+
+/// A cgroup beside the members' own, which only escapees enter.
+fn outside(cluster: &Cluster) -> Result<PathBuf> {
+    let path = cluster.host("a").cgroup().join("outside");
+    fs::create_dir_all(&path)?;
+    Ok(path)
+}
+
+fn is_empty(cgroup: &std::path::Path) -> Result<bool> {
+    Ok(fs::read_to_string(cgroup.join("cgroup.events"))?.contains("populated 0"))
+}
+
+fn witness(sink: &Sink) -> String {
+    format!("{BINARY} witness {} 2min", sink.address())
+}
+
+/// Nothing that was written after the member's verdict has reached the wire.
+fn is_silent_after(cluster: &Cluster, dead: &serde_json::Value) -> Result<()> {
+    let history = cluster.history()?;
+    for tenure in history.tenures() {
+        assert_eq!(history.writes_after(tenure.id, time_of(dead)).len(), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_descendant_that_leaves_is_dead_before_the_verdict() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
+    let (outside, serve) = (outside(&cluster)?, witness(&sink));
+    let place = outside.display();
+    let leave = format!("echo 0 >{place}/cgroup.procs");
+    for (name, script) in [
+        ("child", format!("({leave}; exec {serve}) & wait")),
+        (
+            "orphan",
+            format!("(({leave}; setsid {serve} &) &); sleep 120"),
+        ),
+        (
+            "hopper",
+            format!("f() {{ f & }}; ({leave}; {serve} & f); sleep 120"),
+        ),
+        ("cloned", format!("perl -e '{CLONE_INTO}' {place} {serve}")),
+        (
+            "quitter",
+            format!("{serve} & echo $! >{place}/cgroup.procs"),
+        ),
+    ] {
+        let run = cluster.spawn("a", &["run", "--name", name, "--", "sh", "-c", &script])?;
+        let dead = watch.wait("dead", name)?;
+        assert_eq!(dead["cause"], "escaped", "{name}");
+        assert!(is_empty(&outside)?, "{name}");
+        is_silent_after(&cluster, &dead)?;
+        assert_eq!(exit_code(&run)?, 75);
+        says(&run, "where the gate cannot mute it")?;
+    }
+    Ok(())
+}
+
+/// A member whose orphan waits for a line, then leaves and serves.
+fn about_to_leave(cluster: &Cluster, sink: &Sink, options: &[&str]) -> Result<Process> {
+    let script = format!(
+        "exec 3<&0; ( (echo waiting; read line <&3; echo 0 >{}/cgroup.procs; exec {}) &); sleep 120",
+        outside(cluster)?.display(),
+        witness(sink)
+    );
+    let run = db(cluster, "a", options, &script)?;
+    says(&run, "waiting")?;
+    Ok(run)
+}
+
+#[test]
+fn the_agent_needs_no_help_from_run_even_after_a_reload() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
+    let run = about_to_leave(&cluster, &sink, &[])?;
+    assert_eq!(cluster.output("a", &["reload"])?.0, 0);
+    run.freeze()?;
+    run.write_stdin(b"\n")?;
+    let dead = watch.wait("dead", "a")?;
+    assert_eq!(dead["cause"], "escaped");
+    assert!(is_empty(&outside(&cluster)?)?);
+    is_silent_after(&cluster, &dead)
+}
+
+#[test]
+fn run_needs_no_help_from_a_frozen_agent() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let sink = Sink::open(cluster.lab.switch())?;
+    let run = about_to_leave(&cluster, &sink, &[])?;
+    cluster.agent("a").freeze()?;
+    run.write_stdin(b"\n")?;
+    cluster.serves("a", now())?;
+    eventually("it is dead", || is_empty(&outside(&cluster)?))
+}
+
+#[test]
+fn what_an_escapee_has_queued_is_not_sent_later() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let (watch, peer) = (cluster.watch("b")?, drains::Peer::listen(&cluster)?);
+    let script = format!(
+        "echo waiting; read line; echo 0 >{}/cgroup.procs; {}; echo queued; sleep 120",
+        outside(&cluster)?.display(),
+        peer.upload()
+            .replace("close $socket", r#"$| = 1; print "queued\n"; sleep 120"#)
+    );
+    let run = cluster.spawn("a", &["run", "--", "sh", "-c", &script])?;
+    says(&run, "waiting")?;
+    cluster.agent("a").freeze()?;
+    run.freeze()?;
+    run.write_stdin(b"\n")?;
+    says(&run, "queued")?;
+    cluster.agent("a").thaw()?;
+    watch.wait("dead", "a")?;
+    eventually("it is dead", || is_empty(&outside(&cluster)?))?;
+    assert!(peer.receive()? < drains::SIZE / 2);
+    Ok(())
+}
+
+#[test]
+fn moves_within_the_gate_or_under_host_scope_end_nothing() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (host, outside) = (cluster.host("a").cgroup().display(), outside(&cluster)?);
+    let inner = format!("cd {host}/safetimer-a-*; mkdir -p x/y; echo 0 >x/y/cgroup.procs");
+    let nested = format!("{BINARY} run --name inner true");
+    let outer = format!("echo 0 >{}/cgroup.procs", outside.display());
+    for (scope, script) in [("process", inner), ("process", nested), ("host", outer)] {
+        let script = format!("set -e; ({script}; sleep 0.1); exit 7");
+        let run = ["run", "--scope", scope, "--", "sh", "-c", &script];
+        let (code, text) = cluster.output("a", &run)?;
+        assert_eq!(code, 7, "{script}: {text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn containers_stay_behind_the_gate() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
+    let (dir, sink) = (cluster.host("a").dir(), sink.address().to_string());
+    fs::create_dir_all(dir.join("rootfs/usr"))?;
+    for link in ["bin", "lib", "lib64"] {
+        std::os::unix::fs::symlink(format!("usr/{link}"), dir.join("rootfs").join(link))?;
+    }
+    let bind = |from, to| serde_json::json!({"source": from, "destination": to, "options": ["bind", "ro"]});
+    let bundle = serde_json::json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs"},
+        "process": {"cwd": "/", "args": ["/service", "witness", sink, "2min"]},
+        "mounts": [bind("/usr", "/usr"), bind(BINARY, "/service"), {"type": "proc", "destination": "/proc"}],
+        "linux": {"namespaces": [{"type": "pid"}, {"type": "mount"}]},
+    });
+    fs::write(dir.join("config.json"), bundle.to_string())?;
+    fs::write(dir.join("start"), "runc --root runc run web")?;
+    let podman = format!(
+        "podman --root store --runroot run --tmpdir tmp --storage-driver vfs --events-backend none \
+         run --network host --ulimit nofile=1024 --ulimit nproc=1024 --pids-limit 0 \
+         -v /usr:/usr:ro -v {BINARY}:/service:ro \
+         --rootfs $PWD/rootfs /service witness {sink} 2min"
+    );
+    for (name, command) in [("runc", "sh start"), ("podman", &podman)] {
+        // The runtimes get none of the machine's own hierarchies, and none of its directories.
+        let script = format!(
+            r#"cd {}; exec unshare -m sh -ec 'mount -t cgroup2 none /sys/fs/cgroup
+               for dir in /run /var/lib /dev/shm; do mount -t tmpfs none $dir; done
+               exec "$0" run --name {name} -- {command}' "$0""#,
+            dir.display()
+        );
+        let run = cluster.shell("a", &script)?;
+        let served = cluster.serves("a", now());
+        served.map_err(|error| error.context(format!("{:#?}", run.lines())))?;
+        // Only the gate is left to silence it.
+        run.freeze()?;
+        cluster.agent("a").freeze()?;
+        let dead = watch.wait("dead", name)?;
+        pass(1);
+        is_silent_after(&cluster, &dead)?;
+        cluster.agent("a").thaw()?;
+        run.thaw()?;
+        assert_eq!(exit_code(&run)?, 75);
+        eventually("its cgroups are gone", || {
+            Ok(cells(cluster.host("a"))?.is_empty())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
+    // With no agent, whatever is not refused fails later, and starts nothing.
+    let cluster = Cluster::configure(safetimer_lab::Lab::builder())?;
+    let hook = |hook| ["--role", "db", "--on-promote", hook, "true"];
+    let bare = |hook| ["--address", "192.0.2.100/24", "--on-promote", hook];
+    for (arguments, answer) in [
+        (&["docker", "attach", "db"][..], "`podman run`"),
+        (
+            &["env", "A=1", "sudo", "-u", "db", "systemd-run", "x"],
+            "ExecStart=",
+        ),
+        (
+            &["sh", "-c", "service db start && sleep 1d"],
+            "`service` in the command",
+        ),
+        (&["/etc/init.d/db", "start"], "to a daemon"),
+        (&hook("systemctl restart db"), "`systemctl` in --on-promote"),
+        (&bare("systemctl start db"), "`systemctl` in --on-promote"),
+        (&bare("systemctl restart proxy"), "no agent"),
+        (&hook("systemctl reload proxy"), "no agent"),
+        (
+            &["sh", "-c", "systemctl is-active x && exec db docker run"],
+            "no agent",
+        ),
+        (
+            &["--scope", "host", "sh", "-c", "docker run db"],
+            "no agent",
+        ),
+    ] {
+        let (code, text) = cluster.output("a", &[&["run"], arguments].concat())?;
+        assert!(
+            code == 125 && text.contains(answer),
+            "{arguments:?}: {text}"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+//! Every planned stop gives every process SIGTERM, and the time to act on it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+
+use safetimer_kernel::sockets;
+use serde_json::json;
+
+use super::*;
+
+/// Takes a while to save after SIGTERM.
+pub const SAVER: &str = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "saving\n";
+    select undef, undef, undef, 0.5; print "saved\n"; exit }; print "serving\n"; sleep 120'"#;
+
+#[test]
+fn redis_saves_under_a_script_though_its_check_fails_meanwhile() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let dir = cluster.host("a").dir().display();
+    let script = format!(
+        "cd {dir}; redis-server --port 0 --unixsocket redis --save 3600 1 \
+         --rdb-key-save-delay 1000000; echo never"
+    );
+    let check = format!("redis-cli -e -s {dir}/redis set key value && touch {dir}/checked");
+    let options = [
+        "--check",
+        &check,
+        "--check-timeout",
+        "500ms",
+        "--grace",
+        "20s",
+    ];
+    let run = db(&cluster, "a", &options, &script)?;
+    let exists = |file| cluster.host("a").dir().join(file).exists();
+    eventually("it has data", || Ok(exists("checked")))?;
+    run.signal(Signal::SIGTERM)?;
+    assert_eq!(exit_code(&run)?, 128 + 15);
+    assert!(exists("dump.rdb"));
+    Ok(())
+}
+
+#[test]
+fn a_switchover_reaches_a_service_that_its_script_does_not_tell() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let shapes = [
+        ("dies", format!("{SAVER}; true"), None),
+        ("defers", format!("trap exit TERM; {SAVER}; true"), None),
+        ("ignores", format!("trap '' TERM; {SAVER}; true"), None),
+        ("orphans", format!("(setsid {SAVER} &); sleep 120"), None),
+        ("hook", "sleep 120".into(), Some(format!("{SAVER} &"))),
+    ];
+    for (role, script, hook) in shapes {
+        let run = [
+            "run",
+            "--name",
+            role,
+            "--role",
+            role,
+            "--stop-timeout",
+            "1h",
+        ];
+        let hook = Vec::from_iter(hook.iter().flat_map(|it| ["--on-promote", it]));
+        let a = cluster.spawn("a", &[&run[..], &hook, &["sh", "-c", &script]].concat())?;
+        says(&a, "serving")?;
+        let successor = "echo serving; sleep 120";
+        let name = format!("{role}2");
+        let b = cluster.spawn(
+            "b",
+            &[
+                "run", "--name", &name, "--role", role, "sh", "-c", successor,
+            ],
+        )?;
+        stands_by(&cluster, "a", &name)?;
+        assert_eq!(cluster.output("a", &["switchover", role])?.0, 0, "{role}");
+        says(&b, "serving")?;
+        says(&a, "saved")?;
+        assert_eq!(count(&a, "saving"), 1, "{role}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let worker = r#"$| = 1; unless ($worker = fork) {
+        $SIG{TERM} = sub { print "terminated\n"; exit }; print "serving\n"; sleep 120 }"#;
+    let orderly = r#"$SIG{TERM} = sub { sleep 1; kill INT, $worker }; wait; sleep 0; exit 5"#;
+    let careless = r#"$SIG{TERM} = sub {}; wait; exit 6"#;
+    let trap = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' &
+                  trap 'sleep 1 && kill -9 $!; exit 7' TERM; wait"#;
+    for (script, timeout, code, terminated) in [
+        (
+            format!("exec perl -e '$SIG{{TERM}} = sub {{}}; {worker} {orderly}'"),
+            "1h",
+            5,
+            0,
+        ),
+        (
+            format!("exec perl -e '$SIG{{TERM}} = sub {{}}; {worker} {careless}'"),
+            "2s",
+            6,
+            1,
+        ),
+        (trap.into(), "1h", 7, 0),
+    ] {
+        let run = db(&cluster, "a", &["--stop-timeout", timeout], &script)?;
+        says(&run, "serving")?;
+        run.signal(Signal::SIGTERM)?;
+        assert_eq!(
+            (exit_code(&run)?, count(&run, "terminated")),
+            (code, terminated)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let options = ["--stop-timeout", "1500ms", "--watchdog", "1s"];
+    let script = "(trap '' TERM; exec sh -c 'echo child $$; exec sleep 120') & wait";
+    let run = db(&cluster, "a", &options, script)?;
+    let child = pid_in(&says(&run, "child ")?)?;
+    run.signal(Signal::SIGTERM)?;
+    says(&run, "did not exit within 1500 ms")?;
+    assert_eq!(exit_code(&run)?, 75);
+    assert_eq!(cluster.watch("b")?.wait("dead", "a")?["cause"], "left");
+    assert!(!is_running(child));
+    Ok(())
+}
+
+/// Takes the agent's side of one join, with a real cgroup and no gate.
+#[test]
+fn when_its_agent_stops_a_member_stops_its_service_and_leaves() -> Result<()> {
+    let cluster = Cluster::configure(safetimer_lab::Lab::builder())?;
+    fs::create_dir_all(cluster.run_dir("a"))?;
+    let agent = UnixListener::bind(cluster.run_dir("a").join("control.sock"))?;
+    let cgroup = cluster.host("a").cgroup().join("member");
+    fs::create_dir(&cgroup)?;
+    let script = format!("{SAVER}; true");
+    for (options, serves) in [(&[][..], true), (&["--role", "db"], false)] {
+        let run = cluster.spawn("a", &[&["run"], options, &["sh", "-c", &script]].concat())?;
+        let (stream, _) = agent.accept()?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut requests = BufReader::new(&stream).lines();
+        let mut next = || anyhow::Ok(requests.next().unwrap()?.parse::<serde_json::Value>()?);
+        let join = next()?;
+        assert_eq!(join["stop_ms"], 10_000);
+        fs::write(cgroup.join("cgroup.procs"), join["pid"].to_string())?;
+        let joined = r#"{"reply":"joined","member":"a","incarnation":"1","timeout_ms":400}"#;
+        sockets::send_with_fd(
+            &stream,
+            joined.as_bytes(),
+            fs::File::open("/dev/null")?.as_fd(),
+        )?;
+        writeln!(&stream, "\n{}", json!({"reply": "opened"}))?;
+        says(&run, if serves { "serving" } else { "standing by" })?;
+
+        writeln!(
+            &stream,
+            "{}",
+            json!({"reply": "stop", "reason": "it is stopping"})
+        )?;
+        let mut leave = next()?;
+        assert_eq!(leave["request"] == "beat", serves);
+        while leave["request"] == "beat" {
+            assert_eq!(leave["cause"], "agent-stopped");
+            leave = next()?;
+        }
+        assert!(leave["request"] == "leave" && leave["cause"] == "agent-stopped");
+        let left = fs::read_to_string(cgroup.join("cgroup.procs"))?;
+        assert_eq!(left.is_empty(), serves);
+        let ended = r#"{"reply":"ended","cause":"agent-stopped","reason":"it was stopped"}"#;
+        writeln!(&stream, "{ended}")?;
+        stream.shutdown(std::net::Shutdown::Both)?;
+        if serves {
+            says(&run, "saved")?;
+            assert_eq!(exit_code(&run)?, 75);
+        } else {
+            says(&run, "it was stopped; standing by again")?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup() -> Result<()> {
+    let cluster = Cluster::start()?;
+    for (wrapper, survives) in [("nohup", true), ("env", false)] {
+        // When a terminal's first process exits, the kernel sends SIGHUP to the rest.
+        let run = format!(
+            "{wrapper} {BINARY} run --name {wrapper} --role {wrapper} \
+             sh -c 'touch {wrapper}; exec sleep 120' </dev/null >/dev/null 2>&1 &
+             until test -e {wrapper}; do sleep 0.02; done"
+        );
+        let mut login = cluster.host("a").safetimer("script");
+        login
+            .args(["-qec", &run, "/dev/null"])
+            .env("SHELL", "/bin/sh");
+        let login = cluster
+            .host("a")
+            .spawn(login.current_dir(cluster.host("a").dir()))?;
+        assert_eq!(exit_code(&login)?, 0);
+        if survives {
+            pass(2);
+            assert_eq!(cluster.is_dead("b", wrapper)?, 1);
+            // Had it taken the signal for a request to stop, it would now exit with its command.
+            let before = cells(cluster.host("a"))?;
+            fs::write(before[0].join("cgroup.kill"), "1")?;
+            eventually("it starts again", || {
+                Ok((cells(cluster.host("a"))?.iter()).any(|it| *it != before[0]))
+            })?;
+        } else {
+            assert_eq!(cluster.watch("b")?.wait("dead", wrapper)?["cause"], "left");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stop_outlasts_a_reload_and_a_standby_that_stops_is_passed_over() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let holder = db(&cluster, "b", &[], "echo serving; sleep 120")?;
+    says(&holder, "serving")?;
+    let options = [
+        "--priority",
+        "200",
+        "--on-promote",
+        "true",
+        "--stop-timeout",
+        "1h",
+    ];
+    let script = format!("trap 'echo stopping; head -n1 >/dev/null; exit 1' TERM; {SAVER} & wait");
+    let a = db(&cluster, "a", &options, &script)?;
+    let c = db(&cluster, "c", &[], "echo serving; sleep 120")?;
+    says(&a, "serving")?;
+    stands_by(&cluster, "c", "a")?;
+    stands_by(&cluster, "a", "c")?;
+    a.signal(Signal::SIGTERM)?;
+    says(&a, "stopping")?;
+    assert_eq!(cluster.output("a", &["reload"])?.0, 0);
+    holder.kill()?;
+    says(&c, "serving")?;
+    a.write_stdin(b"\n")?;
+    says(&a, "saved")?;
+    assert_eq!(exit_code(&a)?, 1);
+    Ok(())
+}
