@@ -1,5 +1,8 @@
 //! What `make package` built, under a real systemd in a container that is the lab's host `a`.
 
+mod examples;
+mod launchers;
+
 use std::ops::Deref;
 use std::path::Path;
 
