@@ -137,7 +137,7 @@ fn a_stop_waits_for_children_and_for_their_data(contest: &Contest, _: &Meddler) 
         r#"exec perl -MIO::Socket::INET -e '$| = 1; $socket = IO::Socket::INET->new("{}");
            setsockopt $socket, SOL_SOCKET, 32, 2 * {SIZE} or die "SO_SNDBUFFORCE: $!";
            $SIG{{TERM}} = sub {{ print $socket "x" x {SIZE}; close $socket; print "saved\n"; exit }};
-           print "waiting\n"; sleep 120'"#,
+           print "connected\n"; sleep 120'"#,
         listener.local_addr()?
     );
     let a = holder_with(contest, &saver)?;

@@ -33,6 +33,13 @@ pub fn without_systemd(command: &mut Vec<OsString>) {
         && !has_chosen(call)
         && let Some(at) = command.iter().position(|it| *it == *call.path)
     {
+        // The gated cgroup's parent holds `run`, and so can hand no controller down. A limit that
+        // the operator gives comes later, and wins.
+        let takes_value = |it: &str| it.starts_with('-') && !it.contains('=');
+        let is_verb = |it: &[OsString]| it[1] == "run" && !takes_value(&it[0].to_string_lossy());
+        if let Some(before) = command[at..].windows(2).position(is_verb) {
+            command.insert(at + before + 2, "--pids-limit=0".into());
+        }
         command.insert(at + 1, "--cgroup-manager=cgroupfs".into());
     }
 }

@@ -38,7 +38,7 @@ fn podman_stays_behind_the_gate_under_systemd() -> Result<()> {
              --network host --cgroupns host --ulimit nofile=1024 --ulimit nproc=1024 \
              -v /usr:/usr:ro --rootfs /run/rootfs sh -c 'sleep 0.2; exit 7' || echo code $?",
     )?;
-    assert!(said.ends_with("code 7"), "{said}");
+    assert!(said.lines().any(|it| it == "code 7"), "{said}");
     Ok(())
 }
 

@@ -162,7 +162,7 @@ fn containers_stay_behind_the_gate() -> Result<()> {
     fs::write(dir.join("start"), "runc --root runc run web")?;
     let podman = format!(
         "podman --root store --runroot run --tmpdir tmp --storage-driver vfs --events-backend none \
-         run --network host --ulimit nofile=1024 --ulimit nproc=1024 --pids-limit 0 \
+         run --network host --ulimit nofile=1024 --ulimit nproc=1024 \
          -v /usr:/usr:ro -v {BINARY}:/service:ro \
          --rootfs $PWD/rootfs /service witness {sink} 2min"
     );
