@@ -14,6 +14,7 @@ use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::changes::Changes;
 use safetimer_kernel::fence::late;
 use safetimer_kernel::hooks::{Hooks, Settings};
+use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::port::Port;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
@@ -53,6 +54,8 @@ pub(crate) struct Shared {
     pub state_dir: PathBuf,
     pub backers: Backers,
     pub hierarchy: Hierarchy,
+    /// A host that cannot load it can still be a watcher, but has no members.
+    pub lineage: Result<Arc<Lineage>>,
     pub store: Store,
     pub names: Names,
     pub fences: Fences,
