@@ -9,7 +9,7 @@ from pathlib import Path
 
 import safetimer
 
-from . import files, orders, settings
+from . import adoption, orders, settings
 from .keeper import keep
 from .peer import ask
 from .settings import Settings
@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument("config_dir", type=Path, help="the directory of postgresql.conf")
     init.add_argument("--hosts", nargs=2, required=True, metavar="ADDRESS")
     init.add_argument("--address", required=True, metavar="CIDR", help="the service address")
-    init.add_argument("--bin-dir", type=Path, help="default: /usr/lib/postgresql/15/bin")
+    init.add_argument("--bin-dir", type=Path, help="default: /usr/lib/postgresql/VERSION/bin")
     init.add_argument("--state-dir", type=Path, default=Path(Settings.state_dir))
     init.add_argument("--user", default=Settings.user, help="who owns the data")
     init.add_argument("--empty-unlogged", action="store_true", help="give up unlogged tables' rows")
@@ -48,7 +48,7 @@ def init(options: argparse.Namespace) -> None:
     if path.exists():
         raise TroubleError(f"{path} exists; the second host needs `clone`, not `init`")
     config_dir = options.config_dir.resolve()
-    data_dir, bin_dir = orders.locate(config_dir, options.bin_dir, options.user)
+    data_dir, bin_dir = adoption.locate(config_dir, options.bin_dir, options.user)
     made = Settings(
         hosts=options.hosts,
         address=options.address,
@@ -60,13 +60,7 @@ def init(options: argparse.Namespace) -> None:
         password=secrets.token_hex(24),
     )
     made.sides()
-    files.replace(path, made.text())
-    # The child gives up root, which is needed to take the file back.
-    if (child := os.fork()) == 0:
-        orders.adopt(made, options.empty_unlogged)
-        os._exit(0)
-    if os.waitpid(child, 0)[1]:
-        path.unlink()
+    if not adoption.adopt(made, path, options.empty_unlogged):
         sys.exit(2)
     print(f"Wrote {path}. Copy it to the other host, and put these in pg_hba.conf on both:")
     for host in made.hosts:

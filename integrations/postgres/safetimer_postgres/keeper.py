@@ -5,16 +5,20 @@ import time
 from dataclasses import replace
 
 from . import rejoin
+from .history import Kinship
 from .life import Life, OverError
 from .partner import STALL
-from .policy import CLONE, Status, Step, decide
+from .policy import CLONE, Status, Step, decide, is_behind
 from .record import Part
 from .settings import Settings
 from .tenure import Tenure
 from .trouble import TroubleError, say
+from .upstream import Upstream
+from .wal import Wal
 
 RETRY = 5.0
 SLOW_START = 30.0
+SLOW_REPLAY = 2.0
 
 
 class StopSignal(BaseException):
@@ -50,55 +54,83 @@ def take_step(life: Life) -> None:
     if peer and (peer.serves_on or (peer.epoch > record.epoch and not record.forced)):
         # These claims must not come back when the other host is next silent.
         life.save(replace(record, alone=False, forced=False))
-    step, reason = decide(life.store.record, life.store.is_old_copy(), peer)
+    old_copy = life.store.is_old_copy() or is_behind(life.peer.status, peer)
+    step, reason = decide(life.store.record, old_copy, peer)
     if step is Step.STAND:
         resume(life, reason)
     elif step is Step.WAIT or peer is None:
         life.report("waiting", reason)
         life.pause(0.1)
     else:
-        try:
-            source = prepare(life, step, reason, peer)
-        except (TroubleError, OSError) as error:
-            life.report("stuck", f"{error}" if step is Step.COPY else f"{error}; {CLONE}")
-            life.pause(RETRY)
-        else:
-            follow(life, source, peer)
+        join(life, step, reason, peer)
 
 
 def resume(life: Life, reason: str) -> None:
-    life.report("resuming", reason)
-    life.server.start("")
-    while life.server.phase() != "standby":
-        life.pause(0.02)
-    life.stand()
-    while not life.granted:
+    def pause(seconds: float) -> None:
         if (heard := life.peer.heard()) and heard.status.serves_on:
             raise OverError("the other host has become primary")
-        life.pause(0.1)
+        life.pause(seconds)
+
+    # Replay can take hours, and the other host must not be forced for want of a candidate.
+    life.peer.status = replace(life.peer.status, candidate=True)
+    life.report("resuming", reason)
+    life.server.start("", Wal(life.server).history().timeline)
+    began = time.monotonic()
+    while not life.server.can_be_promoted():
+        slow = time.monotonic() - began > SLOW_REPLAY
+        if slow:
+            life.report("resuming", f"{reason}; the server is replaying its WAL")
+        pause(0.2 if slow else 0.02)
+    life.stand()
+    while not life.granted:
+        pause(0.1)
 
 
-def prepare(life: Life, step: Step, reason: str, primary: Status) -> str:
+def join(life: Life, step: Step, reason: str, primary: Status) -> None:
+    try:
+        upstream = Upstream(life.server, life.other, primary.serves_on)
+    except TroubleError as error:
+        life.report("catching-up", f"it cannot log in to the primary's server: {error}")
+        life.pause(1)
+        return
+    try:
+        prepare(life, step, reason, primary, upstream)
+    except (TroubleError, OSError) as error:
+        life.report("stuck", f"{error}" if step is Step.COPY else f"{error}; {CLONE}")
+        life.pause(RETRY)
+    else:
+        follow(life, upstream, primary)
+    if not life.granted:
+        life.tell_position()
+
+
+def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upstream) -> None:
+    """Returns only with proof that the data directory is in the primary's past."""
     server = life.server
     server.refuse_stranger()
-    source = server.conninfo(life.other, primary.serves_on)
+    if step is not Step.COPY and not server.is_barred():
+        raise TroubleError(f"{server.data} has no standby.signal, so it may have taken writes")
     if step is Step.REWIND:
         life.report("rewinding", reason)
-        rejoin.rewind(server, life.store, source)
+        server.bar_primary()
+        if upstream.kinship(Wal(server)) is Kinship.OVERRAN:
+            rejoin.rewind(server, life.store, upstream.conninfo)
     elif step is Step.COPY:
         life.report("copying", reason)
-        rejoin.copy(server, source)
-    elif not server.is_barred():
-        raise TroubleError(f"{server.data} has no standby.signal, so it may have taken writes")
+        rejoin.copy(server, upstream.conninfo)
     server.bar_primary()
+    wal = Wal(server)
+    if (found := upstream.kinship(wal)) is not Kinship.ANCESTOR:
+        raise TroubleError(f"{server.data} {found.value}")
+    wal.add_history(upstream.history, upstream.history_file)
     record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
     life.save(replace(record, part=Part.STANDBY, stamp=0))
-    return source
 
 
-def follow(life: Life, source: str, primary: Status) -> None:
+def follow(life: Life, upstream: Upstream, primary: Status) -> None:
     """Returns with the role, or with the server stopped."""
-    life.server.start(f"{source} application_name={life.member.incarnation}")
+    conninfo = f"{upstream.conninfo} application_name={life.member.incarnation}"
+    life.server.start(conninfo, upstream.history.timeline)
     began = time.monotonic()
     while True:
         heard = life.peer.heard(within=STALL)

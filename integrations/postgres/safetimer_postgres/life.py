@@ -15,6 +15,10 @@ from .record import Record, Store
 from .server import Server
 from .settings import Settings
 from .trouble import TroubleError, say
+from .wal import Wal
+
+# A busy disk can take many seconds to sync a file.
+DISK_STALL = 30.0
 
 
 class OverError(Exception):
@@ -36,11 +40,26 @@ class Life:
         self.epoch: int | None = None
         self._news = threading.Event()
         self._stopping = False
+        self._writing_since: float | None = None
+        self.tell_position()
         self.peer.start(own, self.other)
 
     def save(self, record: Record) -> None:
         self.store.save(record)
         self.peer.status = replace(self.peer.status, lineage=record.lineage, epoch=record.epoch)
+
+    def stamp(self) -> None:
+        """Dates the data directory, which also shows that its disk still takes writes."""
+        self._writing_since = time.monotonic()
+        self.store.stamp()
+        self._writing_since = None
+
+    def tell_position(self) -> None:
+        """Tells the other host where the stopped server's WAL ends. A new host has none."""
+        timeline = last_record = 0
+        with suppress(TroubleError, OSError):
+            timeline, last_record = Wal(self.server).position()
+        self.peer.status = replace(self.peer.status, timeline=timeline, last_record=last_record)
 
     def report(self, state: str, detail: str) -> None:
         if (state, detail) != (self.peer.status.state, self.peer.status.detail):
@@ -67,13 +86,16 @@ class Life:
 
     def stop(self) -> None:
         self._stopping = True
-        primary = self.granted and self.server.phase() == "ready"
+        # The postmaster may have had the same SIGTERM, and be waiting for its clients to leave.
+        primary = self.granted and self.server.phase() in ("ready", "stopping")
         if primary:
             # Clients are still served meanwhile, and the shutdown then has little to write.
             with suppress(TroubleError):
                 self.server.sql("checkpoint", limit=30)
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
         self.server.stop(cleanly=primary)
+        if primary:
+            self.store.stamp()
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""
@@ -82,9 +104,19 @@ class Life:
         address = "\0" + address[1:] if address.startswith("@") else address
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
             while True:
+                if self._disk_has_hung(max(DISK_STALL, period)):
+                    say(f"a write to {self.server.data} hangs, so the standby must take over")
+                    return
                 if self._stopping or self.server.answers(period):
                     line.sendto(b"WATCHDOG=1", address)
                 time.sleep(min(period / 5, 1))
+
+    def _disk_has_hung(self, limit: float) -> bool:
+        """With no standby to take over, ending the server would only add to the outage."""
+        since, heard = self._writing_since, self.peer.heard()
+        if since is None or not heard or heard.status.incarnation != self.peer.status.vouches_for:
+            return False
+        return time.monotonic() - since > limit
 
     def _await_role(self) -> None:
         try:

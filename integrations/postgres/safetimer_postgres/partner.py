@@ -8,13 +8,14 @@ from typing import Protocol
 STALL = 3.0
 CLOSE_ENOUGH = 16 << 20
 
+# A standby that has run past a fork reports positions on its own branch. It is sent nothing
+# beyond the fork, so only what it was sent counts.
 QUERY = """select json_build_object(
   'flushed', pg_current_wal_flush_lsn() - '0/0',
   'names', current_setting('synchronous_standby_names'),
-  'overridden', (select sourcefile like '%/postgresql.auto.conf' from pg_settings
-    where name = 'synchronous_standby_names'),
   'standbys', (select json_object_agg(application_name, json_build_array(
-      coalesce(flush_lsn - '0/0', 0), coalesce(replay_lsn - '0/0', 0)) order by backend_start)
+      least(coalesce(flush_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0',
+      least(coalesce(replay_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0') order by backend_start)
     from pg_stat_replication where state = 'streaming'))"""
 
 
@@ -25,14 +26,11 @@ class Replication:
     flushed: int
     names: str
     standbys: dict[str, list[int]]
-    overridden: bool = False
 
     @staticmethod
     def parse(text: str) -> "Replication":
         table = json.loads(text)
-        return Replication(
-            table["flushed"], table["names"], table["standbys"] or {}, bool(table["overridden"])
-        )
+        return Replication(table["flushed"], table["names"], table["standbys"] or {})
 
 
 class Primary(Protocol):

@@ -43,7 +43,8 @@ def ask(settings: Settings, host: str, asker: str = "", patience: float = SILENC
         line.send(seal(settings, nonce=nonce, to=host, asker=asker))
         reply = unseal(settings, line.recv(LARGEST))
         if reply.get("answers") == nonce:
-            return Status(**{it.name: reply[it.name] for it in dataclasses.fields(Status)})
+            known = {it.name for it in dataclasses.fields(Status)}
+            return Status(**{name: reply[name] for name in known & reply.keys()})
     return None
 
 

@@ -15,7 +15,8 @@ class Status:
 
     It is a `candidate` from before it can be given the role until it ends. `serves_on` is its
     server's port, once that is a primary that can be followed. `vouches_for` is the incarnation
-    that has every acknowledged commit, and will have for as long as it lives.
+    that has every acknowledged commit, and will have for as long as it lives. `timeline` and
+    `last_record` are where its WAL ended when its server was last seen stopped, if that is known.
     """
 
     incarnation: str
@@ -26,6 +27,8 @@ class Status:
     vouches_for: str = ""
     state: str = "starting"
     detail: str = ""
+    timeline: int = 0
+    last_record: int = 0
 
 
 class Step(Enum):
@@ -34,6 +37,14 @@ class Step(Enum):
     FOLLOW = auto()
     REWIND = auto()
     COPY = auto()
+
+
+def is_behind(own: Status, peer: Status | None) -> bool:
+    """A standby gets only WAL that the primary has flushed, so it has more only after a restore."""
+    if not peer or peer.candidate or not own.timeline:
+        return False
+    same = (peer.lineage, peer.epoch, peer.timeline) == (own.lineage, own.epoch, own.timeline)
+    return same and peer.last_record > own.last_record
 
 
 def decide(mine: Record, old_copy: bool, peer: Status | None) -> tuple[Step, str]:

@@ -13,10 +13,12 @@ from .trouble import TroubleError, say
 
 
 def rewind(server: Server, store: Store, source: str) -> None:
-    state = server.control_state()
-    if state in ("in archive recovery", "shut down in recovery"):
-        return
-    if state != "shut down":
+    """Only for a directory whose WAL runs past the fork.
+
+    Recovery ends with a checkpoint. If that came before the fork, pg_rewind would not undo it.
+    """
+    # pg_rewind accepts "shut down in recovery" too, but then overlooks WAL that was not replayed.
+    if server.control_state() != "shut down":
         server.single_user()
     arguments = ("-D", server.data, f"--source-server={source}", "--no-ensure-shutdown")
     # A rewind that fails halfway costs a whole new copy, so most failures are met in a dry run.

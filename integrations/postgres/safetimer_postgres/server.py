@@ -8,42 +8,17 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from . import files
+from . import configuration, files
+from .configuration import quoted
 from .settings import Settings
 from .trouble import TroubleError
 
 DATABASE_USER = "safetimer"
+SIGNAL_SET_ASIDE = "standby.signal.safetimer"
 SSL_REQUEST = struct.pack("!II", 8, 80877103)
 
-# postgresql.conf can override these.
-DEFAULTS = """\
-listen_addresses = '*'
-wal_keep_size = '1GB'
-wal_receiver_status_interval = '1s'
-"""
-
-# Nothing can override these, since they are on the command line.
-FIXED = (
-    # A standby, and a server that has not finished its promotion, would give stale reads.
-    "hot_standby=off",
-    "synchronous_commit=on",
-    "fsync=on",
-    # pg_rewind needs both.
-    "full_page_writes=on",
-    "wal_log_hints=on",
-    "restart_after_crash=off",
-    "recovery_target_timeline=latest",
-    "recovery_min_apply_delay=0",
-    "primary_slot_name=",
-    "promote_trigger_file=",
-    # A promotion can have to wait this long.
-    "wal_retrieve_retry_interval=100ms",
-)
-
-
-def quoted(text: object) -> str:
-    """For postgresql.conf and for connection strings."""
-    return "'" + str(text).replace("\\", "\\\\").replace("'", "\\'") + "'"
+# What is stored for the database `postgres`, or for a role, must not upset the recipe's sessions.
+SESSION = "options='-c search_path=pg_catalog -c statement_timeout=0 -c role=none'"
 
 
 def environment() -> dict[str, str]:
@@ -52,27 +27,41 @@ def environment() -> dict[str, str]:
     return {key: it for key, it in os.environ.items() if not key.startswith(hidden)}
 
 
+def major_version(data: Path) -> int:
+    try:
+        return int((data / "PG_VERSION").read_text().partition(".")[0])
+    except (OSError, ValueError) as error:
+        raise TroubleError(f"{data} is not a PostgreSQL data directory: {error}") from None
+
+
 class Server:
     def __init__(self, settings: Settings, lock: int) -> None:
         self.settings = settings
         self.data = Path(settings.data_dir)
         self.process: subprocess.Popen[bytes] | None = None
         self._state = Path(settings.state_dir)
-        self._lock = lock
+        self._guard = configuration.open_guard()
+        self._inherited = (lock, self._guard)
+        self._libraries = ""
 
-    def tool(self, name: str, *arguments: object, script: str = "", limit: float = 0) -> str:
+    def attempt(
+        self, name: str, *arguments: object, script: str = "", limit: float = 0
+    ) -> subprocess.CompletedProcess[str]:
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 [Path(self.settings.bin_dir, name), *map(str, arguments)],
                 input=script,
                 capture_output=True,
                 errors="replace",
                 timeout=limit or None,
                 env=environment() | {"LANGUAGE": "C"},
-                pass_fds=[self._lock],
+                pass_fds=self._inherited,
             )
         except subprocess.TimeoutExpired:
             raise TroubleError(f"{name} took more than {limit:g} s") from None
+
+    def tool(self, name: str, *arguments: object, script: str = "", limit: float = 0) -> str:
+        done = self.attempt(name, *arguments, script=script, limit=limit)
         if done.returncode:
             complaint = " ".join(done.stderr.split())[-400:]
             raise TroubleError(f"{name} failed with code {done.returncode}: {complaint}")
@@ -80,28 +69,43 @@ class Server:
 
     def sql(self, *statements: str, limit: float = 2) -> str:
         port, directory = self._lock_file()[3:5]
-        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres"
+        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres {SESSION}"
         commands = (f"--command={statement}" for statement in statements)
         flags = ("-XAtqw", "--set=ON_ERROR_STOP=1")
         return self.tool("psql", *flags, target, *commands, limit=limit).strip()
 
     def single_user(self, script: str = "") -> None:
         """Recovers from any crash, runs the script and shuts down, with no socket open."""
-        (self.data / "standby.signal").unlink(missing_ok=True)
         # Its checkpoints must not recycle the WAL that pg_rewind is about to read.
-        keep = ("--wal_keep_size=1000GB", "--wal_log_hints=on")
+        keep = ("--wal_keep_size=1000GB", "--wal_log_hints=on", "--full_page_writes=on")
+        durable = ("--fsync=on", "--synchronous_commit=local")
         quiet = ("--exit_on_error=on", "--log_statement=none", "--log_min_error_statement=panic")
+        where = ("--single", "-D", self.settings.config_dir)
+        barred = self.is_barred()
         try:
-            where = ("--single", "-D", self.settings.config_dir)
-            self.tool("postgres", *where, *keep, *quiet, "postgres", script=script)
+            if barred:
+                (self.data / "standby.signal").rename(self.data / SIGNAL_SET_ASIDE)
+            self.tool("postgres", *where, *keep, *durable, *quiet, "postgres", script=script)
         finally:
-            self.bar_primary()
+            if barred:
+                self.bar_primary()
+
+    def control(self) -> dict[str, str]:
+        """The control file, by the labels that pg_controldata prints."""
+        lines = (
+            line.partition(":") for line in self.tool("pg_controldata", self.data).splitlines()
+        )
+        return {label: value.strip() for label, _, value in lines}
 
     def control_state(self) -> str:
-        for line in self.tool("pg_controldata", self.data).splitlines():
-            if line.startswith("Database cluster state:"):
-                return line.partition(":")[2].strip()
-        raise TroubleError("pg_controldata does not give the cluster's state")
+        return self.control()["Database cluster state"]
+
+    def version(self) -> int:
+        return major_version(self.data)
+
+    def setting(self, name: str, *options: str) -> str:
+        """What the configuration files give for it, with these options on the command line."""
+        return self.tool("postgres", "-D", self.settings.config_dir, "-C", name, *options).strip()
 
     def conninfo(self, host: str, port: int) -> str:
         passfile = self._state / "pgpass"
@@ -115,9 +119,11 @@ class Server:
     def bar_primary(self) -> None:
         """Whoever starts this directory next, even by hand, gets a standby."""
         files.replace(self.data / "standby.signal", "")
+        (self.data / SIGNAL_SET_ASIDE).unlink(missing_ok=True)
 
     def is_barred(self) -> bool:
-        return (self.data / "standby.signal").exists()
+        """Whether nobody but the recipe has taken standby.signal away."""
+        return any((self.data / name).exists() for name in ("standby.signal", SIGNAL_SET_ASIDE))
 
     def refuse_stranger(self) -> None:
         pid = self._lock_file()[0]
@@ -125,29 +131,41 @@ class Server:
             if pid and Path("/proc", pid, "cwd").samefile(self.data):
                 raise TroubleError(f"PostgreSQL already runs on {self.data} as process {pid}")
 
-    def start(self, conninfo: str) -> None:
+    def configure(self) -> list[str]:
+        """Writes the server's configuration, and returns the options that go with it."""
+        own = self.setting("shared_preload_libraries")
+        self._libraries = f"{own}{',' if own else ''}/proc/self/fd/{self._guard}"
+        self.wait_for_standby("")
+        options = configuration.fixed(self.version())
+        options += [f"config_file={self._state}/postgresql.conf", f"data_directory={self.data}"]
+        options += [f"shared_preload_libraries={self._libraries}"]
+        return [f"--{option}" for option in options]
+
+    def start(self, conninfo: str, timeline: int) -> None:
         """Starts a standby, which is the only way that the server is ever started."""
         self.bar_primary()
-        self.wait_for_standby("")
-        options = [*FIXED, f"config_file={self._state}/postgresql.conf"]
-        options += [f"data_directory={self.data}", f"primary_conninfo={conninfo}"]
+        # With `latest`, it would follow any timeline that a restored backup had put in the archive.
+        options = [*self.configure(), f"--recovery_target_timeline={timeline}"]
+        options += [f"--primary_conninfo={conninfo}"]
         # With the agent dead, nothing else would end a fenced server, whose Unix socket is open.
         command = ["setpriv", "--pdeathsig", "QUIT"]
         command += [f"{self.settings.bin_dir}/postgres", "-D", self.settings.config_dir]
         self.process = subprocess.Popen(
-            command + [f"--{option}" for option in options],
+            command + options,
             stdin=subprocess.DEVNULL,
             env=environment(),
-            pass_fds=[self._lock],
+            pass_fds=self._inherited,
         )
 
     def wait_for_standby(self, name: str) -> None:
         """Makes commits wait for the standby of that name, or for none if it is empty."""
-        own = quoted(Path(self.settings.config_dir, "postgresql.conf"))
-        names = quoted(f'"{name}"' if name else "")
-        text = f"{DEFAULTS}include {own}\nsynchronous_standby_names = {names}\n"
+        text = configuration.text(self.settings.config_dir, self._libraries, name)
         files.replace(self._state / "postgresql.conf", text)
         self.signal(signal.SIGHUP)
+
+    def can_be_promoted(self) -> bool:
+        """After a crash, the postmaster says `standby` long before it can be promoted."""
+        return self.phase() == "standby" and self.control_state() == "in archive recovery"
 
     def promote(self) -> None:
         self.tool("pg_ctl", "promote", "--no-wait", "-D", self.data)

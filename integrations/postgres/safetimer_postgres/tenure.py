@@ -37,7 +37,7 @@ class Tenure:
                 complaint = self._look()
                 next_look = now + (1 if self._partner.vouches_for() else 0.2)
             if now >= next_stamp:
-                life.store.stamp()
+                life.stamp()
                 next_stamp = now + STAMP_INTERVAL
             life.peer.status = replace(
                 life.peer.status,
@@ -74,8 +74,6 @@ class Tenure:
             return f"; {error}"
         heard = self._life.peer.heard()
         self._partner.observe(time.monotonic(), seen, heard.status.incarnation if heard else "")
-        if seen.overridden:
-            return "; run ALTER SYSTEM RESET synchronous_standby_names, and reload"
         return ""
 
     def wait_for_standby(self, name: str) -> None:

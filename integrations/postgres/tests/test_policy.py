@@ -1,7 +1,8 @@
 import itertools
 import unittest
+from dataclasses import replace
 
-from safetimer_postgres.policy import Status, Step, decide
+from safetimer_postgres.policy import Status, Step, decide, is_behind
 from safetimer_postgres.record import Part, Record
 
 BOTH = (False, True)
@@ -44,3 +45,10 @@ class Policy(unittest.TestCase):
         for peer in PEERS:
             step, _ = decide(Record(Part.STANDBY, "x", 5, forced=True), True, peer)
             self.assertEqual(step is Step.STAND, not (peer and peer.candidate))
+
+    def test_only_more_wal_from_the_same_tenure_shows_that_a_primary_was_restored(self):
+        own = Status("a", "x", 5, timeline=3, last_record=100)
+        ahead = replace(own, last_record=101)
+        self.assertTrue(is_behind(own, ahead))
+        for peer in (None, own, replace(ahead, timeline=2), replace(ahead, epoch=4)):
+            self.assertFalse(is_behind(own, peer))
