@@ -1,6 +1,7 @@
 # The PostgreSQL recipe. It shares the client libraries' linters and Python style.
 POSTGRES := integrations/postgres
 POSTGRES_RUFF := --no-cache --config $(POSTGRES)/ruff.toml $(POSTGRES)
+POSTGRES_VERSIONS ?= 15 16 17 18
 POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --test lab -- \
 	--ignored --nocapture
 
@@ -18,6 +19,7 @@ install-postgres: build-postgres
 	$(SUDO) install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system $(POSTGRES)/systemd/*
 
 lint-postgres: client-deps
+	clang-format --dry-run --Werror $(POSTGRES)/guard/*.c
 	$(LINTERS)/bin/ruff format --check $(POSTGRES_RUFF)
 	$(LINTERS)/bin/ruff check $(POSTGRES_RUFF)
 	MYPYPATH=clients/python/src $(LINTERS)/bin/mypy --strict --cache-dir $(CLIENTS)/mypy \
@@ -29,6 +31,9 @@ test-postgres-units:
 
 # The outage is measured last, with nothing else running.
 test-postgres: binary build-postgres test-postgres-units
-	@$(POSTGRES)/deps
-	$(POSTGRES_SUITE) --skip outage --test-threads 4
-	$(POSTGRES_SUITE) outage
+	for version in $(POSTGRES_VERSIONS); do \
+		export POSTGRES_VERSION=$$version && echo "PostgreSQL $$version" && \
+		$(POSTGRES)/deps $$version && \
+		$(POSTGRES_SUITE) --skip outage --test-threads 4 && \
+		$(POSTGRES_SUITE) outage || exit; \
+	done

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +11,7 @@ use serde_json::Value;
 
 use crate::client::Client;
 use crate::host::{Database, Layout, recipe};
-use crate::{PATIENCE, eventually, repository};
+use crate::{PATIENCE, eventually};
 
 pub const SERVICE: &str = "198.51.100.100";
 
@@ -48,8 +47,7 @@ impl Cluster {
     /// Hosts with PostgreSQL as its package leaves it, but stopped.
     pub fn installed(layout: Layout, timing: Timing) -> Result<Self> {
         let lab = Lab::builder().hosts(["a", "b", "w"]).queues(1).build()?;
-        let built = || repository("target/release/safetimer");
-        let binary = std::env::var_os("SAFETIMER_BINARY").map_or_else(built, PathBuf::from);
+        let binary = crate::binary();
         lab.configure(&binary, "quorum", timing.timeout)?;
         let cluster = Self {
             lab,

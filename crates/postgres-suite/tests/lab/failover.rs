@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use safetimer_lab::now;
+use safetimer_lab::{Signal, now};
 
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED, SERVICE, Timing, other};
-use crate::faults::Fault;
+use crate::faults::{Fault, POSTMASTER};
 use crate::host::Layout;
 use crate::{eventually, pass};
 
@@ -77,6 +77,39 @@ fn a_plain_cluster_fails_over_and_back() -> Result<()> {
     Cluster::play(Layout::Plain, RELAXED, |cluster, client| {
         fail_over(cluster, &[client], Fault::Partition, "a")?;
         fail_over(cluster, &[client], Fault::FrozenHost, "b").map(drop)
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_primary_shuts_down_cleanly_when_its_server_gets_the_sigterm_too() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, _| {
+        let (start, a) = (now(), cluster.on("a"));
+        // The postmaster acts on it first.
+        a.signal(POSTMASTER, Signal::SIGTERM)?;
+        cluster.says("a", start, "smart shutdown")?;
+        a.signal("walsender", Signal::SIGTERM)?;
+        cluster.stop("a")?;
+        cluster.says("a", start, "database system is shut down")?;
+        ensure!(!cluster.has_said("a", start, "immediate shutdown")?);
+        cluster.start("a")?;
+        cluster.protects("b")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_primary_whose_disk_hangs_is_succeeded() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, client| {
+        // Opening a pipe that nobody reads blocks, as a write to a hung disk does.
+        let (start, a, next_stamp) = (now(), cluster.on("a"), "/mnt/data/safetimer.stamp.tmp");
+        eventually("the pipe is in place", || {
+            Ok(a.as_owner(&format!("mkfifo {next_stamp}")).is_ok())
+        })?;
+        cluster.says("a", start, "hangs, so the standby must take over")?;
+        a.shell(&format!("rm {next_stamp}"))?;
+        cluster.protects("b")?;
+        client.commits()
     })
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use nix::sys::signal::kill;
 use safetimer_lab::Signal;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, other};
 use crate::eventually;
 
 pub const POSTMASTER: &str = "bin/postgres -D";
@@ -72,6 +72,15 @@ impl Cluster {
             self.mend(Fault::FrozenHost, name)?;
         }
         Ok(())
+    }
+
+    /// The primary crashes with a few MB of WAL that its standby lacks, and is succeeded.
+    pub fn crash_ahead_of_standby(&self, name: &str) -> Result<()> {
+        let (on, standby) = (self.on(name), other(name));
+        self.lab.cut(&[(name, standby), (standby, name)])?;
+        on.write_wal(&format!("unreplicated_{name}"), 3)?;
+        self.crash(&[name])?;
+        self.reaches(standby, "primary-alone")
     }
 
     fn cut_off_crashed(&self) -> Result<()> {

@@ -9,9 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use safetimer_lab::Host;
 
-use crate::repository;
+use crate::{repository, version};
 
-pub const BIN: &str = "/usr/lib/postgresql/15/bin";
+pub const ROWS_PER_MEGABYTE: u32 = 5000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -36,10 +36,10 @@ impl Database<'_> {
         self.host.dir().join("home").join(name)
     }
 
-    pub fn config_dir(&self) -> &'static str {
+    pub fn config_dir(&self) -> String {
         match self.layout {
-            Layout::Debian => "etc/15/main",
-            Layout::Plain => "data",
+            Layout::Debian => format!("etc/{}/main", version::major()),
+            Layout::Plain => "data".into(),
         }
     }
 
@@ -53,18 +53,20 @@ impl Database<'_> {
         let (home, at) = (self.path(""), Self::HOME);
         let mount = format!("mount --bind {} {at}", home.display());
         self.shell(&format!("{mount} && chown postgres: {at}"))?;
+        self.shell(&version::provide())?;
         Ok(())
     }
 
     pub fn create(&self) -> Result<()> {
         let options = "--no-sync --auth-local=peer --locale=C";
+        let (major, config) = (version::major(), self.config_dir());
         self.shell(&match self.layout {
             Layout::Debian => format!(
-                "PG_CLUSTER_CONF_ROOT=/mnt/etc runuser -u postgres -- pg_createcluster 15 main \
+                "PG_CLUSTER_CONF_ROOT=/mnt/etc runuser -u postgres -- pg_createcluster {major} main \
                  -d /mnt/data -l /mnt/log -p 5432 --start-conf manual \
-                 -- {options} && sed -i /^external_pid_file/d /mnt/etc/15/main/postgresql.conf"
+                 -- {options} && sed -i /^external_pid_file/d /mnt/{config}/postgresql.conf"
             ),
-            Layout::Plain => format!("runuser -u postgres -- {BIN}/initdb /mnt/data {options}"),
+            Layout::Plain => format!("runuser -u postgres -- initdb /mnt/data {options}"),
         })?;
         let settings = "unix_socket_directories = '/mnt'\nshared_buffers = 16MB\n\
                         dynamic_shared_memory_type = mmap\n";
@@ -73,7 +75,7 @@ impl Database<'_> {
     }
 
     pub fn append(&self, file: &str, text: &str) -> Result<()> {
-        let path = self.path(self.config_dir()).join(file);
+        let path = self.path(&self.config_dir()).join(file);
         Ok(fs::write(&path, fs::read_to_string(&path)? + text)?)
     }
 
@@ -82,7 +84,10 @@ impl Database<'_> {
         let mut command = self.host.safetimer("unshare");
         command
             .args(["--ipc", "sh", "-c", script])
-            .env("PATH", format!("/mnt:{BIN}:/usr/sbin:/usr/bin:/sbin:/bin"))
+            .env(
+                "PATH",
+                format!("/mnt:{}:/usr/sbin:/usr/bin:/sbin:/bin", version::bin()),
+            )
             .env("LC_ALL", "C.UTF-8")
             .current_dir("/");
         command
@@ -97,6 +102,26 @@ impl Database<'_> {
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`{script}` failed: {complaint}");
         Ok(String::from_utf8(output.stdout)?.trim().into())
+    }
+
+    /// Runs `pg_ctl` on the cluster, as an operator would by hand.
+    pub fn pg_ctl(&self, arguments: &str) -> Result<String> {
+        let config = self.config_dir();
+        self.as_owner(&format!("pg_ctl -D /mnt/{config} -l /mnt/log {arguments}"))
+    }
+
+    pub fn as_owner(&self, command: &str) -> Result<String> {
+        self.shell(&format!("runuser -u postgres -- {command}"))
+    }
+
+    /// Fills a new table, which writes about that much WAL. The commit waits for no standby.
+    pub fn write_wal(&self, table: &str, megabytes: u32) -> Result<()> {
+        let rows = megabytes * ROWS_PER_MEGABYTE;
+        self.sql(&format!(
+            "set synchronous_commit = local; create table {table} as \
+             select n, repeat('x', 140) from generate_series(1, {rows}) n"
+        ))
+        .map(drop)
     }
 
     pub fn order(&self, arguments: &str) -> Result<String> {
@@ -136,6 +161,13 @@ impl Database<'_> {
         let reached = found.filter(|id| kill(*id, signal).is_ok()).count();
         ensure!(reached > 0, "no process has {text:?} in its command line");
         Ok(())
+    }
+
+    /// The name and the hash of every file in that directory.
+    pub fn fingerprint(&self, directory: &str) -> Result<String> {
+        self.shell(&format!(
+            "find /mnt/{directory} -type f -exec cksum {{}} + | sort"
+        ))
     }
 
     pub fn kept_directories(&self) -> Result<Vec<PathBuf>> {

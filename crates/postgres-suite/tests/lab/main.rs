@@ -5,11 +5,16 @@ mod client;
 mod cluster;
 mod faults;
 mod host;
+mod version;
 
+mod durability;
 mod failover;
+mod history;
 mod promotion;
 mod rejoining;
+mod replay;
 mod setup;
+mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,6 +26,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 fn repository(path: &str) -> PathBuf {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).join(path)
+}
+
+fn binary() -> PathBuf {
+    let built = || repository("target/release/safetimer");
+    std::env::var_os("SAFETIMER_BINARY").map_or_else(built, PathBuf::from)
 }
 
 fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {

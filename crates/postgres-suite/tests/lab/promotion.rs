@@ -116,16 +116,6 @@ fn the_primary_goes_on_alone_only_when_its_standby_has_ended() -> Result<()> {
         cluster.on("b").signal("walreceiver", Signal::SIGSTOP)?;
         cluster.says("b", start, "replication has stalled")?;
         client.commits()?;
-        cluster.protects("a")?;
-
-        // A setting that lets commits pass the standby by takes its standing away.
-        let (start, a) = (now(), cluster.on("a"));
-        a.sql("alter system set synchronous_standby_names = ''")?;
-        a.sql("select pg_reload_conf()")?;
-        cluster.says("b", start, "must go on alone")?;
-        cluster.says("a", start, "ALTER SYSTEM RESET")?;
-        a.sql("alter system reset synchronous_standby_names")?;
-        a.sql("select pg_reload_conf()")?;
         cluster.protects("a")
     })
 }

@@ -5,7 +5,7 @@ use safetimer_lab::now;
 
 use crate::cluster::{Cluster, RELAXED};
 use crate::faults::Fault;
-use crate::host::{BIN, Layout};
+use crate::host::Layout;
 
 const RESTORE: &str = "rm -r /mnt/data && cp -a /mnt/old /mnt/data";
 
@@ -51,15 +51,14 @@ fn an_old_copy_is_promoted_only_once_it_has_caught_up() -> Result<()> {
 fn an_interrupted_rewind_ends_in_a_new_copy_and_the_old_data_is_kept() -> Result<()> {
     Cluster::play(Layout::Plain, RELAXED, |cluster, client| {
         // The kernel kills the real pg_rewind as it writes past 1 MiB of a file.
-        let a = cluster.on("a");
+        let (a, bin) = (cluster.on("a"), crate::version::bin());
         a.shell(&format!(
-            "mkdir /mnt/bin && ln -s {BIN}/* /mnt/bin && rm /mnt/bin/pg_rewind && \
-             printf '#!/bin/sh\\nexec prlimit --core=0 --fsize=1048576 {BIN}/pg_rewind \"$@\"' \
+            "mkdir /mnt/bin && ln -s {bin}/* /mnt/bin && rm /mnt/bin/pg_rewind && \
+             printf '#!/bin/sh\\nexec prlimit --core=0 --fsize=1048576 {bin}/pg_rewind \"$@\"' \
              >/mnt/bin/pg_rewind && chmod 755 /mnt/bin /mnt/bin/pg_rewind && \
-             sed -i 's|{BIN}|/mnt/bin|' /mnt/postgres.toml"
+             sed -i 's|{bin}|/mnt/bin|' /mnt/postgres.toml"
         ))?;
-        cluster.crash(&["a"])?;
-        cluster.reaches("b", "primary-alone")?;
+        cluster.crash_ahead_of_standby("a")?;
         client.commits()?;
         let start = now();
         cluster.boot("a")?;
@@ -86,13 +85,12 @@ fn a_fenced_primary_is_a_standby_even_when_started_by_hand() -> Result<()> {
         let a = cluster.on("a");
         cluster.crash(&["a"])?;
         cluster.reaches("b", "primary-alone")?;
-        let pg_ctl = "runuser -u postgres -- pg_ctl -D /mnt/etc/15/main -l /mnt/log";
-        a.shell(&format!("{pg_ctl} start"))?;
+        a.pg_ctl("start")?;
         ensure!(a.sql("select pg_is_in_recovery()")? == "t");
         let start = now();
         cluster.boot("a")?;
         cluster.says("a", start, "already runs")?;
-        a.shell(&format!("{pg_ctl} stop"))?;
+        a.pg_ctl("stop")?;
         cluster.protects("b")?;
         client.commits()?;
 
