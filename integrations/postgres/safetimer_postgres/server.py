@@ -79,7 +79,9 @@ class Server:
         # Its checkpoints must not recycle the WAL that pg_rewind is about to read.
         keep = ("--wal_keep_size=1000GB", "--wal_log_hints=on", "--full_page_writes=on")
         durable = ("--fsync=on", "--synchronous_commit=local")
-        quiet = ("--exit_on_error=on", "--log_statement=none", "--log_min_error_statement=panic")
+        quiet = ["--exit_on_error=on", "--log_statement=none", "--log_min_error_statement=panic"]
+        # Only the end of its log is reported, and that must be the error.
+        quiet += ["--log_checkpoints=off"]
         where = ("--single", "-D", self.settings.config_dir)
         barred = self.is_barred()
         try:
