@@ -92,10 +92,10 @@ class Life:
             # Clients are still served meanwhile, and the shutdown then has little to write.
             with suppress(TroubleError):
                 self.server.sql("checkpoint", limit=30)
+            with suppress(OSError):
+                self.store.stamp()
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
         self.server.stop(cleanly=primary)
-        if primary:
-            self.store.stamp()
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""
