@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 // Follows the descendants of each member's command, and reports any that is outside its gated
-// cgroup. It changes nothing but its own maps.
+// cgroup. Where it can, it stops that process too, in case nobody is awake to read the report.
 #include "kernel.h"
 
 enum { MAP_TYPE_TASK_STORAGE = 29, NO_PREALLOC = 1, STORAGE_CREATE = 1 };
-enum { KERNEL_THREAD = 1 << 21 };
+enum { KERNEL_THREAD = 1 << 21, SIGNAL_STOP = 19 };
 
 // A task that is deeper than this below its gated cgroup counts as outside.
 #define MAX_DEPTH 128
@@ -53,6 +53,9 @@ struct mark {
 // By the id of the gated cgroup.
 MAP(members, BPF_MAP_TYPE_HASH, __u64, struct member, 4096);
 
+// The members whose processes must stay inside. Under host scope they need not.
+MAP(enforced, BPF_MAP_TYPE_HASH, __u64, __u8, 4096);
+
 struct {
     __uint(type, MAP_TYPE_TASK_STORAGE);
     __uint(map_flags, NO_PREALLOC);
@@ -81,6 +84,14 @@ static __always_inline __u64 enclosing(struct task_struct *task) {
     return 0;
 }
 
+// A task that was there before this program has no mark of its own.
+static __always_inline __u64 home_of(struct task_struct *task) {
+    struct mark *mark = bpf_task_storage_get(&marks, task, 0, 0);
+    if (!mark)
+        mark = bpf_task_storage_get(&marks, task->group_leader, 0, 0);
+    return mark ? mark->cgroup : enclosing(task);
+}
+
 static __always_inline void check(struct cgroup *cgroup, __u64 home) {
     struct member *member = bpf_map_lookup_elem(&members, &home);
     if (!member)
@@ -95,14 +106,10 @@ static __always_inline void check(struct cgroup *cgroup, __u64 home) {
     }
     __sync_fetch_and_add(&member->escapes, 1);
     bpf_ringbuf_output(&wakeups, &home, sizeof(home), 0);
-}
-
-// A task that was there before this program has no mark of its own.
-static __always_inline __u64 home_of(struct task_struct *task) {
-    struct mark *mark = bpf_task_storage_get(&marks, task, 0, 0);
-    if (!mark)
-        mark = bpf_task_storage_get(&marks, task->group_leader, 0, 0);
-    return mark ? mark->cgroup : enclosing(task);
+    // Only the running task can be signalled. One that another has moved is caught when it next
+    // forks or executes a program, as `su` does before its command runs.
+    if (bpf_map_lookup_elem(&enforced, &home) && home_of(bpf_get_current_task_btf()) == home)
+        bpf_send_signal(SIGNAL_STOP);
 }
 
 static __always_inline void adopt(struct task_struct *task, struct cgroup *place, __u64 home) {

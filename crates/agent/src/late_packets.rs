@@ -34,9 +34,7 @@ pub fn keep(shared: &Shared, changes: &Changes) {
 /// The member is gated all the same, and a running agent drops those packets when it ends.
 pub fn warn_of(shared: &Shared, outcome: Result<()>) {
     if let Err(error) = outcome {
-        shared.engine.post(Message::Warn(format!(
-            "{error:#}; if this agent stalls, a packet that waits for ARP can leave after its \
-             member has ended"
-        )));
+        let warning = format!("{error:#}; {}", late::CONSEQUENCE);
+        shared.engine.post(Message::Warn(warning));
     }
 }

@@ -217,7 +217,7 @@ pub struct Run {
     pub hook_timeout: Duration,
     /// In any planned stop, the time for the service to exit after SIGTERM, and for what it has
     /// written to TCP to be delivered, before it is fenced
-    #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s")]
+    #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s", overrides_with = "stop_timeout")]
     pub stop_timeout: Duration,
     /// Start the command again, as a new incarnation, whenever it exits or is fenced. --role
     /// implies it

@@ -14,6 +14,7 @@ use crate::skeleton::lineage::LineageSkelBuilder;
 /// its gated cgroup.
 pub struct Lineage {
     members: MapHandle,
+    enforced: MapHandle,
     marks: MapHandle,
     wakeups: MapHandle,
     _links: Vec<Link>,
@@ -38,6 +39,7 @@ impl Lineage {
         Ok(Self {
             _links: links.collect::<Result<_, _>>()?,
             members: MapHandle::try_from(&loaded.maps.members)?,
+            enforced: MapHandle::try_from(&loaded.maps.enforced)?,
             marks: MapHandle::try_from(&loaded.maps.marks)?,
             wakeups: MapHandle::try_from(&loaded.maps.wakeups)?,
         })
@@ -48,7 +50,13 @@ impl Lineage {
         Ok((self.members).update(&cgroup.to_ne_bytes(), &[0; 16], MapFlags::ANY)?)
     }
 
+    /// Has the kernel stop a process of this member that leaves, or that forks or executes outside.
+    pub fn enforce(&self, cgroup: u64) -> Result<()> {
+        Ok((self.enforced).update(&cgroup.to_ne_bytes(), &[1], MapFlags::ANY)?)
+    }
+
     pub fn forget(&self, cgroup: u64) {
+        let _never_enforced = self.enforced.delete(&cgroup.to_ne_bytes());
         let _never_tracked = self.members.delete(&cgroup.to_ne_bytes());
     }
 

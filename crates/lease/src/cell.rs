@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::{Cgroup, Hierarchy};
+use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::{clock, sockets};
 use safetimer_protocol::Name;
@@ -65,10 +66,12 @@ impl Cell {
 
     pub fn demolish(self) -> Result<()> {
         self.gate.shut();
+        let swept = late::sweep();
         let ids = self.cgroup.ids();
         clear(&self.cgroup)?;
         fs::remove_file(&self.file).ok();
-        sockets::destroy_in_cgroups(&ids).context("cannot destroy the member's sockets")
+        sockets::destroy_in_cgroups(&ids).context("cannot destroy the member's sockets")?;
+        swept
     }
 }
 
@@ -122,6 +125,7 @@ fn sweep_one(hierarchy: &Hierarchy, path: &Path) -> Result<()> {
     // Without its gate it has no sockets, and after a reboot the id is another cgroup's.
     if gate.is_some() {
         sockets::destroy_in_cgroup(trace.cgroup_id)?;
+        late::sweep()?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use nix::unistd::{Pid, Uid};
 use safetimer_client::{Refusal, Reply, Request};
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock::{self, Alarm};
+use safetimer_kernel::fence::late;
 use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_member::{Confinement, Deputy, Step, Watched};
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
@@ -119,10 +120,15 @@ impl Member {
         let deputy = Deputy::new(pids, (terms.clone(), true), term.between_looks())?;
         cell::sweep(&hierarchy, &brief.run_dir);
         let cell = Cell::build(&hierarchy, &brief.run_dir, name, token)?;
+        if let Err(error) = late::enrol(cell.cgroup.id(), &cell.gate) {
+            let message = format!("warning: {error:#}; {}", late::CONSEQUENCE);
+            session.tell(&Reply::Note { message });
+        }
         let confined = Confinement::begin(&Arc::new(lineage), &cell.cgroup).and_then(|it| {
             let moved = cell.cgroup.add(command.process.pid());
             moved.context("cannot move the command to its cgroup")?;
             it.follow(&command.process)?;
+            it.enforce()?;
             Ok((it, cell.gate.share()?))
         });
         let (confinement, view) = match confined {
@@ -291,7 +297,7 @@ impl Member {
                 "`safetimer run` was stopped or frozen"
             }
             (_, Some(trouble)) => trouble,
-            _ => "it was renewed too late; look for a paused host, or raise --lease-term",
+            _ => "it was renewed too late; look for a paused host or a slow coordinator",
         };
         End("lease-lapsed", format!("its lease lapsed: {why}"))
     }

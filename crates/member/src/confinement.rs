@@ -71,6 +71,11 @@ impl Confinement {
         (self.lineage.mark(command, self.cgroup.id(), true)).context("cannot follow the command")
     }
 
+    /// For a member that only its cgroup's gate mutes.
+    pub fn enforce(&self) -> Result<()> {
+        (self.lineage.enforce(self.cgroup.id())).context("cannot confine the member's processes")
+    }
+
     pub fn cgroup(&self) -> &Cgroup {
         &self.cgroup
     }

@@ -202,6 +202,15 @@ impl Deputy {
         !matches!(self.duty, None | Some(Duty::Start | Duty::Read))
     }
 
+    /// Whether a stop is under way that will end the member, whatever its application does.
+    pub fn is_winding_down(&self) -> bool {
+        match &self.duty {
+            Some(Duty::Stop(_, opening)) => self.exited || *opening != Opening::Told,
+            Some(Duty::Stopping(_, stop)) => self.exited || !stop.is_only_told(),
+            _ => false,
+        }
+    }
+
     fn expect(&mut self, duty: Duty, patience: Duration) {
         let now = clock::now();
         (self.duty, self.due) = (Some(duty), now + patience);

@@ -29,6 +29,7 @@ pub enum Opening {
 pub struct Stop {
     began: Instant,
     until: Instant,
+    opening: Opening,
     /// `None` once no process is waited for.
     signalling: Option<Signalling>,
     /// A container runtime removes its cgroups before their sockets have drained.
@@ -64,6 +65,7 @@ impl Stop {
         Self {
             began: now,
             until: now + timeout,
+            opening,
             signalling,
             cgroups,
             addresses: addresses.collect(),
@@ -92,6 +94,10 @@ impl Stop {
         let pause = now.since(self.began) / 8;
         let pause = pause.clamp(Duration::from_micros(250), Duration::from_millis(25));
         self.until.min(now + pause)
+    }
+
+    pub fn is_only_told(&self) -> bool {
+        self.opening == Opening::Told
     }
 
     pub fn awaits_processes(&self) -> bool {

@@ -44,9 +44,8 @@ pub(crate) use say;
 /// Returns the exit code.
 pub fn run(job: &Job) -> Result<u8> {
     let signals = Signals::catch()?;
-    let (given, job) = (job, job.completed()?);
+    let job = job.completed()?;
     launch::daemons::refuse(&job)?;
-    warn_of_pitfalls(given);
     if let Some(fd) = sockets::inherited_network_socket()? {
         bail!(
             "descriptor {fd} is a network socket, which the command would inherit and the gate \
@@ -62,13 +61,4 @@ pub fn run(job: &Job) -> Result<u8> {
     }
     let keepers = job.lease.as_ref().map(|it| Keepers::find(&job, it));
     Succession::new(&job, account.as_ref(), &signals, keepers.transpose()?).run()
-}
-
-fn warn_of_pitfalls(job: &Job) {
-    if job.role.is_none() && job.terms.addresses.len() > 1 {
-        say!(
-            "warning: the role is named after the first address, so a host that lists them in \
-             another order would hold them too; give every host the same --role"
-        );
-    }
 }

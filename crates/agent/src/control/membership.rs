@@ -54,6 +54,7 @@ impl Tenant {
     /// `process` is a handle of its own on the member's.
     pub fn new(shared: &Shared, cell: Cell, member: &Applicant, process: Process) -> Self {
         let linger = Duration::from_millis(member.terms.linger_ms.unwrap_or(0));
+        member.seat.farewell.prepare(&member.cgroup, &member.terms);
         Self {
             confinement: cell.confinement(),
             cell,
@@ -69,6 +70,13 @@ impl Tenant {
     /// Under host scope there is no way out from behind the gate.
     fn has_escaped(&self) -> bool {
         self.terms.host_scope.is_none() && self.confinement.is_broken()
+    }
+
+    fn confine(&self) -> Result<()> {
+        match self.terms.host_scope {
+            Some(_) => Ok(()),
+            None => self.confinement.enforce(),
+        }
     }
 
     fn kill_if_escaped(&self) {
@@ -177,7 +185,8 @@ impl Client {
         let shared = Arc::clone(&self.shared);
         shared.clients.with_member_anyway(self.peer.uid(), || {
             let _its_exit_is_noticed = tenant.confinement.follow(&tenant.process);
-            let outcome = tenant.deputy(self).and_then(|mut deputy| {
+            let deputy = tenant.confine().and_then(|()| tenant.deputy(self));
+            let outcome = deputy.and_then(|mut deputy| {
                 if let Some(deputy) = deputy.as_mut().filter(|_| tenant.came_holding) {
                     deputy.resume(sockets::has_unread_output(self.connection.as_fd()));
                 }
@@ -216,6 +225,7 @@ impl Client {
         ensure!(!process.has_exited(), "the process has already exited");
         (applicant.cgroup.add(process.pid())).context("cannot move the process to its cgroup")?;
         tenant.confinement.follow(process)?;
+        tenant.confine()?;
         let (name, seat) = (applicant.name, Arc::clone(&applicant.seat));
         let lease = Arc::clone(&applicant.lease);
         let (view, deputy) = (lease.gate.share()?, tenant.deputy(self)?);
@@ -332,6 +342,7 @@ impl Client {
             {
                 deputy.note_reading();
             }
+            seat.farewell.note_stop(deputy.as_ref());
             if !(readable || buffered) {
                 match deputy
                     .as_mut()
@@ -353,6 +364,7 @@ impl Client {
                 return Ok(None);
             };
             deputy.iter_mut().for_each(|it| it.note_request(&request));
+            seat.farewell.note_stop(deputy.as_ref());
             match request {
                 Request::Beat { millis, cause } => {
                     let until = clock::now() + Duration::from_millis(millis);

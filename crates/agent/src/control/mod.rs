@@ -2,6 +2,7 @@
 
 mod application;
 mod connection;
+mod farewell;
 mod heir;
 mod membership;
 mod orders;

@@ -10,6 +10,7 @@ use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 
 use serde::{Deserialize, Serialize};
 
+use super::farewell::Farewell;
 use crate::mailbox::{Mailbox, lock};
 
 /// An application that gives up on a role and asks again can be quicker than the agent.
@@ -29,6 +30,7 @@ pub struct Seat {
     pub(super) proving: Mutex<()>,
     /// When the latest `extend` was called, and its deadline. Held until the gate obeys that.
     pub(super) extending: Mutex<(Instant, Instant)>,
+    pub(super) farewell: Farewell,
     story: Mutex<Story>,
     unfollowed: Condvar,
 }
@@ -98,6 +100,7 @@ impl Seat {
             joined_with_role: role.is_some(),
             proving: Mutex::default(),
             extending: Mutex::default(),
+            farewell: Farewell::default(),
             unfollowed: Condvar::new(),
             story: Mutex::new(Story {
                 role,

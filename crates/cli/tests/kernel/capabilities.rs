@@ -1,9 +1,10 @@
 //! The capabilities in the agent's systemd unit are enough, and none is spare.
 
 use anyhow::{Result, ensure};
-use safetimer_lab::Lab;
+use safetimer_lab::{Lab, Signal};
 
 use crate::harness::*;
+use crate::service::stops::SAVER;
 
 const UNIT: &str = include_str!("../../../../packaging/systemd/safetimer.service");
 
@@ -18,7 +19,8 @@ fn granted() -> Vec<String> {
         .collect()
 }
 
-/// Uses a low port, a cgroup that belongs to a user, an address and host scope.
+/// Uses a low port, a cgroup that belongs to a user, an address and host scope, and stops another
+/// user's service for a frozen `run`.
 fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
     let hosts = ["a", "b", "c"];
     let cluster = Cluster::configure_with(Lab::builder().hosts(hosts), rule, TIMEOUT)?;
@@ -50,7 +52,17 @@ fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
     let served = || user.lines().iter().any(|line| line.text == "served");
     eventually("it ends", || Ok(served() || user.status()?.is_some()))?;
     ensure!(served(), "{:?}", user.lines());
-    says(&agent, "removed the address").map(drop)
+    says(&agent, "removed the address")?;
+
+    let saver = [
+        "run", "--name", "saver", "--user", NOBODY, "sh", "-c", SAVER,
+    ];
+    let run = cluster.spawn("a", &saver)?;
+    says(&run, "serving")?;
+    run.freeze()?;
+    agent.signal(Signal::SIGTERM)?;
+    exit_code(&agent)?;
+    says(&run, "saved").map(drop)
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod drains;
 mod escapes;
 mod frozen;
 mod handovers;
-mod stops;
+pub mod stops;
 
 use std::fs;
 use std::path::PathBuf;
@@ -138,7 +138,8 @@ fn the_promote_hook_is_muted_by_the_fence() -> Result<()> {
 
 #[test]
 fn hooks_run_as_the_user_and_need_no_privilege() -> Result<()> {
-    let cluster = Cluster::start()?;
+    let cluster = Cluster::configure(safetimer_lab::Lab::builder())?;
+    let cluster = cluster.allowing_nobody()?.start_agents()?;
     let hook =
         |name| format!("echo {name} $(id -u) $(grep -c ^0::.*/safetimer-a- /proc/self/cgroup)");
     let (promote, demote) = (hook("promote"), hook("demote"));

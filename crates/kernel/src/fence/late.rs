@@ -23,6 +23,10 @@ mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/late.rs"));
 }
 
+/// What it means for a member if this module fails.
+pub const CONSEQUENCE: &str =
+    "if SafeTimer stalls here, a packet that waits for ARP can leave after its member has ended";
+
 const PROGRAM: &str = "safetimer_late";
 const RECORDS: &str = "safetimer_owned";
 /// A lease that lapsed so long ago has nobody left to shut its gate.

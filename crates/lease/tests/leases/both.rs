@@ -1,7 +1,8 @@
 //! What must hold with either coordinator.
 
 use std::io::Read;
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,6 +45,7 @@ with_each_coordinator!(
     a_frozen_standby_takes_nothing,
     an_escapee_is_dead_before_the_release,
     a_stop_waits_for_children_and_for_their_data,
+    packets_that_waited_for_arp_stay_in,
     a_frozen_command_loses_the_role,
     killed_supervision_is_muted_and_swept,
     a_deleted_lease_is_waited_out_in_full,
@@ -154,6 +156,37 @@ fn a_stop_waits_for_children_and_for_their_data(contest: &Contest, _: &Meddler) 
         .read_to_end(&mut received)?;
     assert_eq!(received.len(), SIZE);
     contest.succeeds(&a, &b)
+}
+
+fn packets_that_waited_for_arp_stay_in(contest: &Contest, _: &Meddler) -> Result<()> {
+    let (host, peer) = (contest.servers.lab.host("a"), contest.servers.lab.switch());
+    let patient = || {
+        Ok(std::fs::write(
+            "/proc/sys/net/ipv4/neigh/eth0/mcast_solicit",
+            "60",
+        )?)
+    };
+    host.enter(patient)?;
+    // Each coordinator's contest needs an address of its own, which nobody has yet.
+    let network = peer.address().to_string();
+    let network = network.rsplit_once('.').unwrap().0;
+    let absent = format!("{network}.{}", 100 + contest.role.as_bytes()[0]);
+    let receiver = peer.enter(|| Ok(UdpSocket::bind(("0.0.0.0", 0))?))?;
+    let port = receiver.local_addr()?.port();
+    let send = format!("bash -c 'echo late >/dev/udp/{absent}/{port}'; echo sent");
+    let a = holder_with(contest, &send)?;
+    says(&a, "sent")?;
+    let b = contest.standby("b", "")?;
+    a.freeze_supervision()?;
+    contest.succeeds(&a, &b)?;
+    let add = format!("ip address add {absent}/32 dev lo");
+    peer.enter(|| Ok(Command::new("sh").args(["-c", &add]).status()?))?;
+    host.enter(|| Ok(UdpSocket::bind(("0.0.0.0", 0))?.send_to(b"marker", (&*absent, port))?))?;
+    let mut first = [0; 6];
+    receiver.set_read_timeout(Some(PATIENCE))?;
+    receiver.recv(&mut first)?;
+    assert_eq!(&first, b"marker");
+    a.thaw_supervision()
 }
 
 fn a_frozen_command_loses_the_role(contest: &Contest, _: &Meddler) -> Result<()> {

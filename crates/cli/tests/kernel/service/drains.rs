@@ -4,6 +4,7 @@ use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
 use super::*;
+use crate::libraries::driver::{Driver, Kit};
 
 pub const SIZE: usize = 1_000_000;
 
@@ -141,6 +142,26 @@ fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
         assert_eq!(peer.receive()?, SIZE);
         says(&b, "holds the role")?;
         assert_eq!((exit_code(&order)?, count(&a, "dropped")), (0, 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_application_that_gives_up_its_role_is_delivered_first() -> Result<()> {
+    let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
+    let peer = Peer::listen(&cluster)?;
+    for releases in [false, true] {
+        let script = format!("{}; exec {}", peer.upload(), kit.program("driver"));
+        let app = Driver::of(job(&cluster, "1h", &script)?);
+        app.attach()?;
+        app.expect("acquire db", "ok")?;
+        match releases {
+            true => app.tell("release")?,
+            false => app.process.close_stdin(),
+        }
+        pass(1);
+        assert_eq!(peer.receive()?, SIZE);
+        assert_eq!(app.quit()?, 0);
     }
     Ok(())
 }

@@ -46,7 +46,9 @@ fn a_descendant_that_leaves_is_dead_before_the_verdict() -> Result<()> {
         ),
         (
             "hopper",
-            format!("f() {{ f & }}; ({leave}; {serve} & f); sleep 120"),
+            format!(
+                "f() {{ [ $1 = 0 ] || f $(($1 - 1)) & }}; ({leave}; {serve} & f 999); sleep 120"
+            ),
         ),
         ("cloned", format!("perl -e '{CLONE_INTO}' {place} {serve}")),
         (
@@ -92,30 +94,58 @@ fn the_agent_needs_no_help_from_run_even_after_a_reload() -> Result<()> {
 }
 
 #[test]
-fn run_needs_no_help_from_a_frozen_agent() -> Result<()> {
+fn the_kernel_stops_it_while_the_agent_and_run_are_frozen() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
+    let outside = outside(&cluster)?;
+    // `su` is moved by systemd, and only then starts its command.
+    let moved = format!("echo waiting $$; read line; {}; true", witness(&sink));
+    let by_another = cluster.spawn("a", &["run", "--name", "su", "sh", "-c", &moved])?;
+    let pid = pid_in(&says(&by_another, "waiting ")?)?;
+    let by_itself = about_to_leave(&cluster, &sink, &[])?;
+    cluster.agent("a").freeze()?;
+    let runs = [by_another, by_itself];
+    runs.iter().try_for_each(Process::freeze)?;
+    fs::write(outside.join("cgroup.procs"), pid.to_string())?;
+    runs.iter().try_for_each(|it| it.write_stdin(b"\n"))?;
+    watch.wait("dead", "a")?;
+    watch.wait("dead", "su")?;
+    assert!(!is_empty(&outside)?);
+    assert_eq!(cluster.history()?.tenures().len(), 0);
+    cluster.agent("a").thaw()?;
+    eventually("they are dead", || is_empty(&outside))
+}
+
+#[test]
+fn run_needs_no_help_from_a_killed_agent() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let sink = Sink::open(cluster.lab.switch())?;
     let run = about_to_leave(&cluster, &sink, &[])?;
-    cluster.agent("a").freeze()?;
+    run.freeze()?;
+    cluster.agent("a").kill()?;
+    exit_code(&cluster.agent("a")).ok();
     run.write_stdin(b"\n")?;
-    cluster.serves("a", now())?;
-    eventually("it is dead", || is_empty(&outside(&cluster)?))
+    let outside = outside(&cluster)?;
+    eventually("it has left", || Ok(!is_empty(&outside)?))?;
+    run.thaw()?;
+    eventually("it is dead", || is_empty(&outside))
 }
 
 #[test]
 fn what_an_escapee_has_queued_is_not_sent_later() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let (watch, peer) = (cluster.watch("b")?, drains::Peer::listen(&cluster)?);
-    let script = format!(
-        "echo waiting; read line; echo 0 >{}/cgroup.procs; {}; echo queued; sleep 120",
-        outside(&cluster)?.display(),
-        peer.upload()
-            .replace("close $socket", r#"$| = 1; print "queued\n"; sleep 120"#)
-    );
-    let run = cluster.spawn("a", &["run", "--", "sh", "-c", &script])?;
-    says(&run, "waiting")?;
+    let upload = (peer.upload())
+        .replace(
+            "'$socket =",
+            r#"'$| = 1; print "waiting $$\n"; <STDIN>; $socket ="#,
+        )
+        .replace("close $socket", r#"print "queued\n"; sleep 120"#);
+    let run = cluster.spawn("a", &["run", "--", "sh", "-c", &upload])?;
+    let pid = pid_in(&says(&run, "waiting ")?)?;
     cluster.agent("a").freeze()?;
     run.freeze()?;
+    fs::write(outside(&cluster)?.join("cgroup.procs"), pid.to_string())?;
     run.write_stdin(b"\n")?;
     says(&run, "queued")?;
     cluster.agent("a").thaw()?;

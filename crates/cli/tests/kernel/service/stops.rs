@@ -1,12 +1,5 @@
 //! Every planned stop gives every process SIGTERM, and the time to act on it.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
-
-use safetimer_kernel::sockets;
-use serde_json::json;
-
 use super::*;
 
 /// Takes a while to save after SIGTERM.
@@ -129,58 +122,43 @@ fn a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits() -> Resul
     Ok(())
 }
 
-/// Takes the agent's side of one join, with a real cgroup and no gate.
 #[test]
-fn when_its_agent_stops_a_member_stops_its_service_and_leaves() -> Result<()> {
-    let cluster = Cluster::configure(safetimer_lab::Lab::builder())?;
-    fs::create_dir_all(cluster.run_dir("a"))?;
-    let agent = UnixListener::bind(cluster.run_dir("a").join("control.sock"))?;
-    let cgroup = cluster.host("a").cgroup().join("member");
-    fs::create_dir(&cgroup)?;
-    let script = format!("{SAVER}; true");
-    for (options, serves) in [(&[][..], true), (&["--role", "db"], false)] {
-        let run = cluster.spawn("a", &[&["run"], options, &["sh", "-c", &script]].concat())?;
-        let (stream, _) = agent.accept()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let mut requests = BufReader::new(&stream).lines();
-        let mut next = || anyhow::Ok(requests.next().unwrap()?.parse::<serde_json::Value>()?);
-        let join = next()?;
-        assert_eq!(join["stop_ms"], 10_000);
-        fs::write(cgroup.join("cgroup.procs"), join["pid"].to_string())?;
-        let joined = r#"{"reply":"joined","member":"a","incarnation":"1","timeout_ms":400}"#;
-        sockets::send_with_fd(
-            &stream,
-            joined.as_bytes(),
-            fs::File::open("/dev/null")?.as_fd(),
-        )?;
-        writeln!(&stream, "\n{}", json!({"reply": "opened"}))?;
-        says(&run, if serves { "serving" } else { "standing by" })?;
-
-        writeln!(
-            &stream,
-            "{}",
-            json!({"reply": "stop", "reason": "it is stopping"})
-        )?;
-        let mut leave = next()?;
-        assert_eq!(leave["request"] == "beat", serves);
-        while leave["request"] == "beat" {
-            assert_eq!(leave["cause"], "agent-stopped");
-            leave = next()?;
-        }
-        assert!(leave["request"] == "leave" && leave["cause"] == "agent-stopped");
-        let left = fs::read_to_string(cgroup.join("cgroup.procs"))?;
-        assert_eq!(left.is_empty(), serves);
-        let ended = r#"{"reply":"ended","cause":"agent-stopped","reason":"it was stopped"}"#;
-        writeln!(&stream, "{ended}")?;
-        stream.shutdown(std::net::Shutdown::Both)?;
-        if serves {
-            says(&run, "saved")?;
-            assert_eq!(exit_code(&run)?, 75);
-        } else {
-            says(&run, "it was stopped; standing by again")?;
-        }
+fn a_stopping_agent_lets_its_members_save_before_their_roles_move() -> Result<()> {
+    for cluster in [Cluster::start, Cluster::quorum] {
+        let cluster = cluster()?;
+        let script = format!("{SAVER}; true");
+        let holder = db(&cluster, "a", &[], &script)?;
+        let plain = cluster.spawn("a", &["run", "--name", "plain", "sh", "-c", &script])?;
+        says(&holder, "serving")?;
+        says(&plain, "serving")?;
+        let standby = db(&cluster, "b", &[], "echo serving; sleep 120")?;
+        stands_by(&cluster, "a", "b")?;
+        let watch = cluster.watch("b")?;
+        cluster.agent("a").signal(Signal::SIGTERM)?;
+        assert!(says(&holder, "saved")?.time < says(&standby, "serving")?.time);
+        says(&plain, "saved")?;
+        assert_eq!(
+            (exit_code(&plain)?, exit_code(&cluster.agent("a"))?),
+            (75, 0)
+        );
+        assert_eq!(watch.wait("dead", "a")?["cause"], "agent-stopped");
     }
     Ok(())
+}
+
+#[test]
+fn a_second_signal_to_the_agent_ends_its_members_at_once() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let script =
+        "trap 'echo ignored' TERM; echo serving; for it in 1 2 3; do sleep 120 & wait; done";
+    let run = db(&cluster, "a", &["--stop-timeout", "1h"], script)?;
+    says(&run, "serving")?;
+    cluster.agent("a").signal(Signal::SIGTERM)?;
+    says(&run, "ignored")?;
+    assert_eq!(cluster.is_dead("b", "a")?, 1);
+    cluster.agent("a").signal(Signal::SIGTERM)?;
+    assert_eq!(exit_code(&cluster.agent("a"))?, 0);
+    eventually("it is dead", || Ok(cluster.is_dead("b", "a")? == 0))
 }
 
 #[test]
