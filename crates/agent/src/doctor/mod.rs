@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::hooks::Settings;
+use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::topology::{self, Attachment};
 use safetimer_kernel::{clock, ethtool, privileges};
 use safetimer_protocol::{Millis, Rule};
@@ -94,7 +95,13 @@ impl Report {
         }
         self.need("clock", clock::check_unshifted());
         match privileges::check_capabilities() {
-            Ok(()) => return true,
+            Ok(()) => {
+                if let Err(error) = Lineage::attach() {
+                    let message = format!("{error:#}, so this host can run no member");
+                    self.add(Level::Warn, "members", message);
+                }
+                return true;
+            }
             Err(_) if agent_runs => {}
             Err(error) => self.add(Level::Fail, "privileges", format!("{error:#}")),
         }

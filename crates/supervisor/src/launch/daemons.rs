@@ -25,16 +25,15 @@ fn advice(call: &Call) -> Option<&'static str> {
 }
 
 /// A script may also ask a daemon about something, or have it reload or stop something.
-fn starts_something(call: &Call, job: &Job) -> bool {
-    // With no command the service runs outside already, and may need a restart for the address.
+fn starts_something(call: &Call) -> bool {
     call.name() == "systemd-run"
-        || call.has(&["start", "run", "up"])
+        || call.has(&["start", "run", "up", "restart", "reload-or-restart"])
         || (call.has(&["enable"]) && call.has(&["--now"]))
-        || (call.has(&["restart", "reload-or-restart"]) && job.has_command())
 }
 
 pub fn refuse(job: &Job) -> Result<()> {
-    if job.terms.host_scope.is_some() {
+    // With no command the service runs outside anyway, and the gate is on its addresses.
+    if job.terms.host_scope.is_some() || !job.has_command() {
         return Ok(());
     }
     let command = reading::calls_in_command(&job.command);
@@ -43,9 +42,7 @@ pub fn refuse(job: &Job) -> Result<()> {
         ("the command", &command, command.len() == 1),
         ("--on-promote", &hook, false),
     ] {
-        let mut starters = calls
-            .iter()
-            .filter(|it| is_all || starts_something(it, job));
+        let mut starters = calls.iter().filter(|it| is_all || starts_something(it));
         if let Some((call, advice)) = starters.find_map(|it| Some((it, advice(it)?))) {
             bail!(
                 "`{}` in {place} leaves the service to a daemon, outside the gate, where it would \

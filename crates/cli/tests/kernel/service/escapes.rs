@@ -241,8 +241,7 @@ fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
         ),
         (&["/etc/init.d/db", "start"], "to a daemon"),
         (&hook("systemctl restart db"), "`systemctl` in --on-promote"),
-        (&bare("systemctl start db"), "`systemctl` in --on-promote"),
-        (&bare("systemctl restart proxy"), "no agent"),
+        (&bare("systemctl start proxy"), "no agent"),
         (&hook("systemctl reload proxy"), "no agent"),
         (
             &["sh", "-c", "systemctl is-active x && exec db docker run"],
