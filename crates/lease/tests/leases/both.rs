@@ -179,7 +179,7 @@ fn packets_that_waited_for_arp_stay_in(contest: &Contest, _: &Meddler) -> Result
     let b = contest.standby("b", "")?;
     a.freeze_supervision()?;
     contest.succeeds(&a, &b)?;
-    let add = format!("ip address add {absent}/32 dev lo");
+    let add = format!("ip address add {absent}/32 dev br0");
     peer.enter(|| Ok(Command::new("sh").args(["-c", &add]).status()?))?;
     host.enter(|| Ok(UdpSocket::bind(("0.0.0.0", 0))?.send_to(b"marker", (&*absent, port))?))?;
     let mut first = [0; 6];
