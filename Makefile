@@ -26,14 +26,14 @@ lint: test-deps
 	shellcheck --external-sources --check-sourced $$(grep -rlIE --exclude-dir=target --exclude-dir=.git '^#!.*sh$$' .)
 
 test-model: test-deps
-	tests/model/run
+	testing/model/run
 
 test-upgrade: test-deps
 	scripts/released
 	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored upgrade::releases::
 
 test-vm: binary
-	$(SUDO) tests/vm/run $(BINARY)
+	$(SUDO) testing/vm/run $(BINARY)
 
 soak: binary
 	$(CARGO) build --release --package safetimer-soak
@@ -56,4 +56,4 @@ test-deps:
 	@scripts/deps --test
 
 # Each adds its own targets, and its share of `lint` and `test`.
-include $(wildcard clients/rules.mk crates/*/rules.mk integrations/*/rules.mk packaging/rules.mk)
+include $(wildcard clients/rules.mk packaging/rules.mk $(addsuffix /*/rules.mk,crates integrations testing tools))

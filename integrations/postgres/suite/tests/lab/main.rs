@@ -1,0 +1,48 @@
+//! `make test-postgres` runs these. They are ignored elsewhere, because they need PostgreSQL and
+//! minutes.
+
+mod client;
+mod cluster;
+mod faults;
+mod host;
+mod version;
+
+mod durability;
+mod failover;
+mod history;
+mod promotion;
+mod rejoining;
+mod replay;
+mod setup;
+mod systemd;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use safetimer_lab::now;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../..")).join(path)
+}
+
+fn binary() -> PathBuf {
+    let built = || repository("target/release/safetimer");
+    std::env::var_os("SAFETIMER_BINARY").map_or_else(built, PathBuf::from)
+}
+
+fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = now();
+    while !holds()? {
+        ensure!(now() - start < PATIENCE, "it is still not so that {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+/// Lets time pass, to show that something does not happen.
+fn pass(seconds: u64) {
+    std::thread::sleep(Duration::from_secs(seconds));
+}

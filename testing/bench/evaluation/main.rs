@@ -1,0 +1,66 @@
+//! The measurements of `docs/performance.md`. Tables go to standard output, and progress to
+//! standard error.
+//!
+//!     cargo bench --bench evaluation -- [--quick] [--write] [SECTION...]
+//!
+//! `--quick` makes a few short trials, and `--write` puts the tables and plots into the docs.
+
+mod detection;
+mod faults;
+#[path = "../../system/kernel/harness.rs"]
+#[allow(dead_code)]
+mod harness;
+mod load;
+mod overhead;
+mod report;
+mod rivals;
+mod scale;
+mod stats;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use harness::Cluster;
+use report::Report;
+use safetimer_lab::Lab;
+use safetimer_protocol::Rule;
+
+type Section = (&'static str, fn(&Report) -> Result<()>);
+
+const SECTIONS: [Section; 6] = [
+    ("detection", detection::measure),
+    ("rivals", rivals::measure),
+    ("faults", faults::measure),
+    ("overhead", overhead::measure),
+    ("scale", scale::measure),
+    ("load", load::measure),
+];
+const RULES: [Rule; 2] = [Rule::Quorum, Rule::Sent];
+
+fn main() -> Result<()> {
+    let (flags, names): (Vec<_>, Vec<_>) =
+        (std::env::args().skip(1)).partition(|it| it.starts_with("--"));
+    let given = |flag: &str| flags.iter().any(|it| it == flag);
+    let report = Report::new(given("--quick"), given("--write"))?;
+    let find = |name: &String| {
+        let found = SECTIONS.into_iter().find(|(known, _)| known == name);
+        found.with_context(|| format!("the sections are {:?}", SECTIONS.map(|(name, _)| name)))
+    };
+    let chosen = names.iter().map(find).collect::<Result<Vec<_>>>()?;
+    for (name, measure) in if chosen.is_empty() {
+        &SECTIONS[..]
+    } else {
+        &chosen
+    } {
+        eprintln!("{name}");
+        measure(&report).context(*name)?;
+    }
+    Ok(())
+}
+
+/// Hosts `a` and `b`, and under `quorum` also `c`, with their agents ready.
+fn start(rule: Rule, timeout: Duration) -> Result<Cluster> {
+    let hosts = &["a", "b", "c"][..if rule == Rule::Sent { 2 } else { 3 }];
+    let lab = Lab::builder().hosts(hosts.iter().copied());
+    Cluster::configure_with(lab, &rule.to_string(), timeout)?.start_agents()
+}
