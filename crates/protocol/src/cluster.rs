@@ -151,7 +151,9 @@ impl Timing {
 }
 
 /// A host's place in [`Cluster::hosts`]. It is local to one agent, and never sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct HostIndex(pub usize);
 
 /// One agent's view of the configuration.

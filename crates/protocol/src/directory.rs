@@ -7,10 +7,10 @@ use crate::{Cause, Doubt, HostIndex, Incarnation, Instant, Name};
 /// Past this many, the oldest tombstone is forgotten, and its incarnation is unknown again.
 const MAX_TOMBSTONES: usize = 8192;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Verdict {
     Alive,
-    Suspect(Doubt),
+    Suspect(#[serde(skip)] Doubt),
     Dead(Cause),
 }
 
@@ -20,7 +20,7 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Member {
     pub id: Incarnation,
     pub name: Name,

@@ -57,6 +57,18 @@ impl FromStr for Name {
     }
 }
 
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Name {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        (String::deserialize(from)?.parse()).map_err(serde::de::Error::custom)
+    }
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
@@ -90,7 +102,9 @@ impl fmt::Debug for Key {
 ///
 /// A watcher that has never heard an id proves it dead by silence. The check bits keep a mistyped
 /// id, or another cluster's, from earning that verdict.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Incarnation(pub u64);
 
 impl Incarnation {
@@ -123,7 +137,9 @@ impl fmt::Debug for Incarnation {
 }
 
 /// One attempt to take a role. Evidence gathered for one claim never serves another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct ClaimId(pub u64);
 
 #[cfg(test)]

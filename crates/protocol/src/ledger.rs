@@ -8,7 +8,7 @@ use crate::{Incarnation, Name};
 pub const MAX_LEDGER_ROLES: usize = 1024;
 
 /// An epoch, and the one incarnation that may use it. Zero is nobody.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Epoch {
     pub number: u64,
     pub owner: Incarnation,
@@ -24,7 +24,7 @@ pub enum Trust {
 }
 
 /// The default is that of a watcher with no file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Ledger {
     /// Whether it holds every epoch that this watcher has told of. If not, it is called blank.
     pub whole: bool,

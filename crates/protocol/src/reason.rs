@@ -8,9 +8,9 @@ use crate::Instant;
 macro_rules! causes {
     ($($variant:ident = $code:literal, $key:literal, $text:literal;)*) => {
         /// Why an incarnation ended.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub enum Cause {
-            $(#[doc = $text] $variant = $code,)*
+            $(#[doc = $text] #[serde(rename = $key)] $variant = $code,)*
         }
 
         impl Cause {
@@ -176,10 +176,11 @@ pub enum BarrierFault {
 }
 
 /// Why a member is neither heard nor proven dead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Doubt {
     Overdue,
     /// Known from a question, an old packet or an earlier agent, but not heard since.
+    #[default]
     Unheard,
     Barrier(BarrierFault),
     Loss(LossCause),

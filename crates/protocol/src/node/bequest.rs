@@ -11,7 +11,7 @@ use crate::{Birth, Candidacy, Claim, Doubt, Instant, Ledger, Member, Stance, Sta
 const TOMBSTONES: usize = 256;
 
 /// A running member of this host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Resident {
     pub birth: Birth,
     pub candidacy: Option<Candidacy>,
@@ -19,7 +19,7 @@ pub struct Resident {
     pub claim: Option<Claim>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Bequest {
     /// This includes the residents. Of the dead of one name, the newest comes last.
     pub known: Vec<(Member, Option<Stand>)>,

@@ -21,18 +21,19 @@ pub const MAX_MEMBERS: usize = 256;
 /// Applications cannot make a host send heartbeats closer together than this.
 const ASKED_GAP: Duration = Duration::from_millis(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Birth {
     pub id: Incarnation,
     pub name: Name,
     /// Read before anyone could know the id. A watcher may count the id's silence from the moment
     /// it is asked about it, so the first deadline cannot start later.
     pub born: Instant,
-    /// Each of its claims covers these.
+    /// Each of its claims covers these. A snapshot has them in the member's terms.
+    #[serde(skip)]
     pub addresses: Addresses,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Claim {
     pub role: Name,
     pub id: ClaimId,

@@ -17,14 +17,15 @@ pub use handover::{Handover, HandoverRefusal, YieldReason};
 pub(crate) const MAX_IDLE_ROLES: usize = 4096;
 
 /// How one of this host's members wants a role.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Candidacy {
     pub role: Name,
     pub priority: u8,
     /// After being ready for this long, it asks a holder of lower priority to hand over.
     pub preempt_after: Option<Duration>,
     pub ready: bool,
-    /// It holds the role only together with these.
+    /// It holds the role only together with these. A snapshot has them in the member's terms.
+    #[serde(skip)]
     pub addresses: Addresses,
 }
 
@@ -40,7 +41,7 @@ impl Candidacy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Stance {
     /// Not ready, on a host that is in maintenance, or waiting for another role's address.
     Resting = 0,
@@ -51,7 +52,7 @@ pub enum Stance {
 }
 
 /// What a member with a role tells the other hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stand {
     pub role: Name,
     /// Grows at each change, so that an old packet undoes nothing.
