@@ -125,9 +125,11 @@ pub(crate) fn installed() -> Result<Vec<Tables>> {
         .collect()
 }
 
-/// Lets a test take an older kernel's path, as with `SAFETIMER_WITHOUT=tcx,netfilter`.
+/// Lets a test take an older kernel's path in a debug build, as with `SAFETIMER_WITHOUT=tcx,netfilter`.
 pub(crate) fn must_do_without(feature: &str) -> bool {
-    std::env::var("SAFETIMER_WITHOUT").is_ok_and(|list| list.split(',').any(|it| it == feature))
+    cfg!(debug_assertions)
+        && std::env::var("SAFETIMER_WITHOUT")
+            .is_ok_and(|list| list.split(',').any(|it| it == feature))
 }
 
 /// libbpf returns the negated error, not -1.
