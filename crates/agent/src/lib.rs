@@ -1,50 +1,51 @@
 //! The daemon that joins the protocol to the kernel.
 //!
-//! Work is split among threads by what each may wait for:
+//! Work is split among threads by what each may wait for. [`agent`] gives each its handles.
 //!
 //! | thread | does | may wait for |
 //! | --- | --- | --- |
 //! | `heartbeat` | heartbeats, leases and goodbyes | nothing |
-//! | `engine` | verdicts, roles and members' health | the allocator |
+//! | the main one, or engine | verdicts, roles and members' health | the allocator |
 //! | `nic` (`sent`), `link` (`quorum`) | interfaces, counters and routes | the network lock, firmware |
 //! | `relay` (`quorum`) | packets that the kernel's hook did not take | nothing |
-//! | `fence` | the gates of addresses and of the host | the network lock |
+//! | `addresses` | adds the addresses of a member that has been granted its role | the network lock |
+//! | `fence` | keeps up the gates of addresses and of the host | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
-//! | `takeover` | hands everything over to a new agent | that agent |
+//! | `upgrade` | lets a new agent replace this one | that agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
 
+mod agent;
 mod cell;
 pub mod config;
 mod control;
+mod delays;
 pub mod doctor;
 mod engine;
 mod fence;
 mod heartbeat;
+mod inbox;
 mod late_packets;
+mod lease;
 pub mod log;
-mod lull;
 mod mailbox;
+mod member;
 mod names;
+mod network;
 mod nic;
 mod notify;
 mod own_gates;
+mod quiesce;
 mod quorum;
+mod routes;
 mod run_dir;
 mod setup;
 mod start;
 mod store;
-mod takeover;
 pub mod teardown;
+mod threads;
+mod upgrade;
 
 pub use setup::Places;
 pub use start::run;
-
-use std::thread::{Builder, JoinHandle};
-
-/// Starts a named thread with a stack that is cheap to lock in memory.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let builder = Builder::new().name(name.into()).stack_size(256 * 1024);
-    builder.spawn(work)
-}

@@ -1,13 +1,18 @@
-//! Lines for standard error. A thread of their own writes them, so a blocked log delays nothing.
+//! Where the `log` crate's records go. A thread of their own writes them to standard error, so a
+//! blocked log delays nothing. The usual appenders queue through channels that spin, which a
+//! real-time thread must not do.
 
 use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use log::{Level, LevelFilter, Log, Metadata};
 use safetimer_client::Change;
 use serde::Serialize;
+
+use crate::threads::{lock, spawn};
 
 const FORMAT: u32 = 1;
 const MAX_QUEUED: usize = 1024;
@@ -27,12 +32,25 @@ static CHANGED: Condvar = Condvar::new();
 static WRITER: Once = Once::new();
 static JSON: AtomicBool = AtomicBool::new(false);
 
-/// Queues a line, formatted as by `format!`, behind the time.
-#[macro_export]
-macro_rules! log {
-    ($($arguments:tt)*) => {
-        $crate::log::write_timed(format!($($arguments)*))
-    };
+struct Sink;
+
+impl Log for Sink {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("safetimer")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            write_timed(match record.level() {
+                Level::Error | Level::Warn => format!("warning: {}", record.args()),
+                _ => record.args().to_string(),
+            });
+        }
+    }
+
+    fn flush(&self) {
+        flush();
+    }
 }
 
 /// A line of the JSON log.
@@ -46,9 +64,11 @@ struct Record<'a> {
     change: Option<&'a Change>,
 }
 
-/// Makes every later line a JSON object.
-pub fn use_json() {
-    JSON.store(true, Relaxed);
+/// With `json`, every later line is a JSON object.
+pub fn init(json: bool) {
+    JSON.store(json, Relaxed);
+    let _called_before = log::set_logger(&Sink);
+    log::set_max_level(LevelFilter::Info);
 }
 
 /// The wall clock, in RFC 3339 and UTC.
@@ -98,8 +118,8 @@ fn as_json(line: &str, level: &str, change: Option<&Change>) -> Option<String> {
 }
 
 fn enqueue(line: String) {
-    WRITER.call_once(|| drop(crate::spawn("log", write_for_ever)));
-    let mut queue = lock();
+    WRITER.call_once(|| drop(spawn("log", write_for_ever)));
+    let mut queue = lock(&QUEUE);
     if queue.lines.len() >= MAX_QUEUED {
         queue.dropped += 1;
         return;
@@ -116,19 +136,19 @@ fn enqueue(line: String) {
 
 /// Gives the queued lines a moment to get out before the process exits.
 pub fn flush() {
-    drop(CHANGED.wait_timeout_while(lock(), FLUSH_PATIENCE, |queue| !queue.lines.is_empty()));
-}
-
-fn lock() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+    drop(
+        CHANGED.wait_timeout_while(lock(&QUEUE), FLUSH_PATIENCE, |queue| {
+            !queue.lines.is_empty()
+        }),
+    );
 }
 
 fn write_for_ever() {
     loop {
-        let waited = CHANGED.wait_while(lock(), |queue| queue.lines.is_empty());
+        let waited = CHANGED.wait_while(lock(&QUEUE), |queue| queue.lines.is_empty());
         let line = waited.unwrap_or_else(PoisonError::into_inner).lines[0].clone();
         let _nowhere_to_report = std::io::stderr().write_all(line.as_bytes());
-        lock().lines.pop_front();
+        lock(&QUEUE).lines.pop_front();
         CHANGED.notify_all();
     }
 }

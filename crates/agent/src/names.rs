@@ -10,8 +10,8 @@ use anyhow::Result;
 use safetimer_protocol::{Cluster, Doubt, Incarnation, Instant, Key, Member, Name, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::mailbox::lock;
 use crate::store;
+use crate::threads::lock;
 
 /// Past this many, the name that has gone longest without a member is forgotten.
 const MAX_NAMES: usize = 8192;

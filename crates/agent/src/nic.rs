@@ -4,7 +4,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,13 +12,12 @@ use safetimer_kernel::changes::Changes;
 use safetimer_kernel::clock;
 use safetimer_kernel::counters::Counters;
 use safetimer_kernel::hooks::Hooks;
-use safetimer_kernel::routing::Mac;
-use safetimer_kernel::topology::{Attachment, NextHop, Way};
-use safetimer_protocol::{HostIndex, Instant, LossCause, MAX_WATCHERS};
+use safetimer_kernel::topology::{Attachment, Way};
+use safetimer_protocol::{Instant, LossCause};
 
-use crate::engine::Message;
-use crate::log;
-use crate::start::Shared;
+use crate::inbox::{Inbox, Message};
+use crate::mailbox::Waker;
+use crate::network::Network;
 
 /// Lets a burst of changes to the interfaces cost one refresh.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -29,66 +28,38 @@ pub const TROUBLED_REFRESH: Duration = Duration::from_millis(250);
 /// Longer than the longest timeout.
 const STAMP_LIFE: Duration = Duration::from_secs(1200);
 
-pub enum Errand {
-    ReadCounters,
+/// What the engine has asked of the thread. These are counts, so they never fill up.
+pub struct Requests {
+    waker: Waker,
+    reads: AtomicUsize,
+    refresh: AtomicBool,
+}
+
+impl Requests {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            waker: Waker::new()?,
+            reads: AtomicUsize::new(0),
+            refresh: AtomicBool::new(false),
+        })
+    }
+
+    /// Each call is answered, by a reading that begins after it.
+    pub fn read_counters(&self) {
+        self.reads.fetch_add(1, SeqCst);
+        self.waker.wake();
+    }
+
     /// Barriers are failing, so the network may have changed.
-    Refresh,
-}
-
-/// Where heartbeats go, in a form that the heartbeat thread reads without a lock.
-#[derive(Default)]
-pub struct Routes {
-    link: AtomicU32,
-    mac: AtomicU64,
-    /// A MAC address or zero, with `ON_LINK` above it.
-    next_hops: [AtomicU64; MAX_WATCHERS],
-}
-
-const ON_LINK: u64 = 1 << 48;
-
-impl Routes {
-    pub fn own(&self) -> (u32, Mac) {
-        (self.link.load(Relaxed), unpack(self.mac.load(Relaxed)))
+    pub fn refresh(&self) {
+        self.refresh.store(true, SeqCst);
+        self.waker.wake();
     }
-
-    /// Whether the watcher is on our link, and its MAC address or else its gateway's.
-    pub fn next_hop(&self, watcher: HostIndex) -> (bool, Option<Mac>) {
-        let word = self.next_hops[watcher.0].load(Relaxed);
-        let mac = Some(unpack(word)).filter(|mac| *mac != [0; 6]);
-        (word & ON_LINK != 0, mac)
-    }
-
-    /// Takes what another agent's [`next_hop`](Self::next_hop) gave for each watcher.
-    pub fn recall(&self, hops: &[(bool, Option<Mac>)]) {
-        for (word, hop) in self.next_hops.iter().zip(hops) {
-            word.store(pack_hop(*hop), Relaxed);
-        }
-    }
-
-    /// An address is remembered when its owner stops answering.
-    fn set_next_hop(&self, watcher: HostIndex, hop: NextHop) {
-        let on_link = hop.gateway.is_none();
-        let (was_on_link, remembered) = self.next_hop(watcher);
-        let mac = hop.mac.or(remembered.filter(|_| was_on_link == on_link));
-        self.next_hops[watcher.0].store(pack_hop((on_link, mac)), Relaxed);
-    }
-}
-
-fn pack_hop((on_link, mac): (bool, Option<Mac>)) -> u64 {
-    pack(mac.unwrap_or_default()) | if on_link { ON_LINK } else { 0 }
-}
-
-fn pack([a, b, c, d, e, f]: Mac) -> u64 {
-    u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
-}
-
-fn unpack(word: u64) -> Mac {
-    let [mac @ .., _, _] = word.to_le_bytes();
-    mac
 }
 
 pub struct Nic {
-    shared: Arc<Shared>,
+    network: Arc<Network>,
+    engine: Inbox,
     hooks: Arc<Hooks>,
     changes: Changes,
     attachment: Attachment,
@@ -105,12 +76,13 @@ pub struct Nic {
 
 impl Nic {
     /// Fills in the routes before it returns, so that the first heartbeat has somewhere to go.
-    pub fn new(shared: Arc<Shared>, hooks: Arc<Hooks>) -> Result<Self> {
+    pub fn new(network: Arc<Network>, hooks: Arc<Hooks>, engine: Inbox) -> Result<Self> {
         let changes = Changes::subscribe()?;
-        let attachment = Attachment::find(shared.addresses[shared.cluster.me.0])?;
+        let attachment = Attachment::find(network.setup.own_address())?;
         hooks.follow(Some(&attachment));
         let mut nic = Self {
-            shared,
+            network,
+            engine,
             hooks,
             changes,
             attachment,
@@ -126,20 +98,20 @@ impl Nic {
         Ok(nic)
     }
 
-    pub fn run(mut self) {
-        let shared = Arc::clone(&self.shared);
+    pub fn run(mut self, requests: &Requests) {
         let mut swept = clock::now();
         loop {
-            let sources = [shared.nic.bell.as_fd(), self.changes.as_fd()];
+            let sources = [requests.waker.as_fd(), self.changes.as_fd()];
             if let [_, true] = clock::wait(sources, self.refreshed + self.pause) {
                 self.changes.acknowledge();
                 self.pause = self.pause.min(SETTLE);
             }
-            for errand in shared.nic.collect() {
-                match errand {
-                    Errand::ReadCounters => self.read_counters(),
-                    Errand::Refresh => self.pause = self.pause.min(TROUBLED_REFRESH),
-                }
+            requests.waker.clear();
+            for _ in 0..requests.reads.swap(0, SeqCst) {
+                self.read_counters();
+            }
+            if requests.refresh.swap(false, SeqCst) {
+                self.pause = self.pause.min(TROUBLED_REFRESH);
             }
             let now = clock::now();
             if now >= self.refreshed + self.pause {
@@ -157,24 +129,24 @@ impl Nic {
         let changed = (self.counters).check(&self.hooks, self.attachment.nic.index);
         let interrupted = std::mem::replace(&mut self.interrupted, self.detached);
         let loss = changed.or(interrupted.then_some(LossCause::QueuesChanged));
-        self.shared.engine.post(Message::Counters(loss));
+        self.engine.post(Message::Counters(loss));
         self.drain_socket();
     }
 
     /// The hooks have already seen these packets. The socket is there to hold the port.
     fn drain_socket(&self) {
-        let waiting = std::iter::from_fn(|| self.shared.socket.receive(&mut [0]).ok());
+        let waiting = std::iter::from_fn(|| self.network.socket.receive(&mut [0]).ok());
         waiting.take(4096).for_each(drop);
     }
 
     fn refresh(&mut self) {
-        let shared = Arc::clone(&self.shared);
-        let address = shared.addresses[shared.cluster.me.0];
+        let (setup, routes) = (&self.network.setup, &self.network.routes);
+        let address = setup.own_address();
         self.refreshed = clock::now();
         match Attachment::find(address) {
             Ok(found) => {
                 if std::mem::take(&mut self.detached) || !found.same_as(&self.attachment) {
-                    log!("now watching {address} on {}", found.device.name);
+                    log::info!("now watching {address} on {}", found.device.name);
                     self.hooks.follow(Some(&found));
                     self.interrupted = true;
                 }
@@ -182,7 +154,7 @@ impl Nic {
             }
             Err(error) => {
                 if !std::mem::replace(&mut self.detached, true) {
-                    log!("warning: {error:#}; this host's members will be fenced");
+                    log::warn!("{error:#}; this host's members will be fenced");
                 }
                 self.hooks.follow(None);
                 (self.interrupted, self.pause) = (true, TROUBLED_REFRESH);
@@ -190,25 +162,24 @@ impl Nic {
             }
         }
         let attachment = &self.attachment;
-        shared.routes.link.store(attachment.device.index, Relaxed);
-        shared.routes.mac.store(pack(attachment.mac), Relaxed);
+        routes.set_own(attachment.device.index, attachment.mac);
 
         let mut gateways = Vec::new();
         let mut unresolved = false;
-        for watcher in shared.cluster.listeners() {
-            let hop = attachment.next_hop(shared.addresses[watcher.0]);
+        for watcher in setup.cluster.listeners() {
+            let hop = attachment.next_hop(setup.addresses[watcher.0]);
             // A link that is down has no routes, which would make every host look on-link.
             if attachment.device.running {
-                shared.routes.set_next_hop(watcher, hop);
+                routes.set_next_hop(watcher, hop);
             }
             unresolved |= hop.gateway.is_some() && hop.mac.is_none();
             gateways.extend(hop.gateway);
         }
-        if shared.cluster.is_watcher(shared.cluster.me) {
+        if setup.cluster.is_watcher(setup.cluster.me) {
             let (ways, pending) = attachment.ways(address, &gateways);
             unresolved |= pending;
             if ways != self.ways {
-                shared.engine.post(Message::Ways(ways.clone()));
+                self.engine.post(Message::Ways(ways.clone()));
                 self.ways = ways;
             }
         }

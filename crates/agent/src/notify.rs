@@ -5,8 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use crate::log;
-
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn notify(state: &str) {
@@ -23,6 +21,6 @@ pub fn notify(state: &str) {
         socket.send_to_addr(state.as_bytes(), &address)
     };
     if let Err(error) = send() {
-        log!("warning: cannot send {state} to NOTIFY_SOCKET: {error}");
+        log::warn!("cannot send {state} to NOTIFY_SOCKET: {error}");
     }
 }

@@ -1,37 +1,40 @@
 //! The thread that tells the kernel which gate is which incarnation's. Each change waits for an RCU
 //! grace period, and nothing else should.
 
-use std::os::fd::AsFd;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use safetimer_kernel::clock;
-use safetimer_protocol::{Incarnation, Instant};
+use safetimer_protocol::Incarnation;
 
-use crate::heartbeat::Lease;
-use crate::log;
-use crate::start::{Programs, Shared};
+use crate::lease::Lease;
+use crate::mailbox::Latest;
+use crate::network::Programs;
 
-/// With no lease, the incarnation has ended.
-pub type Change = (Incarnation, Option<Arc<Lease>>);
+/// Those of all this host's members.
+pub type Leases = BTreeMap<Incarnation, Arc<Lease>>;
 
-pub fn keep(shared: &Shared) {
-    let gates = match &shared.programs {
+pub fn keep(programs: &Programs, wanted: &Latest<Leases>) {
+    let gates = match programs {
         Programs::Sent(hooks) => &hooks.own_gates,
         Programs::Quorum(voter) => &voter.own_gates,
     };
-    let mut added = std::collections::HashSet::new();
+    // With whether the kernel took it.
+    let mut tried = BTreeMap::new();
     loop {
-        clock::wait([shared.own_gates.bell.as_fd()], Instant::NEVER);
-        for (id, lease) in shared.own_gates.collect() {
-            match lease {
-                // Skipping those that have ended keeps short lives from outrunning this thread.
-                Some(lease) if !lease.gate.is_shut() => match gates.add(id, &lease.gate) {
-                    Ok(()) => added.extend([id]),
-                    Err(error) => log!("warning: only the agent can stop {id}: {error:#}"),
-                },
-                None if added.remove(&id) => gates.remove(id),
-                _ => {}
+        let leases = wanted.wait();
+        tried.retain(|id, added| {
+            let lives = leases.contains_key(id);
+            if *added && !lives {
+                gates.remove(*id);
             }
+            lives
+        });
+        // Skipping those that have ended keeps short lives from holding the others up.
+        for (id, lease) in leases.into_iter().filter(|(_, it)| !it.gate.is_shut()) {
+            tried.entry(id).or_insert_with(|| {
+                let warn = |error: &_| log::warn!("only the agent can stop {id}: {error:#}");
+                gates.add(id, &lease.gate).inspect_err(warn).is_ok()
+            });
         }
     }
 }

@@ -1,21 +1,24 @@
 //! The lock and the sockets that make a process the agent of its run directory.
 
 use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::engine::Message;
-use crate::start::Shared;
-use crate::{log, takeover};
+const SOCKETS: [fn(&Path) -> PathBuf; 2] = [safetimer_client::socket_path, upgrade_socket];
 
-pub struct Doors {
-    pub lock: File,
+pub struct RunDir {
+    pub path: PathBuf,
+    lock: File,
     pub control: UnixListener,
-    pub takeover: UnixListener,
-    run_dir: PathBuf,
+    pub upgrade: UnixListener,
+}
+
+pub fn upgrade_socket(run_dir: &Path) -> PathBuf {
+    run_dir.join("takeover.sock")
 }
 
 /// Keeps other agents out of the directory. `advice` is for an operator who finds one there.
@@ -37,66 +40,58 @@ pub fn lock(run_dir: &Path, advice: &str) -> Result<File> {
     Ok(lock)
 }
 
-impl Doors {
+impl RunDir {
     /// Takes the place of any sockets that an earlier agent left.
-    pub fn open(run_dir: &Path, lock: File) -> Result<Self> {
-        let control = listen(&safetimer_client::socket_path(run_dir), 0o666)?;
-        let takeover = listen(&takeover::socket_path(run_dir), 0o600)?;
-        Ok(Self::inherit(run_dir, lock, control, takeover))
-    }
-
-    pub fn inherit(
-        run_dir: &Path,
-        lock: File,
-        control: UnixListener,
-        takeover: UnixListener,
-    ) -> Self {
-        Self {
+    pub fn open(path: &Path, lock: File) -> Result<Self> {
+        Ok(Self {
+            path: path.into(),
             lock,
-            control,
-            takeover,
-            run_dir: run_dir.into(),
+            control: listen(&safetimer_client::socket_path(path), 0o666)?,
+            upgrade: listen(&upgrade_socket(path), 0o600)?,
+        })
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        [
+            self.lock.as_fd(),
+            self.control.as_fd(),
+            self.upgrade.as_fd(),
+        ]
+    }
+
+    /// From another agent's [`descriptors`](Self::descriptors).
+    pub fn from_descriptors(path: &Path, [lock, control, upgrade]: [OwnedFd; 3]) -> Self {
+        Self {
+            path: path.into(),
+            lock: lock.into(),
+            control: control.into(),
+            upgrade: upgrade.into(),
         }
     }
 
-    /// Puts back whatever has been deleted. Until then, no client or successor can reach the agent.
-    pub fn keep(&mut self, shared: &Shared) {
-        let sockets = [safetimer_client::socket_path, takeover::socket_path];
-        let listens = sockets.iter().all(|path| path(&self.run_dir).exists());
-        if self.holds_lock() && listens && shared.store.is_whole() {
-            return;
-        }
-        match self.restore(shared) {
-            Ok(()) => log!(
-                "warning: files in {} were deleted, and have been put back",
-                self.run_dir.display()
-            ),
-            Err(error) => drop(shared.engine.post(Message::Warn(format!(
-                "the run directory was deleted, and no client can reach this agent: {error:#}"
-            )))),
-        }
+    pub fn is_whole(&self) -> bool {
+        self.holds_lock() && SOCKETS.iter().all(|socket| socket(&self.path).exists())
     }
 
     fn holds_lock(&self) -> bool {
         let identity = |it: std::io::Result<fs::Metadata>| it.map(|it| (it.dev(), it.ino())).ok();
-        identity(self.lock.metadata()) == identity(self.run_dir.join("lock").metadata())
+        identity(self.lock.metadata()) == identity(self.path.join("lock").metadata())
     }
 
-    fn restore(&mut self, shared: &Shared) -> Result<()> {
+    /// Puts back the lock, then whatever `contents` does, and then the sockets.
+    pub fn repair(&mut self, contents: impl FnOnce() -> Result<()>) -> Result<()> {
         if !self.holds_lock() {
-            self.lock = lock(&self.run_dir, "stop it")?;
+            self.lock = lock(&self.path, "stop it")?;
         }
-        shared.store.restore()?;
-        shared.fences.pin_again();
-        *self = Self::open(&self.run_dir, self.lock.try_clone()?)?;
-        shared.listeners.post(self.control.try_clone()?);
+        contents()?;
+        *self = Self::open(&self.path, self.lock.try_clone()?)?;
         Ok(())
     }
 }
 
 /// Clients find no agent from here on.
 pub fn close(run_dir: &Path) {
-    for socket in [safetimer_client::socket_path, takeover::socket_path] {
+    for socket in SOCKETS {
         let _already_gone = fs::remove_file(socket(run_dir));
     }
 }

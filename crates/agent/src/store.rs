@@ -16,8 +16,7 @@ use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Na
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::log;
-use crate::mailbox::lock;
+use crate::threads::lock;
 
 const FORMAT: u32 = 1;
 const MAINTENANCE: &str = "maintenance";
@@ -226,7 +225,7 @@ fn load_or_warn<T: DeserializeOwned>(path: &Path) -> Option<T> {
         ensure!(version == FORMAT, "it is of version {version}");
         Ok(content)
     };
-    let warn = |error: &anyhow::Error| log!("warning: ignoring {}: {error:#}", path.display());
+    let warn = |error: &anyhow::Error| log::warn!("ignoring {}: {error:#}", path.display());
     load().inspect_err(warn).ok()
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use safetimer_protocol::{MAX_WATCHERS, Name, Rule, Timing};
 
-use super::{Config, DEFAULT_PORT, FORMAT, check_hosts};
+use super::file::{Config, DEFAULT_PORT, FORMAT, check_hosts};
 
 pub struct Plan {
     pub hosts: Vec<(Name, IpAddr)>,

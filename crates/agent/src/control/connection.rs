@@ -1,68 +1,88 @@
 //! A client's connection, with all that another agent needs in order to go on serving it.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, ensure};
-use safetimer_client::{MAX_REQUEST, Reply, line};
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
+use safetimer_client::{MAX_REQUEST, Refusal, Reply, line};
 use safetimer_protocol::Incarnation;
 
-use crate::engine::Feed;
-use crate::mailbox::{Mailbox, lock};
+use crate::inbox::Feed;
+use crate::member::RoleFeed;
+use crate::threads::lock;
+
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_UNPRIVILEGED_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS_PER_USER: usize = 128;
 
 /// What a connection is for, whenever its thread is at rest.
 #[derive(Clone)]
-pub enum Post {
+pub enum Phase {
     /// Its request has not been acted on, or is one that may be acted on twice.
     Asking,
     Watching(Arc<Feed>),
-    /// It is in the middle of some events, or of clearing a member away, and cannot be handed over.
+    /// It is in the middle of some events, or of clearing a member away, and cannot be passed on.
     Behind,
     Supervising(Incarnation),
-    Standing(Incarnation, Arc<Mailbox<Reply>>),
-    /// It has asked for the takeover that is under way, and stays with this agent.
+    Standing(Incarnation, RoleFeed),
+    /// It has asked for the upgrade that is under way, and stays with this agent.
     Reloading,
 }
 
 pub struct Connection {
     pub(super) stream: UnixStream,
+    pub(super) peer: UnixCredentials,
     unread: Mutex<Vec<u8>>,
-    post: Mutex<Post>,
+    phase: Mutex<Phase>,
 }
 
-/// Every connection that is open.
+/// Every connection that is open, with its user.
 #[derive(Default)]
-pub struct Connections(Mutex<Vec<Weak<Connection>>>);
+pub struct Connections(Mutex<Vec<(u32, Weak<Connection>)>>);
 
 impl Connections {
-    pub(super) fn open(&self, stream: UnixStream, unread: Vec<u8>) -> Arc<Connection> {
-        let (unread, post) = (Mutex::new(unread), Mutex::new(Post::Asking));
+    pub(super) fn open(&self, stream: UnixStream, unread: Vec<u8>) -> io::Result<Arc<Connection>> {
         let connection = Arc::new(Connection {
+            peer: getsockopt(&stream, sockopt::PeerCredentials)?,
             stream,
-            unread,
-            post,
+            unread: Mutex::new(unread),
+            phase: Mutex::new(Phase::Asking),
         });
         let mut all = lock(&self.0);
-        all.retain(|it| it.strong_count() > 0);
-        all.push(Arc::downgrade(&connection));
-        connection
+        all.retain(|(_, it)| it.strong_count() > 0);
+        all.push((connection.peer.uid(), Arc::downgrade(&connection)));
+        Ok(connection)
+    }
+
+    /// Just after this user has opened one. No user can crowd out root.
+    pub(super) fn check_limits(&self, uid: u32) -> Result<()> {
+        let all = lock(&self.0);
+        let of = |uid| all.iter().filter(|(user, _)| *user == uid).count();
+        let (used, limit) = match uid {
+            0 => (all.len(), MAX_CONNECTIONS),
+            _ if of(uid) > MAX_CONNECTIONS_PER_USER => (of(uid), MAX_CONNECTIONS_PER_USER),
+            _ => (all.len() - of(0), MAX_UNPRIVILEGED_CONNECTIONS),
+        };
+        ensure!(used <= limit, "the limit of {limit} connections is reached");
+        Ok(())
     }
 
     pub fn all(&self) -> Vec<Arc<Connection>> {
-        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+        (lock(&self.0).iter().filter_map(|(_, it)| it.upgrade())).collect()
     }
 }
 
 impl Connection {
-    pub fn post(&self) -> Post {
-        lock(&self.post).clone()
+    pub fn phase(&self) -> Phase {
+        lock(&self.phase).clone()
     }
 
-    pub fn set_post(&self, post: Post) {
-        *lock(&self.post) = post;
+    pub fn set_phase(&self, phase: Phase) {
+        *lock(&self.phase) = phase;
     }
 
     pub fn unread(&self) -> Vec<u8> {
@@ -90,15 +110,23 @@ impl Connection {
     }
 
     /// Reads once. Returns whether the client has stopped sending.
-    pub(super) fn fill(&self) -> std::io::Result<bool> {
+    pub(super) fn fill(&self) -> io::Result<bool> {
         let mut buffer = [0; 512];
         let len = (&self.stream).read(&mut buffer)?;
         lock(&self.unread).extend_from_slice(&buffer[..len]);
         Ok(len == 0)
     }
 
-    pub fn write(&self, reply: &Reply) -> std::io::Result<()> {
-        std::io::Write::write_all(&mut &self.stream, &line(reply))
+    pub fn write(&self, reply: &Reply) -> io::Result<()> {
+        (&self.stream).write_all(&line(reply))
+    }
+
+    pub fn refuse(&self, message: String) {
+        let refusal = Refusal {
+            message,
+            ..Refusal::default()
+        };
+        let _client_has_gone = self.write(&Reply::Refused(refusal));
     }
 }
 
@@ -109,7 +137,7 @@ impl AsFd for Connection {
 }
 
 impl Drop for Connection {
-    /// A successor that froze may still have a copy, which must not hide the end from the client.
+    /// A new agent that froze may still have a copy, which must not hide the end from the client.
     fn drop(&mut self) {
         let _client_has_gone = self.stream.shutdown(Shutdown::Both);
     }

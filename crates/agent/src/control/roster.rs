@@ -1,30 +1,71 @@
-//! Finds the member that a caller runs in, from the kernel's account of the caller alone.
+//! This host's members, from before their gated cgroups are made until those are destroyed.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use nix::sys::socket::UnixCredentials;
 
-use super::Seat;
-use crate::mailbox::lock;
+use crate::member::LocalMember;
+use crate::threads::lock;
 
-/// This host's members, by the paths of their cgroups.
+/// Half of a host's members are kept for root.
+const MAX_UNPRIVILEGED: usize = safetimer_protocol::MAX_MEMBERS / 2;
+
 #[derive(Default)]
-pub struct Roster(Mutex<HashMap<PathBuf, Arc<Seat>>>);
+pub struct Roster {
+    state: Mutex<State>,
+    left: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    entries: usize,
+    unprivileged: usize,
+    by_cgroup: HashMap<PathBuf, Arc<LocalMember>>,
+}
 
 /// Takes a member off the roster when it is dropped.
-pub struct Listing(Arc<Roster>, PathBuf);
+pub struct Entry {
+    roster: Arc<Roster>,
+    unprivileged: bool,
+    cgroup: PathBuf,
+}
 
 impl Roster {
-    pub fn list(self: &Arc<Self>, cgroup: &Path, seat: &Arc<Seat>) -> Listing {
-        lock(&self.0).insert(cgroup.into(), Arc::clone(seat));
-        Listing(Arc::clone(self), cgroup.into())
+    pub fn enter(self: &Arc<Self>, uid: u32) -> Result<Entry> {
+        let state = lock(&self.state);
+        ensure!(
+            uid == 0 || state.unprivileged < MAX_UNPRIVILEGED,
+            "users other than root may run {MAX_UNPRIVILEGED} members in all"
+        );
+        Ok(self.add(state, uid != 0))
     }
 
-    /// The innermost member whose cgroup holds the caller.
-    pub fn find(&self, caller: UnixCredentials) -> Option<Arc<Seat>> {
+    /// For a member that an earlier agent let in.
+    pub fn enter_anyway(self: &Arc<Self>, uid: u32) -> Entry {
+        self.add(lock(&self.state), uid != 0)
+    }
+
+    fn add(self: &Arc<Self>, mut state: MutexGuard<'_, State>, unprivileged: bool) -> Entry {
+        state.entries += 1;
+        state.unprivileged += usize::from(unprivileged);
+        Entry {
+            roster: Arc::clone(self),
+            unprivileged,
+            cgroup: PathBuf::new(),
+        }
+    }
+
+    pub fn wait_until_empty(&self, limit: Duration) {
+        drop((self.left).wait_timeout_while(lock(&self.state), limit, |it| it.entries > 0));
+    }
+
+    /// The innermost member whose cgroup holds the caller, by the kernel's account alone.
+    pub fn find(&self, caller: UnixCredentials) -> Option<Arc<LocalMember>> {
         let read = |file| fs::read(format!("/proc/{}/{file}", caller.pid())).ok();
         let (cgroups, status) = (read("cgroup")?, read("status")?);
         // The caller may have exited, and its id gone to a process that it could not even signal.
@@ -32,15 +73,27 @@ impl Roster {
         if caller.uid() != 0 && !users.any(|user| user.parse() == Ok(caller.uid())) {
             return None;
         }
-        let seats = lock(&self.0);
+        let state = lock(&self.state);
         let mut outwards = Path::new(field(&cgroups, "0::")?).ancestors();
-        outwards.find_map(|cgroup| seats.get(cgroup).cloned())
+        outwards.find_map(|cgroup| state.by_cgroup.get(cgroup).cloned())
     }
 }
 
-impl Drop for Listing {
+impl Entry {
+    /// Lets the member's processes find it.
+    pub fn list(&mut self, member: &Arc<LocalMember>) {
+        self.cgroup = member.confinement.cgroup().path().into();
+        (lock(&self.roster.state).by_cgroup).insert(self.cgroup.clone(), Arc::clone(member));
+    }
+}
+
+impl Drop for Entry {
     fn drop(&mut self) {
-        lock(&self.0.0).remove(&self.1);
+        let mut state = lock(&self.roster.state);
+        state.entries -= 1;
+        state.unprivileged -= usize::from(self.unprivileged);
+        state.by_cgroup.remove(&self.cgroup);
+        self.roster.left.notify_all();
     }
 }
 

@@ -1,81 +1,65 @@
-//! This host's members: their processes' health, and the news for their supervisors.
+//! What the engine alone keeps of each local member: its deadlines and its process's health.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use safetimer_client::{Reply, Terms};
-use safetimer_kernel::cgroup::Cgroup;
+use safetimer_client::Reply;
 use safetimer_kernel::lineage::{Lineage, Waker};
-use safetimer_kernel::process::Process;
 use safetimer_member::{Deputy, Exit};
-use safetimer_protocol::{
-    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
-};
+use safetimer_protocol::{Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Report};
+use serde::{Deserialize, Serialize};
 
-use crate::control::Seat;
-use crate::heartbeat::Lease;
-use crate::start::Shared;
+use crate::inbox::Answer;
+use crate::member::LocalMember;
+use crate::network::Network;
+use crate::own_gates::Leases;
 
-/// A process that is already behind a closed gate.
-pub struct Applicant {
-    pub name: Name,
-    pub role: Option<Name>,
-    pub terms: Terms,
-    pub process: Process,
-    pub cgroup: Arc<Cgroup>,
-    pub lease: Arc<Lease>,
-    pub seat: Arc<Seat>,
-}
-
-impl Applicant {
-    pub fn candidacy(&self) -> Option<Candidacy> {
-        let usual = Candidacy::new(self.role?);
-        Some(Candidacy {
-            priority: self.terms.priority.unwrap_or(usual.priority),
-            preempt_after: self.terms.preempt_ms.map(Duration::from_millis),
-            ready: !self.terms.unready,
-            ..usual
-        })
-    }
-}
-
-pub(super) struct Local {
-    pub member: Applicant,
-    /// Copies of the sender's, for a successor.
-    pub deadline: (Instant, Cause),
+/// Copies of the sender's. They are not in the member's record, so that a crash waits for no lock.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Deadlines {
+    /// That of the last `beat`, with the cause.
+    pub beat: (Instant, Cause),
+    /// That of the last `extend`.
     pub limit: Instant,
+}
+
+impl Deadlines {
+    pub const NONE: Self = Self {
+        beat: (Instant::NEVER, Cause::Watchdog),
+        limit: Instant::NEVER,
+    };
+}
+
+pub struct Tracked {
+    pub member: Arc<LocalMember>,
+    pub deadlines: Deadlines,
     /// When the process was first seen not to run, and its count of context switches then.
     still: Option<(Instant, u64)>,
-    /// Who waits for the sender's `Limited` and `Proven`. The seat lets in one of each at a time.
-    extending: Option<mpsc::Sender<()>>,
-    proving: Option<mpsc::Sender<()>>,
+    /// Who waits for the sender's `Limited` and `Proven`. The record lets in one of each at a time.
+    extending: Option<Answer<()>>,
+    proving: Option<Answer<()>>,
 }
 
-impl Local {
-    /// Its supervisor's thread then ends it, once it has killed what is outside the gate.
-    fn has_escaped(&self, shared: &Shared) -> bool {
-        let Applicant { terms, cgroup, .. } = &self.member;
-        let escapes = |lineage: &Arc<Lineage>| lineage.record(cgroup.id()).escapes > 0;
-        terms.host_scope.is_none() && shared.lineage.as_ref().is_ok_and(escapes)
-    }
-
+impl Tracked {
     /// After any exit but a crash, other processes may still be saving and sockets sending. The
-    /// supervisor then says when to end it, or else its deputy.
-    fn ends_on_exit(&self, shared: &Shared) -> bool {
-        let crashed = |it: &Arc<Lineage>| Exit::of(it, &self.member.cgroup) == Exit::Crashed;
-        let abrupt =
-            !Deputy::means_stop(self.deadline.1) && shared.lineage.as_ref().is_ok_and(crashed);
-        (abrupt || self.member.terms.stop_ms.is_none()) && !self.has_escaped(shared)
+    /// supervisor then says when to end it, or else its deputy. After an escape its session does,
+    /// once it has killed what is outside the gate.
+    fn ends_on_exit(&self) -> bool {
+        let member = &self.member;
+        let abrupt = !Deputy::means_stop(self.deadlines.beat.1)
+            && member.confinement.exit() == Exit::Crashed;
+        (abrupt || member.join.terms.stop_ms.is_none()) && !member.has_escaped()
     }
 }
 
 pub struct Locals {
-    shared: Arc<Shared>,
-    members: BTreeMap<Incarnation, Local>,
+    network: Arc<Network>,
+    members: BTreeMap<Incarnation, Tracked>,
+    /// Whether one has come or gone since [`changed_leases`](Self::changed_leases).
+    changed: bool,
     exits: Epoll,
     /// It is in `exits` too.
     escapes: Option<Waker>,
@@ -83,54 +67,50 @@ pub struct Locals {
 }
 
 impl Locals {
-    pub fn new(shared: Arc<Shared>) -> Result<Self> {
+    pub fn new(network: Arc<Network>, lineage: Option<&Lineage>) -> Result<Self> {
         let exits = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let lineage = shared.lineage.as_ref().ok();
         let escapes = lineage.map(|it| it.waker()).transpose()?;
         if let Some(escapes) = &escapes {
             // No incarnation has this id.
             exits.add(escapes, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
         Ok(Self {
-            shared,
+            network,
             members: BTreeMap::new(),
+            changed: false,
             exits,
             escapes,
             examined: Instant::ZERO,
         })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
+    pub fn all(&self) -> &BTreeMap<Incarnation, Tracked> {
+        &self.members
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = Incarnation> {
-        self.members.keys().copied()
+    pub fn get(&self, id: Incarnation) -> Option<&LocalMember> {
+        self.members.get(&id).map(|local| &*local.member)
     }
 
-    pub fn lease(&self, id: Incarnation) -> Option<&Lease> {
-        self.members.get(&id).map(|local| &*local.member.lease)
-    }
-
-    pub fn admit(&mut self, id: Incarnation, member: Applicant) {
-        member.lease.gate.assign(id);
-        (self.shared.own_gates).post((id, Some(Arc::clone(&member.lease))));
+    pub fn admit(&mut self, id: Incarnation, member: Arc<LocalMember>, deadlines: Deadlines) {
+        member.assign(id);
         let on_exit = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, id.0);
         // If this fails, `examine` still finds the exit, a little later.
         let _ = self.exits.add(&member.process, on_exit);
-        let local = Local {
+        let local = Tracked {
             member,
-            deadline: (Instant::NEVER, Cause::Watchdog),
-            limit: Instant::NEVER,
+            deadlines,
             still: None,
             extending: None,
             proving: None,
         };
         self.members.insert(id, local);
+        self.changed = true;
     }
 
-    pub(super) fn all(&self) -> &BTreeMap<Incarnation, Local> {
-        &self.members
+    pub fn changed_leases(&mut self) -> Option<Leases> {
+        let leases = (self.members.iter()).map(|(id, it)| (*id, Arc::clone(&it.member.lease)));
+        std::mem::take(&mut self.changed).then(|| leases.collect())
     }
 
     /// Takes note of a command that is on its way to the sender.
@@ -139,38 +119,40 @@ impl Locals {
             Command::Deadline(id, until, cause) => {
                 self.members
                     .entry(id)
-                    .and_modify(|it| it.deadline = (until, cause));
+                    .and_modify(|it| it.deadlines.beat = (until, cause));
             }
             Command::Limit(id, until) => {
-                self.members.entry(id).and_modify(|it| it.limit = until);
+                self.members
+                    .entry(id)
+                    .and_modify(|it| it.deadlines.limit = until);
             }
             _ => {}
         }
     }
 
     /// `done` is dropped, unanswered, if the member ends first.
-    pub fn await_limit(&mut self, id: Incarnation, done: mpsc::Sender<()>) {
+    pub fn await_limit(&mut self, id: Incarnation, done: Answer<()>) {
         if let Some(local) = self.members.get_mut(&id) {
             local.extending = Some(done);
         }
     }
 
     /// As [`await_limit`](Self::await_limit).
-    pub fn await_proof(&mut self, id: Incarnation, done: mpsc::Sender<()>) {
+    pub fn await_proof(&mut self, id: Incarnation, done: Answer<()>) {
         if let Some(local) = self.members.get_mut(&id) {
             local.proving = Some(done);
         }
     }
 
-    fn answer(&mut self, id: Incarnation, waiter: fn(&mut Local) -> Option<mpsc::Sender<()>>) {
+    fn answer(&mut self, id: Incarnation, waiter: fn(&mut Tracked) -> Option<Answer<()>>) {
         if let Some(done) = self.members.get_mut(&id).and_then(waiter) {
             let _gave_up = done.send(());
         }
     }
 
-    pub fn tell(&self, id: Incarnation, news: Reply) {
+    pub fn tell(&self, id: Incarnation, reply: Reply) {
         if let Some(local) = self.members.get(&id) {
-            local.member.seat.tell(news);
+            local.member.tell(reply);
         }
     }
 
@@ -183,8 +165,10 @@ impl Locals {
             Report::Ended(id, cause) => {
                 let (cause, reason) = (cause.key().into(), cause.text().into());
                 self.tell(id, Reply::Ended { cause, reason });
-                self.members.remove(&id);
-                self.shared.own_gates.post((id, None));
+                if let Some(local) = self.members.remove(&id) {
+                    let _never_added = self.exits.delete(&local.member.process);
+                }
+                self.changed = true;
             }
         }
     }
@@ -198,27 +182,28 @@ impl Locals {
     pub fn exited(&self) -> Vec<(Incarnation, Cause)> {
         if self.escapes.as_ref().is_some_and(Waker::clear) {
             let locals = self.members.values();
-            (locals.filter(|it| it.has_escaped(&self.shared))).for_each(|it| it.member.seat.wake());
+            (locals.filter(|it| it.member.has_escaped()))
+                .for_each(|it| it.member.events.waker.wake());
         }
         let mut events = [EpollEvent::empty(); 16];
         let count = self.exits.wait(&mut events, EpollTimeout::ZERO);
         let events = events[..count.unwrap_or(0)].iter();
-        let ends = |id: &_| (self.members.get(id)).is_some_and(|it| it.ends_on_exit(&self.shared));
+        let ends = |id: &_| (self.members.get(id)).is_some_and(|it| it.ends_on_exit());
         let ids = events.map(|event| Incarnation(event.data()));
         ids.filter(ends).map(|id| (id, Cause::Exited)).collect()
     }
 
     pub fn next_examination(&self) -> Instant {
-        if self.is_empty() {
+        if self.members.is_empty() {
             return Instant::NEVER;
         }
-        self.examined + self.shared.cluster.timing.lease() / 3
+        self.examined + self.network.setup.cluster.timing.lease() / 3
     }
 
     /// Finds the members that are not well. One that is stopped for less than a lease is let off,
     /// as a pause of the agent would be.
     pub fn examine(&mut self, now: Instant) -> Vec<(Incarnation, Cause)> {
-        let lease = self.shared.cluster.timing.lease();
+        let lease = self.network.setup.cluster.timing.lease();
         // Doing it early, while awake for something else, saves a wake-up.
         if now < self.examined + lease / 6 {
             return Vec::new();
@@ -231,19 +216,17 @@ impl Locals {
                 unwell.push((*id, Cause::ToldDead));
                 continue;
             }
-            let Applicant {
-                process, cgroup, ..
-            } = &local.member;
+            let (process, cgroup) = (&local.member.process, local.member.confinement.cgroup());
             let occupancy = cgroup.occupancy();
             if process.has_exited() {
-                unwell.extend((local.ends_on_exit(&self.shared)).then_some((*id, Cause::Exited)));
+                unwell.extend((local.ends_on_exit()).then_some((*id, Cause::Exited)));
                 continue;
             }
             let status = process.status().ok();
-            let Some(status) = status.filter(|_| !local.has_escaped(&self.shared)) else {
+            let Some(status) = status.filter(|_| !local.member.has_escaped()) else {
                 continue;
             };
-            if !occupancy.populated && local.member.terms.host_scope.is_some() {
+            if !occupancy.populated && local.member.join.terms.host_scope.is_some() {
                 // Under host scope, nothing else notices that the command has left. A process leaves
                 // its cgroup just before its exit shows, so it gets a second look.
                 if local
@@ -273,26 +256,26 @@ impl Locals {
 /// Only the `sent` rule reads stamps and signs of loss.
 impl Kernel for Locals {
     fn last_seen(&self, id: Incarnation) -> Instant {
-        (self.shared.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.last_seen(id))
+        (self.network.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.last_seen(id))
     }
 
     fn host_last_seen(&self, host: HostIndex) -> Instant {
-        (self.shared.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.host_last_seen(host))
+        (self.network.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.host_last_seen(host))
     }
 
     fn last_rejected(&self, host: Option<HostIndex>) -> Option<Loss> {
-        self.shared.programs.hooks()?.last_rejected(host)
+        self.network.programs.hooks()?.last_rejected(host)
     }
 
     fn last_loss(&self) -> Option<Loss> {
-        self.shared.programs.hooks()?.last_loss()
+        self.network.programs.hooks()?.last_loss()
     }
 
     fn stray_until(&self) -> Instant {
-        (self.shared.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.stray_until())
+        (self.network.programs.hooks()).map_or(Instant::ZERO, |hooks| hooks.stray_until())
     }
 
     fn valid_until(&self, id: Incarnation) -> Instant {
-        (self.lease(id)).map_or(Instant::ZERO, |lease| lease.gate.valid_until())
+        (self.get(id)).map_or(Instant::ZERO, |it| it.lease.gate.valid_until())
     }
 }

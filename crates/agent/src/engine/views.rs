@@ -6,19 +6,19 @@ use std::time::Duration;
 use safetimer_client::{self as client, Change, Reply};
 use safetimer_kernel::clock;
 use safetimer_protocol::{
-    BarrierState, Event, Hearing, HostIndex, Instant, Kernel, MAX_MEMBERS, Member, Name, Refusal,
-    RoleView, Stance, Verdict, YieldReason,
+    Event, Hearing, HostIndex, Instant, Kernel, MAX_MEMBERS, Member, Name, Node, Refusal, RoleView,
+    Stance, Verdict, YieldReason,
 };
 
-use super::{Engine, totals};
-use crate::heartbeat::Delay;
-use crate::log;
+use super::locals::Locals;
+use crate::delays::Delay;
+use crate::setup::Setup;
 
 pub fn millis(span: Duration) -> f64 {
     span.as_micros() as f64 / 1e3
 }
 
-fn delay(delay: Delay) -> client::Delay {
+pub fn delay(delay: Delay) -> client::Delay {
     client::Delay {
         waking_ms: millis(delay.waking),
         sending_ms: millis(delay.sending),
@@ -26,62 +26,29 @@ fn delay(delay: Delay) -> client::Delay {
     }
 }
 
-impl Engine {
-    pub(super) fn status(&self, hearing: Option<&Hearing>) -> client::Status {
-        let cluster = &self.shared.cluster;
-        let members = self.node.members().into_iter();
-        client::Status {
-            version: client::VERSION,
-            host: self.host_name(cluster.me),
-            rule: cluster.timing.rule.to_string(),
-            timeout_ms: millis(cluster.timing.timeout),
-            slack_ms: millis(cluster.timing.slack()),
-            uptime_s: clock::now().since(self.started).as_secs(),
-            worst_delay: delay(self.shared.delays.worst()),
-            realtime: self.realtime,
-            maintenance: self.node.in_maintenance(),
-            barriers: (!cluster.is_quorum() && cluster.is_watcher(cluster.me))
-                .then(|| self.barriers()),
-            hosts: (0..cluster.hosts.len())
-                .map(|host| self.host(HostIndex(host), hearing))
-                .collect(),
-            members: members.map(|member| self.member(member)).collect(),
-            roles: self
-                .node
-                .roles()
-                .into_iter()
-                .map(|view| self.role(view))
-                .collect(),
-            fences: self.shared.fences.status(),
-            warnings: self.warnings.recent(),
-            totals: Some(totals::read(&self.locals)),
-        }
-    }
+pub fn event_line(change: Change) -> Arc<[u8]> {
+    let time = crate::log::timestamp();
+    client::line(&Reply::Event(client::Event { change, time })).into()
+}
 
-    pub(super) fn barriers(&self) -> client::Barriers {
-        let (detail, working) = match self.node.barriers() {
-            BarrierState::Untried => ("none has come back yet".into(), None),
-            BarrierState::Failing(fault) => (fault.to_string(), None),
-            BarrierState::Working {
-                way,
-                queues,
-                round_trip,
-            } => {
-                let way = self.ways.get(way).map(ToString::to_string);
-                let way = way.unwrap_or_else(|| "a way that has just gone".into());
-                (way, Some((queues, millis(round_trip))))
-            }
-        };
-        client::Barriers {
-            working: working.is_some(),
-            detail,
-            queues: working.map(|(queues, _)| queues),
-            round_trip_ms: working.map(|(_, round_trip)| round_trip),
-        }
+pub fn stopping() -> client::Refusal {
+    client::Refusal {
+        message: "the agent is stopping, and takes no new member; start it again when it has"
+            .into(),
+        retry_ms: Some(1000),
+        lasting: true,
     }
+}
 
-    pub(super) fn member(&self, member: Member) -> client::Member {
-        let own = self.locals.lease(member.id);
+pub struct View<'a> {
+    pub setup: &'a Setup,
+    pub node: &'a Node,
+    pub locals: &'a Locals,
+}
+
+impl View<'_> {
+    pub fn member(&self, member: Member) -> client::Member {
+        let own = self.locals.get(member.id).map(|it| &it.lease);
         let (verdict, cause, reason) = match member.verdict {
             Verdict::Alive if own.is_some() => {
                 (client::Verdict::Alive, "leased", "it holds a lease".into())
@@ -128,27 +95,15 @@ impl Engine {
         }
     }
 
-    pub(super) fn change(&self, event: Event) -> Change {
+    pub fn change(&self, event: Event) -> Change {
         match event {
             Event::Member(member) => self.member(member).into(),
             Event::Role(view) => Change::Role(self.role(view)),
         }
     }
 
-    /// Counts and logs a change.
-    pub(super) fn record(&self, event: Event) {
-        let change = self.change(event);
-        totals::count(&change);
-        log::change(&change);
-    }
-
-    pub(super) fn event_line(&self, event: Event) -> Arc<[u8]> {
-        let (change, time) = (self.change(event), log::timestamp());
-        client::line(&Reply::Event(client::Event { change, time })).into()
-    }
-
-    pub(super) fn refusal(&self, name: Name, refusal: Refusal) -> client::Refusal {
-        let timeout = self.shared.cluster.timing.timeout;
+    pub fn refusal(&self, name: Name, refusal: Refusal) -> client::Refusal {
+        let timeout = self.setup.cluster.timing.timeout;
         let (message, may_pass) = match refusal {
             Refusal::NameInUse(member) => {
                 let host = member
@@ -179,11 +134,11 @@ impl Engine {
         }
     }
 
-    pub(super) fn lack_of_majority(&self, backers: usize) -> client::Refusal {
-        let cluster = &self.shared.cluster;
+    pub fn lack_of_majority(&self, acknowledgers: usize) -> client::Refusal {
+        let cluster = &self.setup.cluster;
         client::Refusal {
             message: format!(
-                "this host has no majority: it is acknowledged by {backers} of {} watchers, and \
+                "this host has no majority: it is acknowledged by {acknowledgers} of {} watchers, and \
                  needs {}; `safetimer status` shows which hear it",
                 cluster.watchers,
                 cluster.majority()
@@ -194,7 +149,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn reason_to_yield(&self, to: HostIndex, reason: YieldReason) -> String {
+    pub fn reason_to_yield(&self, to: HostIndex, reason: YieldReason) -> String {
         let to = self.host_name(to);
         match reason {
             YieldReason::Switchover => format!("a switchover to {to} was asked for"),
@@ -203,7 +158,7 @@ impl Engine {
         }
     }
 
-    fn role(&self, view: RoleView) -> client::Role {
+    pub fn role(&self, view: RoleView) -> client::Role {
         client::Role {
             role: view.role.to_string(),
             host: view.holder.map(|(host, _)| self.host_name(host)),
@@ -212,8 +167,8 @@ impl Engine {
         }
     }
 
-    fn host(&self, host: HostIndex, hearing: Option<&Hearing>) -> client::Host {
-        let cluster = &self.shared.cluster;
+    pub fn host(&self, host: HostIndex, hearing: Option<&Hearing>) -> client::Host {
+        let cluster = &self.setup.cluster;
         let silence_at = |watcher| hearing?.get(&(watcher, host)).copied()?;
         let seen = Some(self.locals.host_last_seen(host)).filter(|at| *at != Instant::ZERO);
         let silence = (seen.map(|seen| clock::now().since(seen))).or(silence_at(cluster.me));
@@ -222,7 +177,7 @@ impl Engine {
         let hearers = cluster.all_watchers().filter(hears);
         client::Host {
             host: self.host_name(host),
-            address: self.shared.addresses[host.0].to_string(),
+            address: self.setup.addresses[host.0].to_string(),
             watcher: cluster.is_watcher(host),
             heard_ms_ago: silence.filter(|_| host != cluster.me).map(millis),
             heard_by: hearing.map(|_| hearers.map(|watcher| self.host_name(watcher)).collect()),
@@ -231,7 +186,7 @@ impl Engine {
         }
     }
 
-    fn host_name(&self, host: HostIndex) -> String {
-        self.shared.cluster.name(host).to_string()
+    pub fn host_name(&self, host: HostIndex) -> String {
+        self.setup.cluster.name(host).to_string()
     }
 }

@@ -6,8 +6,6 @@ use safetimer_client::Warning;
 use safetimer_kernel::clock;
 use safetimer_protocol::Instant;
 
-use crate::log;
-
 const MAX_KEPT: usize = 32;
 const LOG_GAP: Duration = Duration::from_secs(10);
 const SHOWN_FOR: Duration = Duration::from_secs(600);
@@ -23,7 +21,7 @@ pub struct Warnings(Vec<Entry>);
 
 impl Warnings {
     pub fn raise(&mut self, message: String) {
-        let (now, time) = (clock::now(), log::timestamp());
+        let (now, time) = (clock::now(), crate::log::timestamp());
         let place = self.0.iter().position(|it| it.warning.message == message);
         let mut logged = place.map(|place| self.0.remove(place).logged);
         if logged.is_none_or(|logged| now >= logged + LOG_GAP) {
@@ -35,7 +33,7 @@ impl Warnings {
                 }
                 self.0.remove(0);
             }
-            log!("warning: {message}");
+            log::warn!("{message}");
             logged = Some(now);
         }
         self.0.push(Entry {

@@ -8,8 +8,6 @@ use safetimer_kernel::fence::{Exemption, Tables, addresses};
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::sockets;
 
-use crate::log;
-
 pub const FENCED: &str = "this host is fenced, because its member with host scope has ended; stop \
     or demote whatever must not speak again, then run `safetimer unfence`";
 
@@ -23,7 +21,7 @@ pub enum Host {
 
 impl Host {
     /// `gates` are the earlier agent's, all shut.
-    pub fn inherit(tables: &Tables, gates: &[Gate]) -> Result<Self> {
+    pub fn adopt(tables: &Tables, gates: &[Gate]) -> Result<Self> {
         let Some(token) = tables.host()? else {
             return Ok(Self::Free);
         };
@@ -66,7 +64,7 @@ impl Host {
         *self = Self::Free;
         let plural = if count == 1 { "" } else { "s" };
         let account = format!("destroyed {count} stale connection{plural}; this host speaks again");
-        log!("{account}");
+        log::info!("{account}");
         Ok(account)
     }
 }

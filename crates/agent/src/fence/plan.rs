@@ -10,15 +10,16 @@ use safetimer_kernel::fence::{Cidr, Exemption, Holding, MAX_EXEMPTIONS};
 use safetimer_kernel::routing::{self, Link};
 use safetimer_protocol::{Addresses, HostIndex, MAX_ADDRESSES, Name};
 
-use crate::start::Shared;
+use crate::member::Join;
+use crate::setup::Setup;
 
 const RETRY_MS: u64 = 1000;
 
 /// A refusal whose reason may pass by itself.
 #[derive(Debug)]
-pub struct Passing(pub String);
+pub struct Temporary(pub String);
 
-impl Passing {
+impl Temporary {
     pub fn refusal(&self) -> Refusal {
         Refusal {
             message: self.0.clone(),
@@ -28,13 +29,13 @@ impl Passing {
     }
 }
 
-impl fmt::Display for Passing {
+impl fmt::Display for Temporary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Passing {}
+impl std::error::Error for Temporary {}
 
 #[derive(Clone)]
 pub struct Plan {
@@ -47,24 +48,19 @@ pub struct Plan {
 
 impl Plan {
     /// `None` if the member needs only its process gate.
-    pub fn read(
-        shared: &Shared,
-        uid: u32,
-        name: Name,
-        role: Option<Name>,
-        terms: &Terms,
-    ) -> Result<Option<Self>> {
-        if terms.addresses.is_empty() && terms.host_scope.is_none() {
+    pub fn read(setup: &Setup, join: &Join) -> Result<Option<Self>> {
+        if !join.needs_fence() {
             return Ok(None);
         }
-        ensure!(uid == 0, "only root may use --address or --scope host");
+        let (name, role, terms) = (join.name, join.role, &join.terms);
+        ensure!(join.uid == 0, "only root may use --address or --scope host");
         ensure!(
             terms.addresses.len() <= MAX_ADDRESSES,
             "a member has at most {MAX_ADDRESSES} addresses"
         );
         let mut addresses: Vec<Cidr> = Vec::new();
         for text in &terms.addresses {
-            let cidr = service_address(shared, text);
+            let cidr = service_address(setup, text);
             let cidr = cidr.with_context(|| format!("cannot use the address {text:?}"))?;
             ensure!(
                 addresses.iter().all(|it| it.address != cidr.address),
@@ -94,7 +90,7 @@ impl Plan {
                 None => link_for(cidr.address, others, agent)?,
             };
             if !link.running {
-                bail!(Passing(format!(
+                bail!(Temporary(format!(
                     "{}, the interface for {cidr}, is down",
                     link.name
                 )));
@@ -120,7 +116,7 @@ pub fn claimed_addresses(terms: &Terms) -> Result<Addresses> {
     Addresses::new(addresses.collect::<Result<Vec<_>>>()?).context("there are too many addresses")
 }
 
-fn service_address(shared: &Shared, text: &str) -> Result<Cidr> {
+fn service_address(setup: &Setup, text: &str) -> Result<Cidr> {
     let cidr: Cidr = text.parse()?;
     let address = cidr.address;
     ensure!(cidr.prefix > 0, "its prefix length must not be 0");
@@ -136,8 +132,8 @@ fn service_address(shared: &Shared, text: &str) -> Result<Cidr> {
             "it is its subnet's network or broadcast address"
         );
     }
-    if let Some(host) = shared.addresses.iter().position(|it| *it == address) {
-        let host = shared.cluster.name(HostIndex(host));
+    if let Some(host) = setup.addresses.iter().position(|it| *it == address) {
+        let host = setup.cluster.name(HostIndex(host));
         bail!("[hosts] gives it to {host}; a service needs an address of its own");
     }
     Ok(cidr)

@@ -13,8 +13,7 @@ use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, sockets};
 use safetimer_protocol::Instant;
 
-use super::tenure::Tenure;
-use crate::log;
+use super::held::Held;
 
 /// How long an address stays muted for a member that may come back.
 const LINGER: Duration = Duration::from_secs(30);
@@ -29,12 +28,12 @@ struct Linger {
 
 #[derive(Default)]
 struct Service {
-    tenure: Option<Tenure>,
-    /// An ended tenure whose address or sockets may remain. It is muted until they are gone.
+    held: Option<Held>,
+    /// Its last holder has ended, but the address or its sockets may remain. It is muted until they are gone.
     stale: Option<Holding>,
     linger: Option<Linger>,
     /// Whether only a socket keeps it muted.
-    haunted: bool,
+    still_bound: bool,
 }
 
 pub struct Services {
@@ -55,11 +54,11 @@ impl Services {
     }
 
     pub fn held(&self) -> impl Iterator<Item = Holding> {
-        self.tenures().map(|tenure| tenure.holding)
+        self.all_held().map(|held| held.holding)
     }
 
-    fn tenures(&self) -> impl Iterator<Item = &Tenure> {
-        self.all.values().filter_map(|it| it.tenure.as_ref())
+    fn all_held(&self) -> impl Iterator<Item = &Held> {
+        self.all.values().filter_map(|it| it.held.as_ref())
     }
 
     /// The host's addresses, without those that this agent has to remove.
@@ -69,13 +68,13 @@ impl Services {
     }
 
     fn without_ours(&self, mut all: Vec<Configured>) -> Vec<Configured> {
-        let ours = |it: &Service| it.tenure.is_some() || it.stale.is_some();
+        let ours = |it: &Service| it.held.is_some() || it.stale.is_some();
         all.retain(|it| !self.all.get(&it.cidr.address).is_some_and(ours));
         all
     }
 
     /// Takes over what an earlier agent declared or held.
-    pub fn inherit(&mut self, tables: &Tables) -> Result<()> {
+    pub fn adopt(&mut self, tables: &Tables) -> Result<()> {
         for (address, stale) in tables.addresses()? {
             self.all.entry(address).or_default().stale = stale;
             self.linger(address, None);
@@ -83,13 +82,13 @@ impl Services {
         Ok(())
     }
 
-    /// After [`inherit`](Self::inherit): the holder of this address lives on.
+    /// After [`adopt`](Self::adopt): the holder of this address lives on.
     pub fn resume(&mut self, holder: u64, holding: Holding) -> Result<()> {
-        let tenure = Some(Tenure::new(holder, holding)?);
+        let held = Some(Held::new(holder, holding)?);
         (self.all).insert(
             holding.cidr.address,
             Service {
-                tenure,
+                held,
                 ..Service::default()
             },
         );
@@ -110,39 +109,39 @@ impl Services {
 
     /// Each address obeys the gate before it exists, and exists before it is announced.
     pub fn take(&mut self, tables: &Tables, holdings: &[Holding], gate: &Gate) -> Result<()> {
-        // News of a grant can be so late that the next holder has the addresses already.
+        // A grant can be so late that the next holder has the addresses already.
         ensure!(
             !gate.is_shut(),
             "the role was lost before it could be taken up"
         );
         let wanted = |address| holdings.iter().any(|it| it.cidr.address == address);
-        // The last holder may be on this host too, and its thread late.
-        self.end(|tenure| wanted(tenure.holding.cidr.address));
+        // The last holder may be on this host too, and its session late.
+        self.end(|held| wanted(held.holding.cidr.address));
         if (self.all.iter()).any(|(address, it)| it.stale.is_some() && wanted(*address)) {
             self.drain(tables)?;
         }
         let others = self.others()?;
         for holding in holdings {
-            let tenure = Tenure::new(gate.token(), *holding)?;
+            let held = Held::new(gate.token(), *holding)?;
             tables.hold(*holding, gate)?;
             let service = self.all.entry(holding.cidr.address).or_default();
-            let tenure = service.tenure.insert(tenure);
-            tenure.add(&others)?;
-            tenure.announce(&self.announcer);
+            let held = service.held.insert(held);
+            held.add(&others)?;
+            held.announce(&self.announcer);
         }
         Ok(())
     }
 
     /// Puts back what has been undone of a holder's addresses.
     pub fn keep(&mut self, holder: u64) -> Result<()> {
-        if self.tenures().all(|it| it.holder != holder) {
+        if self.all_held().all(|it| it.holder != holder) {
             return Ok(());
         }
         let configured = addresses::configured()?;
         let others = self.without_ours(configured.clone());
-        let tenures = self.all.values_mut().filter_map(|it| it.tenure.as_mut());
-        for tenure in tenures.filter(|it| it.holder == holder) {
-            tenure.keep(&configured, &others)?;
+        let all = self.all.values_mut().filter_map(|it| it.held.as_mut());
+        for held in all.filter(|it| it.holder == holder) {
+            held.keep(&configured, &others)?;
         }
         Ok(())
     }
@@ -150,28 +149,28 @@ impl Services {
     /// Returns when the next announcement is due.
     pub fn announce(&mut self) -> Instant {
         let mut next = Instant::NEVER;
-        for tenure in self.all.values_mut().filter_map(|it| it.tenure.as_mut()) {
-            if tenure.due <= clock::now() {
-                tenure.announce(&self.announcer);
+        for held in self.all.values_mut().filter_map(|it| it.held.as_mut()) {
+            if held.due <= clock::now() {
+                held.announce(&self.announcer);
             }
-            next = next.min(tenure.due);
+            next = next.min(held.due);
         }
         next
     }
 
     pub fn give_up(&mut self, holder: u64) {
-        self.end(|tenure| tenure.holder == holder);
+        self.end(|held| held.holder == holder);
     }
 
-    fn end(&mut self, is_over: impl Fn(&Tenure) -> bool) {
+    fn end(&mut self, is_over: impl Fn(&Held) -> bool) {
         for service in self.all.values_mut() {
-            if let Some(tenure) = service.tenure.take_if(|it| is_over(it)) {
-                service.stale = Some(tenure.holding);
+            if let Some(held) = service.held.take_if(|it| is_over(it)) {
+                service.stale = Some(held.holding);
             }
         }
     }
 
-    /// Clears away all that ended tenures could still send. The address goes first, so that no new
+    /// Clears away all that ended holders could still send. The address goes first, so that no new
     /// connection can come; the closed record goes last.
     pub fn drain(&mut self, tables: &Tables) -> Result<()> {
         let stale: Vec<Holding> = self.all.values().filter_map(|it| it.stale).collect();
@@ -192,7 +191,7 @@ impl Services {
         for Holding { cidr, .. } in stale {
             tables.stand_by(cidr.address)?;
             self.all.entry(cidr.address).or_default().stale = None;
-            log!("removed the address {cidr}");
+            log::info!("removed the address {cidr}");
         }
         Ok(())
     }
@@ -220,27 +219,27 @@ impl Services {
                     .is_some_and(Process::has_exited);
                 left || clock::now() >= linger.until
             });
-            let in_use = service.tenure.is_some() || service.stale.is_some();
+            let in_use = service.held.is_some() || service.stale.is_some();
             let needed = in_use || service.linger.is_some() || is_declared(*address);
-            let haunted = !needed && is_haunted(*address);
-            if haunted && !service.haunted {
-                log!(
+            let still_bound = !needed && is_still_bound(*address);
+            if still_bound && !service.still_bound {
+                log::info!(
                     "{address} stays muted here, because a UDP socket is still bound to it; an agent \
                      frees it once that is closed"
                 );
             }
-            service.haunted = haunted;
-            if !needed && !haunted {
+            service.still_bound = still_bound;
+            if !needed && !still_bound {
                 tables.forget(*address);
             }
-            needed || haunted
+            needed || still_bound
         });
     }
 }
 
 /// IPv6, unlike IPv4, lets a socket go on sending from an address that has been removed. Whoever
 /// configures the address again means it to speak.
-fn is_haunted(address: IpAddr) -> bool {
+fn is_still_bound(address: IpAddr) -> bool {
     let bound = |all: Vec<sockets::Socket>| all.iter().any(|it| it.local.ip() == address);
     let present = |all: Vec<Configured>| all.iter().any(|it| it.cidr.address == address);
     address.is_ipv6()

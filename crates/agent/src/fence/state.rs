@@ -11,15 +11,14 @@ use safetimer_kernel::routing;
 use safetimer_protocol::Incarnation;
 
 use super::host::{self, Host};
-use super::plan::{Passing, Plan};
+use super::plan::{Plan, Temporary};
 use super::services::Services;
-use crate::heartbeat::Lease;
-use crate::log;
+use crate::lease::Lease;
 
 pub struct Member {
     pub plan: Plan,
     pub holdings: Vec<Holding>,
-    /// `None` until its cell is built.
+    /// `None` until its gated cgroup is built.
     pub lease: Option<Arc<Lease>>,
 }
 
@@ -29,16 +28,25 @@ impl Member {
     }
 }
 
+/// A member that an old agent passes on with its addresses or host scope.
+pub struct Restored {
+    pub plan: Plan,
+    /// The link of each of its addresses.
+    pub links: Vec<u32>,
+    pub lease: Arc<Lease>,
+    pub granted: bool,
+}
+
 pub struct State {
-    pub(super) owner: Owner,
+    owner: Owner,
     /// On the links only while something needs it.
-    pub(super) fence: Option<Fence>,
-    /// Whether the gate comes from a takeover, and has yet to be settled.
-    pub(super) shared: bool,
+    fence: Option<Fence>,
+    /// Whether the gate comes from an upgrade, and has yet to be settled.
+    shared: bool,
     /// Why an earlier agent's gate could not be taken over. It still mutes what it did.
-    pub(super) obstacle: Option<String>,
+    obstacle: Option<String>,
     pub members: BTreeMap<u64, Member>,
-    pub(super) last_member: u64,
+    last_member: u64,
     pub services: Services,
     pub host: Host,
     last_warning: String,
@@ -80,13 +88,13 @@ impl State {
     }
 
     /// The agent can still be a watcher, so a failure here does not stop it.
-    pub fn succeed(&mut self) {
+    pub fn recover(&mut self) {
         if let Err(error) = self.adopt() {
-            log!("warning: {error:#}");
+            log::warn!("{error:#}");
             self.obstacle = Some(format!("{error:#}"));
         }
         if self.host == Host::Fenced {
-            log!("warning: {}", host::FENCED);
+            log::warn!("{}", host::FENCED);
         }
         self.drain();
     }
@@ -98,8 +106,8 @@ impl State {
         // The run directory, through which the other gates were found, may have been cleared.
         let gates = fence.tables.enrolled()?;
         gates.iter().for_each(Gate::shut);
-        self.host = Host::inherit(&fence.tables, &gates)?;
-        self.services.inherit(&fence.tables)?;
+        self.host = Host::adopt(&fence.tables, &gates)?;
+        self.services.adopt(&fence.tables)?;
         for gate in gates {
             fence.tables.dismiss(gate.token());
         }
@@ -107,18 +115,76 @@ impl State {
         Ok(())
     }
 
+    pub fn member_with(&self, lease: &Arc<Lease>) -> Option<(u64, &Member)> {
+        let has = |it: &Member| it.lease.as_ref().is_some_and(|it| Arc::ptr_eq(it, lease));
+        let (key, member) = self.members.iter().find(|(_, it)| has(it))?;
+        Some((*key, member))
+    }
+
+    pub fn id(&self) -> Result<Option<u32>> {
+        self.check_usable()?;
+        self.fence().map(|fence| fence.tables.id()).transpose()
+    }
+
+    pub fn share(&mut self) -> Result<()> {
+        (self.fence, self.shared) = (Fence::share(&self.owner)?, true);
+        Ok(())
+    }
+
+    pub fn restore(&mut self, id: Option<u32>, members: Vec<Restored>) -> Result<()> {
+        if id.is_none() {
+            ensure!(members.is_empty(), "the gate on the links is missing");
+            self.fence = None;
+            return Ok(());
+        }
+        // The gate has been made since this agent looked for it.
+        if id != self.id()? {
+            self.share()?;
+            ensure!(id == self.id()?, "cannot find the gate on the links");
+        }
+        let tables = self.tables().context("the gate has been removed")?;
+        self.services.adopt(&tables)?;
+        let lives = |token| members.iter().any(|it| it.lease.gate.token() == token);
+        self.host = match tables.host()? {
+            None => Host::Free,
+            Some(token) if lives(token) => Host::Engaged(token),
+            Some(_) => Host::Fenced,
+        };
+        for Restored {
+            plan,
+            links,
+            lease,
+            granted,
+        } in members
+        {
+            ensure!(
+                links.len() == plan.addresses.len(),
+                "an address has no link"
+            );
+            let places = plan.addresses.iter().zip(links);
+            let holdings = Vec::from_iter(places.map(|(&cidr, link)| Holding { cidr, link }));
+            for holding in holdings.iter().filter(|_| granted) {
+                self.services.resume(lease.gate.token(), *holding)?;
+            }
+            self.add(plan, holdings, Some(lease));
+        }
+        Ok(())
+    }
+
     /// Makes a gate that was shared with the last agent this one's alone.
     pub fn settle(&mut self) {
         if std::mem::take(&mut self.shared) {
-            self.fence.iter_mut().for_each(Fence::settle);
+            self.pin();
         }
+    }
+
+    pub fn pin(&mut self) {
+        self.fence.iter_mut().for_each(Fence::settle);
     }
 
     /// Gates every link, and mutes the member's addresses until it holds them.
     pub fn admit(&mut self, plan: Plan) -> Result<(u64, Arc<Tables>)> {
-        if let Some(obstacle) = &self.obstacle {
-            bail!("{obstacle}");
-        }
+        self.check_usable()?;
         ensure!(self.host != Host::Fenced, host::FENCED);
         let holdings = self.find_room(&plan)?;
         let fence = match &mut self.fence {
@@ -131,21 +197,27 @@ impl State {
         }
         // A holder that cannot use its address would keep the role from one that can.
         if !holdings.is_empty() {
-            (self.services.drain(&fence.tables)).map_err(|error| Passing(format!("{error:#}")))?;
+            (self.services.drain(&fence.tables))
+                .map_err(|error| Temporary(format!("{error:#}")))?;
         }
+        let tables = Arc::clone(&fence.tables);
+        Ok((self.add(plan, holdings, None), tables))
+    }
+
+    fn add(&mut self, plan: Plan, holdings: Vec<Holding>, lease: Option<Arc<Lease>>) -> u64 {
         self.last_member += 1;
         let member = Member {
             plan,
             holdings,
-            lease: None,
+            lease,
         };
         self.members.insert(self.last_member, member);
-        Ok((self.last_member, Arc::clone(&fence.tables)))
+        self.last_member
     }
 
     fn find_room(&self, plan: &Plan) -> Result<Vec<Holding>> {
         if let (Some(_), Some(rival)) = (&plan.host_scope, self.status().host_scope) {
-            bail!(Passing(format!(
+            bail!(Temporary(format!(
                 "{rival} has host scope already, and a host has only one such member"
             )));
         }
@@ -170,13 +242,18 @@ impl State {
     }
 
     /// Points the member's addresses, and the host if that is its scope, at its record.
-    pub fn engage(&mut self, member: u64, gate: &Gate) -> Result<()> {
+    pub fn engage(&mut self, lease: &Arc<Lease>) -> Result<()> {
         let tables = self.tables().context("the gate has been removed")?;
-        let member = self.members.get(&member).context("the agent is stopping")?;
+        let (key, _) = self.member_with(lease).context("the agent is stopping")?;
+        let member = &self.members[&key];
         if let Some(exemptions) = &member.plan.host_scope {
-            self.host.engage(&tables, gate, exemptions)?;
+            self.host.engage(&tables, &lease.gate, exemptions)?;
         }
-        self.services.take(&tables, &member.holdings, gate)
+        self.services.take(&tables, &member.holdings, &lease.gate)?;
+        for cidr in &member.plan.addresses {
+            log::info!("added the address {cidr}");
+        }
+        Ok(())
     }
 
     /// Shuts the member's gate, and takes its addresses away. Returns whether that fenced the host.
@@ -249,18 +326,20 @@ impl State {
     }
 
     pub fn unfence(&mut self) -> Result<String> {
-        if let Some(obstacle) = &self.obstacle {
-            bail!("{obstacle}");
-        }
+        self.check_usable()?;
         match self.tables().filter(|_| self.host == Host::Fenced) {
             Some(tables) => self.host.unfence(&tables),
             None => Ok("this host is not fenced".into()),
         }
     }
 
+    fn check_usable(&self) -> Result<()> {
+        (self.obstacle.as_ref()).map_or(Ok(()), |obstacle| bail!("{obstacle}"))
+    }
+
     fn warn(&mut self, warning: String) {
         if warning != self.last_warning {
-            log!("warning: {warning}");
+            log::warn!("{warning}");
             self.last_warning = warning;
         }
     }

@@ -17,7 +17,7 @@ pub fn remove(run_dir: &Path) -> Result<bool> {
         socket: (Ipv4Addr::UNSPECIFIED, 0).into(),
     };
     let mut state = State::new(owner.clone())?;
-    state.succeed();
+    state.recover();
     state.wind_up();
     if state.status().host_fenced {
         return Ok(false);

@@ -1,4 +1,4 @@
-//! Heartbeats under `quorum`: renewals out through the agent's socket, and acknowledgements in.
+//! Heartbeats under `quorum`: packets out through the agent's socket, and acknowledgements in.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -10,31 +10,31 @@ use safetimer_kernel::voter::Voter;
 use safetimer_protocol::Sender;
 use safetimer_protocol::wire::Kind;
 
-use super::Transport;
-use crate::start::Shared;
+use super::transport::Transport;
+use crate::network::Network;
 
 /// Replayed acknowledgements must not keep the thread from sending.
 const MAX_BURST: usize = 256;
 
-pub struct Renewals {
-    shared: Arc<Shared>,
+pub struct Datagrams {
+    network: Arc<Network>,
     acks: Acks,
 }
 
-impl Renewals {
-    pub fn new(shared: &Arc<Shared>, voter: &Voter) -> Result<Self> {
-        let (shared, acks) = (Arc::clone(shared), voter.acks()?);
-        Ok(Self { shared, acks })
+impl Datagrams {
+    pub fn new(network: &Arc<Network>, voter: &Voter) -> Result<Self> {
+        let (network, acks) = (Arc::clone(network), voter.acks()?);
+        Ok(Self { network, acks })
     }
 }
 
-impl Transport for Renewals {
+impl Transport for Datagrams {
     /// This host's own slot goes first: it must be free by the time a standby hears a goodbye.
     fn send(&self, _: Kind, packet: &[u8]) {
-        let cluster = &self.shared.cluster;
+        let cluster = &self.network.setup.cluster;
         let own = Some(cluster.me).filter(|me| cluster.is_watcher(*me));
         for watcher in own.into_iter().chain(cluster.other_watchers()) {
-            self.shared.send(watcher, packet);
+            self.network.send(watcher, packet);
         }
     }
 
@@ -42,7 +42,7 @@ impl Transport for Renewals {
         let mut count = |watcher, ack: &[u8]| {
             let now = clock::now();
             if sender.handle_ack(now, watcher, ack) {
-                self.shared.backers.note(watcher, now);
+                self.network.note_acknowledged(watcher, now);
             }
         };
         let waiting = std::iter::from_fn(|| self.acks.pop(&mut count));

@@ -12,11 +12,11 @@ use safetimer_kernel::routing::Mac;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{HostIndex, Sender};
 
-use super::Transport;
-use crate::start::Shared;
+use super::transport::Transport;
+use crate::network::Network;
 
 pub struct Frames {
-    shared: Arc<Shared>,
+    network: Arc<Network>,
     hooks: Arc<Hooks>,
     departures: Departures,
     proven: FrameSocket,
@@ -25,24 +25,19 @@ pub struct Frames {
 
 impl Transport for Frames {
     fn send(&self, kind: Kind, packet: &[u8]) {
-        for watcher in self.shared.cluster.listeners() {
+        for watcher in self.network.setup.cluster.listeners() {
             self.send_to(watcher, kind, packet);
         }
         // A host that watches this one would take its silence for death, whatever this one's file says.
-        let shared = &self.shared;
-        let is_served = |address| {
-            shared
-                .cluster
-                .listeners()
-                .any(|it| shared.addresses[it.0] == address)
-        };
+        let setup = &self.network.setup;
+        let is_served = |ip| (setup.cluster.listeners()).any(|it| setup.addresses[it.0] == ip);
         for stray in (self.hooks.strays(clock::now())).filter(|it| !is_served(it.socket.ip())) {
             let _ = (self.unproven).send(&self.envelope(stray.mac, stray.socket), packet);
         }
     }
 
     fn collect(&self, sender: &mut Sender) {
-        sender.set_hardware_address(self.shared.routes.own().1);
+        sender.set_hardware_address(self.network.routes.own().1);
         while let Some(left) = self.departures.pop() {
             sender.handle_proof(clock::now(), left.sequence, left.host);
         }
@@ -54,9 +49,9 @@ impl Transport for Frames {
 }
 
 impl Frames {
-    pub fn new(shared: &Arc<Shared>, hooks: &Arc<Hooks>) -> Result<Self> {
+    pub fn new(network: &Arc<Network>, hooks: &Arc<Hooks>) -> Result<Self> {
         Ok(Self {
-            shared: Arc::clone(shared),
+            network: Arc::clone(network),
             hooks: Arc::clone(hooks),
             departures: hooks.departures()?,
             proven: FrameSocket::proven()?,
@@ -65,20 +60,21 @@ impl Frames {
     }
 
     fn envelope(&self, to: Mac, destination: SocketAddr) -> Envelope {
-        let (shared, (link, from)) = (&self.shared, self.shared.routes.own());
+        let (link, from) = self.network.routes.own();
         Envelope {
             link,
             from,
             to,
-            source: SocketAddr::new(shared.addresses[shared.cluster.me.0], shared.port),
+            source: self.network.setup.own_socket(),
             destination,
         }
     }
 
     /// Errors need no handling: a frame that was not sent is never proven.
     fn send_to(&self, watcher: HostIndex, kind: Kind, packet: &[u8]) {
-        let (cluster, hooks) = (&self.shared.cluster, &self.hooks);
-        let (on_link, resolved) = self.shared.routes.next_hop(watcher);
+        let (setup, hooks) = (&self.network.setup, &self.hooks);
+        let cluster = &setup.cluster;
+        let (on_link, resolved) = self.network.routes.next_hop(watcher);
         // ARP may have been answered by a port of the watcher whose rings no barrier covers, so
         // its own word comes first. One that was never up has no address, but must not block us.
         let to = match (on_link, resolved) {
@@ -86,7 +82,7 @@ impl Frames {
             (false, Some(gateway)) => gateway,
             (false, None) => return,
         };
-        let destination = SocketAddr::new(self.shared.addresses[watcher.0], self.shared.port);
+        let destination = SocketAddr::new(setup.addresses[watcher.0], setup.port);
         let mut envelope = self.envelope(to, destination);
         let _ = self.proven.send(&envelope, packet);
 

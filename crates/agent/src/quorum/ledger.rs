@@ -13,8 +13,6 @@ use safetimer_kernel::clock;
 use safetimer_protocol::{Cluster, Epoch, Incarnation, Instant, Key, Ledger};
 use serde::{Deserialize, Serialize};
 
-use crate::log;
-
 const MAGIC: &str = "safetimer-epochs";
 const FORMAT: u32 = 1;
 /// Room for the most roles with the longest names.
@@ -83,7 +81,7 @@ impl LedgerFile {
                 earlier.is_zero() || hold <= earlier,
                 "{error:#}; a longer timeout must be recorded before it is used"
             );
-            log!("warning: {error:#}");
+            log::warn!("{error:#}");
         }
         Ok((file, ledger))
     }
@@ -170,7 +168,7 @@ fn read(path: &Path) -> Result<Option<(usize, Content)>> {
     });
     match read {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) => log!("warning: cannot read {}: {error}", path.display()),
+        Err(error) => log::warn!("cannot read {}: {error}", path.display()),
         Ok(_) => {}
     }
     let mut copies = Vec::new();
@@ -181,8 +179,8 @@ fn read(path: &Path) -> Result<Option<(usize, Content)>> {
     if copies.is_empty() {
         let kept = path.with_extension("damaged");
         let _nothing_to_keep = fs::rename(path, &kept);
-        log!(
-            "warning: the epochs are damaged; they are kept in {}, and recovered from the other watchers",
+        log::warn!(
+            "the epochs are damaged; they are kept in {}, and recovered from the other watchers",
             kept.display()
         );
     }

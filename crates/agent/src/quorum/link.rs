@@ -12,9 +12,9 @@ use safetimer_kernel::{clock, routing};
 use safetimer_protocol::HostIndex;
 use safetimer_protocol::wire::{Builder, Entry, Header, Kind, Op};
 
-use crate::engine::Message;
-use crate::log;
-use crate::start::Shared;
+use crate::inbox::Inbox;
+use crate::network::Network;
+use crate::quiesce::Activity;
 
 /// Some changes, such as a switch port that starts to forward, are never announced.
 const REFRESH: Duration = Duration::from_secs(1);
@@ -24,7 +24,8 @@ const SETTLE: Duration = Duration::from_millis(10);
 const RETIRED_PER_PACKET: usize = 24;
 
 pub struct Link {
-    shared: Arc<Shared>,
+    network: Arc<Network>,
+    engine: Inbox,
     voter: Arc<Voter>,
     changes: Changes,
     link: Option<routing::Link>,
@@ -32,10 +33,11 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(shared: Arc<Shared>, voter: Arc<Voter>) -> Result<Self> {
+    pub fn new(network: Arc<Network>, voter: Arc<Voter>, engine: Inbox) -> Result<Self> {
         let changes = Changes::subscribe().context("cannot follow this host's interfaces")?;
         Ok(Self {
-            shared,
+            network,
+            engine,
             voter,
             changes,
             link: None,
@@ -62,7 +64,7 @@ impl Link {
     }
 
     fn find(&self) -> Option<routing::Link> {
-        let address = self.shared.addresses[self.shared.cluster.me.0];
+        let address = self.network.setup.own_address();
         let found = safetimer_kernel::topology::device_of(address).ok()?;
         Some(routing::Link {
             dropped: 0,
@@ -70,12 +72,12 @@ impl Link {
         })
     }
 
-    pub fn run(mut self) {
-        let life = Voter::slot_life(self.shared.cluster.timing.timeout);
+    pub fn run(mut self, activity: &Arc<Activity>) {
+        let life = Voter::slot_life(self.network.setup.cluster.timing.timeout);
         let mut swept = clock::now();
         loop {
             clock::wait([self.changes.as_fd()], clock::now() + REFRESH);
-            let busy = self.shared.activity.begin();
+            let busy = activity.begin();
             self.changes.acknowledge();
             if self.refresh() {
                 self.greet();
@@ -91,7 +93,7 @@ impl Link {
 
     /// Returns whether the link has changed.
     fn refresh(&mut self) -> bool {
-        let address = self.shared.addresses[self.shared.cluster.me.0];
+        let address = self.network.setup.own_address();
         let found = self.find();
         let failed = self.attached.is_none() && found.as_ref().is_some_and(|it| it.mac.is_some());
         let changed = found != self.link;
@@ -103,19 +105,19 @@ impl Link {
         // A link that was re-created may have its old index, so any change attaches afresh.
         self.attached = None;
         match &found {
-            None => log!("warning: no interface has {address}; this host's members will be fenced"),
+            None => log::warn!("no interface has {address}; this host's members will be fenced"),
             Some(link) => {
                 if moved(link) {
-                    log!("listening on {}", link.name);
+                    log::info!("listening on {}", link.name);
                 }
                 let attached = link.mac.context("it is not Ethernet");
                 match attached.and_then(|_| self.voter.attach(link.index)) {
                     Ok(attached) => self.attached = Some(attached),
-                    Err(error) => drop(self.shared.engine.post(Message::Warn(format!(
+                    Err(error) => self.engine.warn(format!(
                         "the kernel cannot answer on {} ({error:#}), so this host votes only \
                          while its agent runs",
                         link.name
-                    )))),
+                    )),
                 }
             }
         }
@@ -126,29 +128,30 @@ impl Link {
     /// The kernel has forgotten its neighbours, so each packet starts ARP or neighbour discovery,
     /// from which the other host learns our MAC address.
     fn greet(&self) {
-        let cluster = &self.shared.cluster;
+        let cluster = &self.network.setup.cluster;
         let (header, mut builder) = (
-            Header::template(cluster, self.shared.session),
+            Header::template(cluster, self.network.setup.session),
             Builder::default(),
         );
         let empty = builder.finish(&header, &cluster.key);
         if cluster.is_watcher(cluster.me) {
             let hosts = (0..cluster.hosts.len()).map(HostIndex);
-            hosts.for_each(|host| self.shared.send(host, empty));
+            hosts.for_each(|host| self.network.send(host, empty));
         }
     }
 
     /// Frees the slots of names that nobody uses any more. The kernel decides which those are.
     fn sweep(&self) {
-        let cluster = &self.shared.cluster;
+        let cluster = &self.network.setup.cluster;
         // With another session than this agent's, the answers go to nobody.
-        let mut header = Header::template(cluster, !self.shared.session);
+        let mut header = Header::template(cluster, !self.network.setup.session);
         header.kind = Kind::Question;
         let mut builder = Builder::default();
         for keys in self.voter.slot_keys().chunks(RETIRED_PER_PACKET) {
             let entries = Vec::from_iter(keys.iter().map(|key| Entry::ask(Op::Retire, *key, 0)));
             assert!(builder.push_entries(&entries, &[]));
-            (self.shared).send(cluster.me, builder.finish(&header, &cluster.key));
+            self.network
+                .send(cluster.me, builder.finish(&header, &cluster.key));
         }
     }
 }

@@ -26,8 +26,6 @@ enum Format {
 
 impl Options {
     pub fn apply(&self) {
-        if self.log_format == Format::Json {
-            log::use_json();
-        }
+        log::init(self.log_format == Format::Json);
     }
 }

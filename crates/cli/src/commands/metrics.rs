@@ -29,6 +29,6 @@ pub fn run(options: &Options, places: &Places) -> Result<()> {
     };
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    log!("serving http://{}/metrics", listener.local_addr()?);
+    log::write_timed(format!("serving http://{}/metrics", listener.local_addr()?));
     serve(&listener, scrape)
 }

@@ -52,7 +52,7 @@ fn upgrades_host_by_host(rule: &str, order: &[&str]) -> Result<()> {
     assert!(grown.is_none_or(|by| (1..10).contains(&by)), "{grown:?}");
 
     let back = start_released(&cluster, "b", &["agent", "--takeover"])?;
-    says(&back, "which this version lacks")?;
+    says(&back, "hands over in version 2")?;
     cluster.serves("b", now())?;
     Ok(())
 }

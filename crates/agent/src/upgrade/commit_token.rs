@@ -1,4 +1,4 @@
-//! The commit point of a takeover: a count of one that the kernel gives to only one reader.
+//! The commit point of an upgrade: a count of one that the kernel gives to only one reader.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-pub struct Baton(File);
+pub struct CommitToken(File);
 
-impl Baton {
+impl CommitToken {
     pub fn new() -> io::Result<Self> {
         let counter = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         Ok(OwnedFd::from(counter).into())
@@ -29,13 +29,13 @@ impl Baton {
     }
 }
 
-impl From<OwnedFd> for Baton {
+impl From<OwnedFd> for CommitToken {
     fn from(fd: OwnedFd) -> Self {
         Self(fd.into())
     }
 }
 
-impl AsFd for Baton {
+impl AsFd for CommitToken {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -9,12 +9,10 @@ use safetimer_kernel::fence::{Announcer, Holding};
 use safetimer_kernel::routing::{self, Link};
 use safetimer_protocol::Instant;
 
-use crate::log;
-
 /// The pauses between announcements, in milliseconds. The last repeats.
 const PAUSES: [u64; 5] = [20, 80, 400, 500, 2000];
 
-pub struct Tenure {
+pub struct Held {
     /// The token of the member's gate.
     pub holder: u64,
     pub holding: Holding,
@@ -24,7 +22,7 @@ pub struct Tenure {
     link: Link,
 }
 
-impl Tenure {
+impl Held {
     pub fn new(holder: u64, holding: Holding) -> Result<Self> {
         let link = routing::link(holding.link).context("an address's interface has gone")?;
         ensure!(link.running, "{} is down", link.name);
@@ -53,7 +51,7 @@ impl Tenure {
         let promoted =
             |it: &Configured| cidr.address.is_ipv4() && it.cidr.host_bits() > 0 && !it.secondary;
         if found.is_none_or(promoted) {
-            log!("warning: putting {cidr} back on {}", self.link.name);
+            log::warn!("putting {cidr} back on {}", self.link.name);
             if found.is_some() {
                 addresses::remove(self.holding)?;
             }

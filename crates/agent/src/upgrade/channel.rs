@@ -3,24 +3,32 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use safetimer_kernel::{clock, sockets};
-use safetimer_protocol::Instant;
+use safetimer_protocol::{Instant, wire};
 use serde::{Deserialize, Serialize};
 
 use super::offer::Offer;
 use super::snapshot::Snapshot;
+use crate::control::LONGEST_RELOAD;
 
-/// Of all that the two agents say to each other.
-const VERSION: u32 = 1;
+/// How long either side may take over a step that no member waits for.
+pub const PATIENCE: Duration = Duration::from_secs(LONGEST_RELOAD.as_secs() / 4);
+/// Of all that the two agents say to each other, and of the packets: an agent that speaks others
+/// would cut its host off.
+const VERSION: u32 = 2;
+const _: () = assert!(wire::VERSION == 2, "new packets need a new VERSION");
+/// A failure has this version for ever, so that any agent can show why it was refused.
+const VERSION_OF_FAILED: u32 = 1;
 const MAX_BYTES: u32 = 256 << 20;
 const MAX_FDS: u32 = 4096;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Word {
+pub enum Message {
     Offer(Box<Offer>),
     Prepared {},
     Snapshot(Box<Snapshot>),
@@ -50,9 +58,13 @@ impl Channel {
     }
 
     /// Three little-endian `u32`, a byte with each descriptor, and then the JSON.
-    pub fn send(&self, word: &Word, fds: &[BorrowedFd<'_>], until: Instant) -> Result<()> {
-        let json = serde_json::to_vec(word)?;
-        let head = [VERSION, fds.len() as u32, json.len() as u32].map(u32::to_le_bytes);
+    pub fn send(&self, message: &Message, fds: &[BorrowedFd<'_>], until: Instant) -> Result<()> {
+        let json = serde_json::to_vec(message)?;
+        let version = match message {
+            Message::Failed(_) => VERSION_OF_FAILED,
+            _ => VERSION,
+        };
+        let head = [version, fds.len() as u32, json.len() as u32].map(u32::to_le_bytes);
         let send = || {
             let mut timed = Timed(&self.stream, until);
             timed.write_all(head.as_flattened())?;
@@ -65,15 +77,11 @@ impl Channel {
     }
 
     /// The other agent's failure is an error.
-    pub fn receive(&self, until: Instant) -> Result<(Word, Vec<OwnedFd>)> {
+    pub fn receive(&self, until: Instant) -> Result<(Message, Vec<OwnedFd>)> {
         let (mut timed, other) = (Timed(&self.stream, until), self.other);
         let mut head = [[0; 4]; 3];
         (timed.read_exact(head.as_flattened_mut())).map_err(|error| self.explain(error))?;
         let [version, count, len] = head.map(u32::from_le_bytes);
-        ensure!(
-            version == VERSION,
-            "{other} hands over in version {version}, and this one in {VERSION}; restart the agent instead"
-        );
         ensure!(
             count <= MAX_FDS && len <= MAX_BYTES,
             "{other} sent too much"
@@ -88,23 +96,32 @@ impl Channel {
         timed
             .read_exact(&mut json)
             .map_err(|error| self.explain(error))?;
-        match serde_json::from_slice(&json).with_context(|| format!("cannot understand {other}"))? {
-            Word::Failed(reason) => bail!(reason),
-            word => Ok((word, fds)),
+        match serde_json::from_slice(&json) {
+            Ok(Message::Failed(reason)) => bail!(reason),
+            _ if version != VERSION => bail!(
+                "the two agents speak different versions ({version} and {VERSION}), so one cannot \
+                 replace the other while it runs. Upgrade one host at a time, at the cost of one \
+                 failover: restart the agent of each watcher that holds no role, and then the \
+                 others. CHANGELOG.md has the steps"
+            ),
+            message => Ok((
+                message.with_context(|| format!("cannot understand {other}"))?,
+                fds,
+            )),
         }
     }
 
-    pub fn expect(&self, wanted: &Word, until: Instant) -> Result<()> {
-        let (word, _) = self.receive(until)?;
-        let same = std::mem::discriminant(&word) == std::mem::discriminant(wanted);
+    pub fn expect(&self, wanted: &Message, until: Instant) -> Result<()> {
+        let (message, _) = self.receive(until)?;
+        let same = std::mem::discriminant(&message) == std::mem::discriminant(wanted);
         ensure!(same, "{} spoke out of turn", self.other);
         Ok(())
     }
 
-    /// Tells the other agent why the takeover is off, if it is there to be told.
+    /// Tells the other agent why the upgrade is off, if it is there to be told.
     pub fn give_up(&self, error: &anyhow::Error) {
-        let soon = clock::now() + std::time::Duration::from_millis(100);
-        let _has_gone = self.send(&Word::Failed(format!("{error:#}")), &[], soon);
+        let soon = clock::now() + Duration::from_millis(100);
+        let _has_gone = self.send(&Message::Failed(format!("{error:#}")), &[], soon);
     }
 
     fn explain(&self, error: io::Error) -> anyhow::Error {

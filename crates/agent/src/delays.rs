@@ -34,10 +34,13 @@ impl Delay {
 }
 
 /// The worst delay so far. A reader may see parts of two, which is close enough for advice.
-#[derive(Default)]
 pub struct Delays([AtomicU64; 3]);
 
 impl Delays {
+    pub const fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; 3])
+    }
+
     pub fn note(&self, delay: Delay) {
         if delay.total() > self.worst().total() {
             for (cell, part) in self
@@ -63,6 +66,7 @@ impl Delays {
 
 /// Every delay since the agent started.
 pub static SPREADS: Spreads = Spreads {
+    worst: Delays::new(),
     waking: Spread::new(MICROS),
     sending: Spread::new(MICROS),
     proving: Spread::new(MICROS),
@@ -76,6 +80,7 @@ const MICROS: [u64; 13] = [
 const MILLION: f64 = 1e6;
 
 pub struct Spreads {
+    pub worst: Delays,
     pub waking: Spread<13>,
     pub sending: Spread<13>,
     pub proving: Spread<13>,
@@ -83,7 +88,8 @@ pub struct Spreads {
 }
 
 impl Spreads {
-    pub fn note_renewal(&self, delay: Delay, slack: Duration) {
+    pub fn note_proof(&self, delay: Delay, slack: Duration) {
+        self.worst.note(delay);
         self.proving.note(delay.proving);
         let share = delay.total().div_duration_f64(slack);
         self.slack_used.add((share * MILLION) as u64);

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use safetimer_kernel::voter;
-use safetimer_protocol::{Cluster, Key};
+use safetimer_protocol::Name;
 use serde::{Deserialize, Serialize};
+
+use crate::setup::Setup;
 
 const STOP_THE_CLUSTER: &str = "stop the agent on every host, give each the new file with a higher \
     `generation`, and start them again";
 const RESTART: &str = "run `safetimer maintenance on`, stop the agent, and start it again";
-const UPGRADE: &str = "the running agent speaks an earlier version of the packets, so it cannot hand \
-    over. Upgrade one host at a time, at the cost of one failover: restart the agent of each \
-    watcher that holds no role, and then the others. CHANGELOG.md has the steps";
 const ROTATE: &str = "the key cannot change in one step. Reload every host with the new key as \
     `second_key_file`, then every host with the two keys swapped, then every host without the old one";
 
@@ -24,8 +23,8 @@ pub struct Offer {
     digest: u64,
     generation: u32,
     port: u16,
-    host: (String, IpAddr),
-    watchers: Vec<(String, IpAddr)>,
+    host: (Name, IpAddr),
+    watchers: Vec<(Name, IpAddr)>,
     /// A tag under each accepted key, which does not give the key away. The first key seals.
     keys: Vec<u64>,
     state_dir: PathBuf,
@@ -36,31 +35,11 @@ pub struct Offer {
     layout: u32,
     /// Under `sent`: what the agent remembers of the way to each watcher, which ARP may no longer say.
     pub next_hops: Vec<(bool, Option<[u8; 6]>)>,
-    #[serde(default)]
-    needs: Needs,
-}
-
-/// The version of the packets. An agent that speaks another would cut its host off.
-const PACKETS: &str = "packets-2";
-
-/// Names whatever an agent relies on that a successor must not ignore.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Needs(Vec<String>);
-
-impl Needs {
-    pub fn check(&self) -> Result<()> {
-        let unknown = Vec::from_iter(self.0.iter().filter(|it| *it != PACKETS));
-        ensure!(
-            unknown.is_empty(),
-            "the running agent relies on {unknown:?}, which this version lacks; {RESTART}"
-        );
-        Ok(())
-    }
 }
 
 impl Offer {
-    pub fn new(cluster: &Cluster, addresses: &[IpAddr], port: u16, state_dir: &Path) -> Self {
-        let host = |index: usize| (cluster.hosts[index].to_string(), addresses[index]);
+    pub fn new(setup: &Setup) -> Self {
+        let (cluster, hosts, state_dir) = (&setup.cluster, setup.hosts(), &setup.state_dir);
         let namespace = |kind: &str| {
             Some((
                 kind.into(),
@@ -70,13 +49,10 @@ impl Offer {
         Self {
             digest: cluster.digest(),
             generation: cluster.generation,
-            port,
-            host: host(cluster.me.0),
-            watchers: (0..cluster.watchers).map(host).collect(),
-            keys: cluster
-                .keys()
-                .map(|key: &Key| key.tag(b"takeover"))
-                .collect(),
+            port: setup.port,
+            host: hosts[cluster.me.0],
+            watchers: hosts[..cluster.watchers].into(),
+            keys: cluster.keys().map(|key| key.tag(b"takeover")).collect(),
             state_dir: std::path::absolute(state_dir).unwrap_or_default(),
             namespaces: ["net", "pid", "cgroup"]
                 .into_iter()
@@ -84,15 +60,12 @@ impl Offer {
                 .collect(),
             state_id: state_dir.metadata().ok().map(|it| (it.dev(), it.ino())),
             next_hops: Vec::new(),
-            needs: Needs(vec![PACKETS.into()]),
             layout: voter::LAYOUT,
         }
     }
 
     /// Whether an agent that is like `new` may take over from this one.
     pub fn admits(&self, new: &Self) -> Result<()> {
-        self.needs.check()?;
-        ensure!(self.needs.0.iter().any(|it| it == PACKETS), UPGRADE);
         let differences = [
             (
                 self.watchers != new.watchers,

@@ -1,9 +1,9 @@
-//! Brings the threads that change anything to rest, so that a takeover finds nothing half done.
+//! Brings the threads that change anything to rest, so that an upgrade finds nothing half done.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::mailbox::lock;
+use crate::threads::lock;
 
 #[derive(Default)]
 pub struct Activity {
@@ -18,29 +18,29 @@ struct State {
     busy: usize,
 }
 
-/// No lull begins while one exists, unless it is in [`rest`](Self::rest).
+/// Threads cannot be quiesced while one exists, unless it is in [`rest`](Self::rest).
 pub struct Busy(Arc<Activity>);
 
 /// No thread is busy while it exists.
-pub struct Lull<'a>(&'a Activity);
+pub struct Quiesced<'a>(&'a Activity);
 
 impl Activity {
-    /// Waits for the end of any lull.
+    /// Waits while threads are quiesced.
     pub fn begin(self: &Arc<Self>) -> Busy {
         self.enter();
         Busy(Arc::clone(self))
     }
 
     /// Stops each thread at its next rest. If one is still busy after `patience`, all go on.
-    pub fn lull(&self, patience: Duration) -> Option<Lull<'_>> {
-        let lull = Lull(self);
+    pub fn quiesce(&self, patience: Duration) -> Option<Quiesced<'_>> {
+        let quiesced = Quiesced(self);
         let mut state = lock(&self.state);
         state.closed = true;
         let waited = self
             .rested
             .wait_timeout_while(state, patience, |it| it.busy > 0);
         let busy = waited.unwrap_or_else(PoisonError::into_inner).0.busy;
-        (busy == 0).then_some(lull)
+        (busy == 0).then_some(quiesced)
     }
 
     fn enter(&self) {
@@ -58,7 +58,7 @@ impl Activity {
 }
 
 impl Busy {
-    /// If the agent hands over during `wait`, this never returns.
+    /// If the agent is replaced during `wait`, this never returns.
     pub fn rest<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.0.leave();
         let outcome = wait();
@@ -73,7 +73,7 @@ impl Drop for Busy {
     }
 }
 
-impl Drop for Lull<'_> {
+impl Drop for Quiesced<'_> {
     fn drop(&mut self) {
         lock(&self.0.state).closed = false;
         self.0.reopened.notify_all();

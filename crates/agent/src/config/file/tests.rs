@@ -1,4 +1,5 @@
 use super::*;
+use crate::config::{Plan, init};
 
 const GOOD: &str = "rule = \"sent\"\ntimeout = \"100ms\"\nwatchers = [\"c\", \"a\"]\n\
                     [hosts]\na = \"192.0.2.1\"\nb = \"192.0.2.2\"\nc = \"192.0.2.3\"\n";

@@ -1,0 +1,632 @@
+//! Waits for packets, requests, reports, exits and signals, and acts on each.
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use safetimer_client::{self as client, Reply};
+use safetimer_kernel::clock;
+use safetimer_kernel::hooks::{Ingress, IngressEvent};
+use safetimer_kernel::lineage::Lineage;
+use safetimer_protocol::{
+    self as protocol, Bequest, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation,
+    Instant, Ledger, Legacy, Member, Node, Output, Report,
+};
+
+use super::barriers::Barriers;
+use super::locals::{Deadlines, Locals};
+use super::pace::Pace;
+use super::stopping::Stopping;
+use super::totals::Totals;
+use super::views::{self, View, millis};
+use super::warnings::Warnings;
+use crate::delays::SPREADS;
+use crate::fence::{self, Fences};
+use crate::heartbeat::{self, Order};
+use crate::inbox::{Answer, Feed, Inbox, Message};
+use crate::mailbox::{Latest, Waker};
+use crate::member::LocalMember;
+use crate::network::{Network, Programs};
+use crate::notify::notify;
+use crate::quorum::unix_millis;
+use crate::{nic, own_gates};
+
+/// Packets handled before timers and clients get their turn.
+const MAX_BURST: usize = 1024;
+/// Ample for what a stopping agent does once its members have ended.
+const CLEARING_AWAY: Duration = Duration::from_secs(15);
+const STORE_GAP: Duration = Duration::from_millis(200);
+/// Leases are extended during a pause, but no verdict is given and no request read.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Ample for a new agent to read the snapshot.
+const EASY_PAUSE: Duration = Duration::from_millis(50);
+
+/// How the engine gives work to the slower threads. None of these makes it wait, or loses anything.
+#[derive(Clone)]
+pub struct Outlets {
+    pub fences: Arc<Fences>,
+    pub nic: Arc<nic::Requests>,
+    pub ledger: Arc<Latest<Ledger>>,
+    /// The known members, to be stored.
+    pub members: Arc<Latest<Vec<Member>>>,
+    pub leases: Arc<Latest<own_gates::Leases>>,
+    /// Woken when a member's gate has been shut.
+    pub gates_shut: Arc<Waker>,
+}
+
+#[derive(PartialEq)]
+pub enum Exit {
+    /// By [`Message::Pause`].
+    Paused,
+    /// A signal has come, and every gate is shut.
+    Stopped,
+}
+
+pub struct Engine {
+    network: Arc<Network>,
+    inbox: Inbox,
+    outlets: Outlets,
+    pub node: Node,
+    locals: Locals,
+    ingress: Ingress,
+    pace: Pace,
+    heartbeat: heartbeat::Handle,
+    barriers: Barriers,
+    feeds: Vec<Weak<Feed>>,
+    questions: HashMap<u64, Answer<Option<client::Member>>>,
+    last_question: u64,
+    /// Requests for the status that wait to learn which watchers hear whom.
+    surveyors: Vec<Answer<Box<client::Status>>>,
+    /// Since when a ledger or an epoch has been awaited, or when that was last warned of.
+    epochs_awaited: Option<Instant>,
+    warnings: Warnings,
+    totals: Totals,
+    realtime: bool,
+    started: Instant,
+    stored: Instant,
+    unstored: bool,
+    stopping: Stopping,
+    paused: bool,
+}
+
+impl Engine {
+    pub fn new(
+        network: Arc<Network>,
+        lineage: Option<&Lineage>,
+        node: Node,
+        heartbeat: heartbeat::Handle,
+        inbox: Inbox,
+        outlets: Outlets,
+    ) -> Result<Self> {
+        Ok(Self {
+            locals: Locals::new(Arc::clone(&network), lineage)?,
+            ingress: match &network.programs {
+                Programs::Sent(hooks) => hooks.ingress()?,
+                Programs::Quorum(voter) => voter.ingress()?,
+            },
+            pace: Pace::default(),
+            barriers: Barriers::new(network.setup.cluster.timing.overdue())?,
+            network,
+            inbox,
+            outlets,
+            node,
+            heartbeat,
+            feeds: Vec::new(),
+            questions: HashMap::new(),
+            last_question: 0,
+            surveyors: Vec::new(),
+            epochs_awaited: None,
+            warnings: Warnings::default(),
+            totals: Totals::new(),
+            realtime: true,
+            started: clock::now(),
+            stored: Instant::ZERO,
+            unstored: true,
+            stopping: Stopping::default(),
+            paused: false,
+        })
+    }
+
+    pub fn lacks_realtime(&mut self, why: String) {
+        self.realtime = false;
+        self.warnings.raise(why);
+    }
+
+    pub fn run(&mut self, signals: &SignalFd) -> Exit {
+        while !(self.stopping.has_begun() && self.locals.all().is_empty()) {
+            self.turn(signals);
+            if std::mem::take(&mut self.paused) {
+                return Exit::Paused;
+            }
+        }
+        Exit::Stopped
+    }
+
+    /// Lets go of those who wait for an answer, and returns the members that it knew.
+    pub fn finish(self) -> Vec<Member> {
+        self.node.members()
+    }
+
+    fn turn(&mut self, signals: &SignalFd) {
+        // A source that must not wake the engine now gives its place to the signals.
+        let (packets, deadline) = match self.pace.pause(clock::now()) {
+            Some(until) => (signals.as_fd(), self.deadline().min(until)),
+            None => (self.ingress.as_fd(), self.deadline()),
+        };
+        let requests = match self.heartbeat.is_full() {
+            true => signals.as_fd(),
+            false => self.inbox.mailbox().waker.as_fd(),
+        };
+        let (reports, exits) = (self.heartbeat.reported.as_fd(), self.locals.exits());
+        let sources = [packets, requests, reports, exits, signals.as_fd()];
+        let [_, requested, reported, exited, signalled] = clock::wait(sources, deadline);
+        if exited {
+            self.end(self.locals.exited());
+        }
+        if signalled {
+            self.handle_signal(signals);
+        }
+        for _ in 0..MAX_BURST {
+            let Some(event) = self.ingress.pop() else {
+                break;
+            };
+            self.handle_ingress(event);
+        }
+        if requested {
+            for message in self.inbox.mailbox().collect() {
+                // A new watch starts from the present, so earlier events must go out first.
+                self.flush();
+                self.handle_message(message);
+                // A long queue of clients must not keep a member that has exited alive.
+                self.end(self.locals.exited());
+            }
+        }
+        if reported {
+            self.heartbeat.reported.clear();
+        }
+        while let Ok(report) = self.heartbeat.reports.pop() {
+            self.node.handle_report(clock::now(), report);
+            self.locals.handle_report(report);
+            if matches!(report, Report::Ended(..)) {
+                self.outlets.gates_shut.wake();
+            }
+        }
+        let unwell = self.locals.examine(clock::now());
+        self.end(unwell);
+        let overdue = self.stopping.overdue(clock::now()).into_iter();
+        self.end(overdue.map(|id| (id, Cause::AgentStopped)).collect());
+        self.node.handle_timeout(clock::now(), &self.locals);
+        self.flush();
+        self.tend();
+    }
+
+    fn deadline(&self) -> Instant {
+        let mut deadline = self.node.poll_timeout().min(self.locals.next_examination());
+        deadline = deadline.min(self.stopping.next_deadline());
+        if self.unstored {
+            deadline = deadline.min(self.stored + STORE_GAP);
+        }
+        if self.heartbeat.has_backlog() {
+            deadline = deadline.min(clock::now() + Duration::from_millis(1));
+        }
+        deadline
+    }
+
+    fn end(&mut self, members: Vec<(Incarnation, Cause)>) {
+        for (id, cause) in members {
+            // The exit that a switchover asks for is seen here before the supervisor can name its cause.
+            let yielding = self.node.stand_of(id).is_some_and(|it| it.successor != 0);
+            let cause = match cause {
+                Cause::Exited if yielding => Cause::HandedOver,
+                Cause::Exited if self.stopping.has_begun() => Cause::AgentStopped,
+                cause => cause,
+            };
+            self.heartbeat.queue_end(id, cause);
+        }
+        self.heartbeat.flush();
+    }
+
+    fn end_all(&mut self, cause: Cause) {
+        self.end(self.locals.all().keys().map(|id| (*id, cause)).collect());
+    }
+
+    fn command(&mut self, command: Command) {
+        self.locals.note(command);
+        self.heartbeat.queue(Order::Command(command));
+    }
+
+    fn handle_signal(&mut self, signals: &SignalFd) {
+        while let Ok(Some(signal)) = signals.read_signal() {
+            if signal.ssi_signo == Signal::SIGHUP as u32 {
+                log::info!("ignoring SIGHUP: `safetimer reload` reads the configuration again");
+                continue;
+            }
+            if self.stopping.has_begun() {
+                self.end_all(Cause::AgentStopped);
+            } else {
+                self.begin_to_stop();
+            }
+        }
+    }
+
+    fn begin_to_stop(&mut self) {
+        let (now, locals) = (clock::now(), self.locals.all());
+        let spans = locals
+            .iter()
+            .map(|(id, it)| (*id, it.member.join.terms.stop_ms.map(Duration::from_millis)));
+        let wait = self.stopping.begin(now, spans);
+        for &id in locals.keys() {
+            self.node.withdraw(now, id);
+            let reason = "the agent is stopping".into();
+            self.locals.tell(id, Reply::Stop { reason });
+        }
+        if !wait.is_zero() {
+            let shown = humantime::format_duration(wait);
+            log::info!(
+                "stopping this host's members, for up to {shown}; a second signal ends them at once"
+            );
+        }
+        let micros = (wait + CLEARING_AWAY).as_micros();
+        notify(&format!("STOPPING=1\nEXTEND_TIMEOUT_USEC={micros}"));
+    }
+
+    fn handle_ingress(&mut self, event: IngressEvent) {
+        let (now, cluster) = (clock::now(), &self.network.setup.cluster);
+        self.pace.note_packet(now);
+        match event {
+            IngressEvent::Barrier(barrier) => self.node.handle_barrier(now, barrier),
+            IngressEvent::Packet {
+                arrival,
+                broadcast,
+                bytes,
+            } => {
+                let sender = cluster.name(arrival.host);
+                if let Err(why) = self.node.handle_packet(now, &self.locals, arrival, &bytes) {
+                    (self.warnings).raise(format!("rejected a packet from {sender}: {why}"));
+                } else if arrival.stale && !broadcast {
+                    self.warnings.raise(format!(
+                        "ignored a replayed, duplicated or reordered heartbeat from {sender}"
+                    ));
+                }
+            }
+            IngressEvent::Rejected {
+                source,
+                host,
+                why,
+                timeout,
+                bars_roles,
+            } => {
+                let sender = host.map_or("not in [hosts]".into(), |host| {
+                    self.node.handle_rejected(now, host, why, timeout);
+                    cluster.name(host).to_string()
+                });
+                (self.warnings).raise(format!("rejected a packet from {source} ({sender}): {why}"));
+                if bars_roles && cluster.is_watcher(cluster.me) {
+                    self.warnings.raise(format!(
+                        "this host takes no role, because {source} runs members under another \
+                         configuration and may hold any; give both hosts the same safetimer.toml"
+                    ));
+                }
+            }
+        }
+    }
+
+    fn handle_message(&mut self, message: Message) {
+        let now = clock::now();
+        match message {
+            Message::Status(answer) if self.network.setup.cluster.is_quorum() => {
+                self.surveyors.push(answer);
+                self.node.survey(now);
+            }
+            Message::Status(answer) => drop(answer.send(self.status(None))),
+            Message::Watch(feed, done) => {
+                let members = self.node.members().into_iter().map(Event::Member);
+                let present = members.chain(self.node.roles().into_iter().map(Event::Role));
+                if let Some(feed) = feed.upgrade() {
+                    for event in present {
+                        let line = views::event_line(self.view().change(event));
+                        feed.0.post_anyway(Some(line));
+                    }
+                    self.add_feed(&feed);
+                }
+                let _gave_up = done.send(());
+            }
+            Message::Ask(name, id, answer) => {
+                self.last_question += 1;
+                self.questions.insert(self.last_question, answer);
+                self.node.ask(now, self.last_question, name, id);
+            }
+            Message::Remember(member) => self.node.remember(now, member),
+            Message::Join(_, answer) | Message::Stand(.., answer) if self.stopping.has_begun() => {
+                drop(answer.send(Err(views::stopping())))
+            }
+            Message::Ready(_) if self.stopping.has_begun() => {}
+            Message::Join(member, answer) => drop(answer.send(self.admit(now, member))),
+            Message::Ready(id) => self.node.set_ready(now, id),
+            Message::Limit(id, until, done) => {
+                self.locals.await_limit(id, done);
+                self.command(Command::Limit(id, until));
+            }
+            Message::Prove(id, after, done) => {
+                self.locals.await_proof(id, done);
+                self.command(Command::Prove(id, after));
+            }
+            Message::Stand(id, candidacy, answer) => {
+                let stands = self.node.stand(now, id, candidacy);
+                drop(answer.send(stands.map_err(|why| self.view().refusal(candidacy.role, why))));
+            }
+            Message::Withdraw(id) => self.node.withdraw(now, id),
+            Message::PlanSwitchover(role, to, answer) => {
+                let _gave_up = answer.send(self.node.plan_switchover(role, to));
+            }
+            Message::Switchover(role, plan, answer) => {
+                let present = self.node.plan_switchover(role, None);
+                let begun = present.is_ok_and(|present| present.begun);
+                if !begun {
+                    self.node.switch_over(plan);
+                }
+                let view = self.node.roles().into_iter().find(|view| view.role == role);
+                let _gave_up = answer.send((view, begun));
+            }
+            Message::Maintenance(on, done) => {
+                self.node.set_maintenance(now, on);
+                let _gave_up = done.send(());
+            }
+            Message::Stored => self.node.handle_stored(),
+            Message::Warn(warning) => self.warnings.raise(warning),
+            Message::EndAll(cause) => self.end_all(cause),
+            Message::Command(command) => self.command(command),
+            Message::Leeway(choosy, answer) => {
+                let _gave_up = answer.send(self.leeway(choosy));
+            }
+            Message::Pause(done) => self.paused = done.send(()).is_ok(),
+            Message::Counters(loss) => self.node.handle_counters(now, &self.locals, loss),
+            Message::Ways(ways) => {
+                self.node.set_ways(now, ways.len());
+                self.barriers.ways = ways;
+            }
+        }
+    }
+
+    fn admit(&mut self, now: Instant, member: Arc<LocalMember>) -> Result<(), client::Refusal> {
+        let (cluster, acknowledgers) = (&self.network.setup.cluster, self.network.acknowledgers());
+        if cluster.is_quorum() && acknowledgers < cluster.majority() {
+            return Err(self.view().lack_of_majority(acknowledgers));
+        }
+        let (name, terms) = (member.join.name, &member.join.terms);
+        let addresses = fence::claimed_addresses(terms).map_err(|error| client::Refusal {
+            message: format!("{error:#}"),
+            ..Default::default()
+        })?;
+        let candidacy = member.join.role.map(Candidacy::new).map(|usual| Candidacy {
+            priority: terms.priority.unwrap_or(usual.priority),
+            preempt_after: terms.preempt_ms.map(Duration::from_millis),
+            ready: !terms.unready,
+            addresses,
+            ..usual
+        });
+        let birth = self.node.join(now, name, candidacy);
+        let birth = birth.map_err(|refusal| self.view().refusal(name, refusal))?;
+        (self.heartbeat).queue(Order::Admit(birth, Arc::clone(&member.lease)));
+        self.locals.admit(birth.id, member, Deadlines::NONE);
+        Ok(())
+    }
+
+    /// Carries out the node's outputs.
+    fn flush(&mut self) {
+        while let Some(output) = self.node.poll() {
+            match output {
+                Output::Command(command) => self.heartbeat.queue(Order::Command(command)),
+                Output::Send { to, packet } => self.network.send(to, &packet),
+                Output::Barrier { way, port, packet } => {
+                    (self.barriers).send(way, port, self.network.setup.own_socket(), &packet)
+                }
+                Output::ReadCounters => self.outlets.nic.read_counters(),
+                Output::Event(event) => self.publish(event),
+                Output::Granted { id, role, epoch } => {
+                    let role = role.to_string();
+                    self.grant(id, Reply::Granted { role, epoch });
+                }
+                Output::Yield { id, to, reason } => {
+                    let reason = self.view().reason_to_yield(to, reason);
+                    self.locals.tell(id, Reply::Yield { reason });
+                }
+                Output::AddressTaken { id, address } => self.report_taken(id, address),
+                Output::Store(ledger) => self.outlets.ledger.set(ledger),
+                Output::Surveyed(hearing) => {
+                    let status = self.status(Some(&hearing));
+                    for answer in self.surveyors.drain(..) {
+                        drop(answer.send(status.clone()));
+                    }
+                }
+                Output::Answer { question, answer } => {
+                    let about = match answer {
+                        protocol::Answer::About(member) => Some(self.view().member(member)),
+                        protocol::Answer::Unknown => None,
+                    };
+                    if let Some(answer) = self.questions.remove(&question) {
+                        drop(answer.send(about));
+                    }
+                }
+            }
+        }
+        self.heartbeat.flush();
+    }
+
+    /// The addresses are asked for from here, so that a failover waits for no connection's thread.
+    fn grant(&self, id: Incarnation, granted: Reply) {
+        if let Some(member) = self.locals.get(id) {
+            let engage = || self.outlets.fences.engage(&member.lease);
+            let engaged = member.join.needs_fence().then(engage);
+            member.events.post_anyway((granted, engaged));
+        }
+    }
+
+    fn report_taken(&mut self, id: Incarnation, address: usize) {
+        let Some(member) = self.locals.get(id) else {
+            return;
+        };
+        let message = format!(
+            "another host holds the address {} under a different role, so {} waits until that \
+             holder ends, and no switchover can move it; give both the same --role",
+            member.join.terms.addresses[address], member.join.name
+        );
+        self.warnings.raise(message.clone());
+        member.note(format!("warning: {message}"));
+    }
+
+    /// For a watch that has had every event so far.
+    pub fn add_feed(&mut self, feed: &Arc<Feed>) {
+        self.feeds.retain(|feed| feed.strong_count() > 0);
+        self.feeds.push(Arc::downgrade(feed));
+    }
+
+    fn publish(&mut self, event: Event) {
+        let change = self.view().change(event);
+        let line = views::event_line(change.clone());
+        (self.feeds).retain(|feed| feed.upgrade().is_some_and(|feed| feed.send(&line)));
+        self.totals.count(&change);
+        crate::log::change(&change);
+        if let Event::Member(member) = event {
+            self.unstored = true;
+            if let (true, Some(hooks)) = (member.verdict.is_dead(), self.network.programs.hooks()) {
+                hooks.forget(member.id);
+            }
+        }
+    }
+
+    /// Work that no verdict waits for.
+    fn tend(&mut self) {
+        let now = clock::now();
+        if let Some(leases) = self.locals.changed_leases() {
+            self.outlets.leases.set(leases);
+        }
+        if self.unstored && now >= self.stored + STORE_GAP {
+            (self.unstored, self.stored) = (false, now);
+            self.outlets.members.set(self.node.members());
+        }
+        self.tend_epochs(now);
+        (self.barriers).tend(now, self.node.barriers(), &self.outlets.nic);
+    }
+
+    fn tend_epochs(&mut self, now: Instant) {
+        if self.node.is_blank() {
+            self.node.set_wall_clock(now, unix_millis());
+        }
+        let role = self.node.awaiting_epochs().next();
+        if role.is_none() && !self.node.is_blank() {
+            self.epochs_awaited = None;
+            return;
+        }
+        let patience = self.network.setup.cluster.timing.timeout * 4 + Duration::from_secs(2);
+        if now < *self.epochs_awaited.get_or_insert(now) + patience {
+            return;
+        }
+        self.epochs_awaited = Some(now);
+        self.warnings.raise(match role {
+            Some(role) => format!(
+                "this host has won the role {role}, but cannot take it until a majority of \
+                 watchers has stored its epoch, and lets other standbys try meanwhile; check their agents and state directories"
+            ),
+            None => "this watcher has no epochs yet, and cannot vote on new ones until the other \
+                     watchers' agents answer and its state directory can be written"
+                .into(),
+        });
+    }
+
+    fn view(&self) -> View<'_> {
+        View {
+            setup: &self.network.setup,
+            node: &self.node,
+            locals: &self.locals,
+        }
+    }
+
+    fn status(&mut self, hearing: Option<&Hearing>) -> Box<client::Status> {
+        let leases = self.locals.all().values().map(|it| &it.member.lease);
+        let totals = self.totals.read(leases.map(|it| it.gate.muted()).sum());
+        let (view, cluster) = (self.view(), &self.network.setup.cluster);
+        let hosts = (0..cluster.hosts.len()).map(HostIndex);
+        Box::new(client::Status {
+            version: client::VERSION,
+            host: view.host_name(cluster.me),
+            rule: cluster.timing.rule.to_string(),
+            timeout_ms: millis(cluster.timing.timeout),
+            slack_ms: millis(cluster.timing.slack()),
+            uptime_s: clock::now().since(self.started).as_secs(),
+            worst_delay: views::delay(SPREADS.worst.worst()),
+            realtime: self.realtime,
+            maintenance: self.node.in_maintenance(),
+            barriers: (!cluster.is_quorum() && cluster.is_watcher(cluster.me))
+                .then(|| self.barriers.describe(self.node.barriers())),
+            hosts: hosts.map(|host| view.host(host, hearing)).collect(),
+            members: Vec::from_iter(self.node.members().into_iter().map(|it| view.member(it))),
+            roles: Vec::from_iter(self.node.roles().into_iter().map(|it| view.role(it))),
+            fences: self.outlets.fences.status(),
+            warnings: self.warnings.recent(),
+            totals: Some(totals),
+        })
+    }
+}
+
+/// What an upgrade asks of an engine that is not running.
+impl Engine {
+    /// Half the time to the nearest deadline that only an unread request could move.
+    pub fn leeway(&self, choosy: bool) -> Duration {
+        let locals = self.locals.all().values();
+        let heeded = locals.filter(|it| choosy || it.member.join.uid == 0);
+        let deadlines = heeded.map(|it| it.deadlines.beat.0.min(it.deadlines.limit));
+        let nearest = deadlines.min().unwrap_or(Instant::NEVER);
+        LONGEST_PAUSE.min(nearest.since(clock::now()) / 2)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.has_begun()
+    }
+
+    /// Fails with what is in the way, which may soon pass.
+    pub fn snapshot(&self, choosy: bool) -> Result<Bequest, &'static str> {
+        if self.heartbeat.has_backlog() || (choosy && self.leeway(choosy) < EASY_PAUSE) {
+            return Err("a member's deadline is near");
+        }
+        self.node.bequeath()
+    }
+
+    pub fn member(&self, id: Incarnation) -> Option<(&LocalMember, Deadlines)> {
+        (self.locals.all().get(&id)).map(|it| (&*it.member, it.deadlines))
+    }
+
+    /// Stops the heartbeat thread until [`resume`](Self::resume), also if it fails, and checks that
+    /// the snapshot is still true.
+    pub fn park(&mut self, until: Instant) -> Result<()> {
+        ensure!(self.heartbeat.park(until), "the time for the pause ran out");
+        // This also shows that the new agent has opened the right processes.
+        let exited = (self.locals.all().values()).any(|it| it.member.process.has_exited());
+        ensure!(
+            !exited && self.heartbeat.reports.is_empty(),
+            "a member ended meanwhile; try again"
+        );
+        Ok(())
+    }
+
+    pub fn resume(&mut self) {
+        self.heartbeat.resume();
+    }
+
+    /// Starts to extend the leases of these members. The caller has the commit token.
+    pub fn restore(&mut self, node: Bequest, members: Vec<(Legacy, Arc<LocalMember>)>) {
+        for (legacy, member) in &members {
+            (self.heartbeat).queue(Order::Restore(*legacy, Arc::clone(&member.lease)));
+        }
+        self.heartbeat.resume();
+        for (legacy, member) in members {
+            let (beat, limit) = (legacy.deadline, legacy.limit);
+            (self.locals).admit(legacy.birth.id, member, Deadlines { beat, limit });
+        }
+        self.node.inherit(clock::now(), node, unix_millis());
+    }
+}

@@ -1,0 +1,42 @@
+//! A member's gate, as the heartbeat thread holds it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use safetimer_kernel::gate::Gate;
+
+use crate::delays::Delays;
+
+/// The packets that were muted by gates which this agent no longer has.
+pub static MUTED_OF_THE_ENDED: AtomicU64 = AtomicU64::new(0);
+
+/// A gate, and how close its lease has come to lapsing.
+pub struct Lease {
+    pub gate: Gate,
+    pub delays: Delays,
+    least_slack: AtomicU64,
+}
+
+impl Lease {
+    pub fn new(gate: Gate) -> Self {
+        Self {
+            gate,
+            delays: Delays::new(),
+            least_slack: AtomicU64::new(u64::MAX),
+        }
+    }
+
+    pub fn note_slack(&self, left: Duration) {
+        self.least_slack.fetch_min(left.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn least_slack(&self) -> Duration {
+        Duration::from_nanos(self.least_slack.load(Relaxed))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        MUTED_OF_THE_ENDED.fetch_add(self.gate.muted(), Relaxed);
+    }
+}

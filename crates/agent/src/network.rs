@@ -1,0 +1,85 @@
+//! This agent's end of the network. Nothing here locks, so the heartbeat thread may use all of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+use safetimer_kernel::hooks::{Hooks, Settings};
+use safetimer_kernel::port::Port;
+use safetimer_kernel::topology::Attachment;
+use safetimer_kernel::voter::Voter;
+use safetimer_kernel::{clock, privileges};
+use safetimer_protocol::{HostIndex, Instant, MAX_WATCHERS};
+
+use crate::routes::Routes;
+use crate::setup::Setup;
+
+pub struct Network {
+    pub setup: Arc<Setup>,
+    pub socket: Port,
+    pub programs: Programs,
+    /// Under `sent`.
+    pub routes: Routes,
+    /// Under `quorum`: when each watcher last acknowledged this host.
+    acknowledged: [AtomicU64; MAX_WATCHERS],
+}
+
+impl Network {
+    pub fn new(setup: Arc<Setup>, socket: Port, programs: Programs) -> Self {
+        Self {
+            setup,
+            socket,
+            programs,
+            routes: Routes::default(),
+            acknowledged: Default::default(),
+        }
+    }
+
+    /// Never blocks or allocates. A send that fails is a packet that the network lost.
+    pub fn send(&self, to: HostIndex, packet: &[u8]) {
+        let (setup, address) = (&self.setup, self.setup.addresses[to.0]);
+        match &self.programs {
+            Programs::Quorum(voter) if to == setup.cluster.me => {
+                voter.submit(address, packet, |_| {});
+            }
+            _ => drop(self.socket.send_to(packet, (address, setup.port).into())),
+        }
+    }
+
+    pub fn note_acknowledged(&self, watcher: HostIndex, now: Instant) {
+        self.acknowledged[watcher.0].store(now.as_nanos(), Relaxed);
+    }
+
+    /// How many watchers have acknowledged this host within a lease.
+    pub fn acknowledgers(&self) -> usize {
+        let (now, lease) = (clock::now(), self.setup.cluster.timing.lease());
+        let times = (self.acknowledged.iter()).map(|at| Instant::from_nanos(at.load(Relaxed)));
+        times
+            .filter(|at| *at != Instant::ZERO && now <= *at + lease)
+            .count()
+    }
+}
+
+/// The eBPF programs of the rule in force.
+pub enum Programs {
+    Sent(Arc<Hooks>),
+    Quorum(Arc<Voter>),
+}
+
+impl Programs {
+    pub fn load(settings: &Settings<'_>) -> Result<Self> {
+        if settings.cluster.is_quorum() {
+            return Ok(Self::Quorum(Voter::load(settings)?.into()));
+        }
+        privileges::check_btf()?;
+        let attachment = Attachment::find(settings.addresses[settings.cluster.me.0])?;
+        Ok(Self::Sent(Hooks::attach(settings, &attachment)?.into()))
+    }
+
+    pub fn hooks(&self) -> Option<&Hooks> {
+        match self {
+            Self::Sent(hooks) => Some(hooks),
+            Self::Quorum(_) => None,
+        }
+    }
+}

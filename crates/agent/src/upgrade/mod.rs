@@ -1,0 +1,12 @@
+//! How a new agent replaces the running one, and keeps its members.
+
+mod channel;
+mod commit_token;
+mod listener;
+mod new_agent;
+mod offer;
+mod old_agent;
+mod snapshot;
+
+pub use listener::Listener;
+pub use new_agent::OldAgent;
