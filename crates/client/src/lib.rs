@@ -1,4 +1,4 @@
-//! SafeTimer's client, and the control protocol as `docs/protocols.md` describes it.
+//! SafeTimer's client, and the control protocol as `docs/internals/protocols.md` describes it.
 //!
 //! An application needs only [`Agent`] and what its methods return:
 //!

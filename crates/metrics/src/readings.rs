@@ -1,5 +1,5 @@
-//! The metrics, as `docs/monitoring.md` lists them. No label is an incarnation, or names another
-//! host's member, so the number of series grows with neither time nor the cluster.
+//! The metrics, as `docs/guide/monitoring.md` lists them. No label is an incarnation, or names
+//! another host's member, so the number of series grows with neither time nor the cluster.
 
 use std::collections::BTreeSet;
 

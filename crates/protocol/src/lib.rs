@@ -8,7 +8,7 @@
 //! - [`Node`] judges silence, answers questions and takes roles. It steers the sender with
 //!   [`Command`]s and learns from its [`Report`]s.
 //!
-//! `docs/promise.md` has the proof that the rules here keep the promise.
+//! `docs/internals/promise.md` has the proof that the rules here keep the promise.
 
 mod addresses;
 mod barrier;

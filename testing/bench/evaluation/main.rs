@@ -1,5 +1,5 @@
-//! The measurements of `docs/performance.md`. Tables go to standard output, and progress to
-//! standard error.
+//! The measurements of `docs/internals/performance.md`. Tables go to standard output, and progress
+//! to standard error.
 //!
 //!     cargo bench --bench evaluation -- [--quick] [--write] [SECTION...]
 //!

@@ -32,7 +32,7 @@ impl Report {
         print!("{table}");
         if self.write {
             let (path, mark) = (
-                root().join("docs/performance.md"),
+                root().join("docs/internals/performance.md"),
                 format!("<!-- {name} -->\n"),
             );
             let text = fs::read_to_string(&path)?;
@@ -47,7 +47,7 @@ impl Report {
     /// Where to draw the plot of this name.
     pub fn plot(&self, name: &str) -> Result<PathBuf> {
         let dir = root().join(if self.write {
-            "docs/plots"
+            "docs/internals/plots"
         } else {
             "target/plots"
         });

@@ -1,7 +1,7 @@
 //! Drives the real protocol core through a modelled cluster, and judges it by what the gates did.
 //!
 //! A seed fixes the cluster, a storm of faults, and one clean failure in the calm that follows.
-//! `docs/simulator.md` lists the model's assumptions and the checks.
+//! `docs/internals/simulator.md` lists the model's assumptions and the checks.
 
 /// Adds a line to the trace, and costs nothing when there is none.
 macro_rules! trace {

@@ -1,4 +1,4 @@
-//! Random faults against a replicated register on five private hosts. See docs/soak.md.
+//! Random faults against a replicated register on five private hosts. See docs/internals/soak.md.
 
 mod check;
 mod clients;

@@ -1,4 +1,4 @@
-//! How a running agent hands its members to a new one. `docs/upgrading.md` has the steps.
+//! How a running agent hands its members to a new one. `docs/guide/upgrading.md` has the steps.
 
 mod baton;
 mod channel;

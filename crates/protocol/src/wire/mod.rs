@@ -1,4 +1,5 @@
-//! Packets, as `docs/protocols.md` lays them out. `bpf/safetimer.h` holds the same header.
+//! Packets, as `docs/internals/protocols.md` lays them out. `bpf/safetimer.h` holds the same
+//! header.
 //!
 //! The kernel reads the header and the list of ids or of entries, and checks the tag. The records that follow
 //! are for the agent, which skips kinds that it does not know.

@@ -9,7 +9,7 @@ use safetimer_lab::{Lab, Node};
 
 pub(crate) const FSID: &str = "5afe71e5-0000-4000-8000-000000000001";
 
-/// The capabilities that docs/ceph.md tells users to give.
+/// The capabilities that docs/guide/ceph.md tells users to give.
 const CAPS: &str = include_str!("../../caps");
 
 /// The settings that it recommends.

@@ -88,7 +88,7 @@ fn the_readme_fails_over_nginx() -> Result<()> {
 #[ignore = "`make test-package` runs it"]
 fn the_units_fail_over_nginx() -> Result<()> {
     serves_as_written(
-        "docs/install.md",
+        "docs/guide/install.md",
         "## From the package to a protected service",
     )
 }

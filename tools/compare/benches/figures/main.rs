@@ -1,4 +1,4 @@
-//! Prints the tables in docs/compare.md and docs/trend.md:
+//! Prints the tables in docs/reference/compare.md and docs/reference/trend.md:
 //! `nights`, `compare`, `trend`, `speed` or `turing DIR`.
 
 #[path = "../../tests/simulation/mod.rs"]

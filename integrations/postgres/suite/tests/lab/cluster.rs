@@ -1,4 +1,4 @@
-//! Database hosts `a` and `b`, and the witness `w`, set up as docs/postgres.md says.
+//! Database hosts `a` and `b`, and the witness `w`, set up as docs/guide/postgres.md says.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -21,7 +21,7 @@ const FAULTS: [Fault; 7] = [
     Fault::Switchover,
 ];
 
-/// What docs/postgres.md recommends.
+/// What docs/guide/postgres.md recommends.
 const DEFAULTS: Timing = Timing {
     timeout: Duration::from_millis(200),
     stall_ms: 500,
