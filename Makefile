@@ -22,6 +22,7 @@ test: lint test-model
 lint: test-deps
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	scripts/links
 	clang-format --dry-run --Werror bpf/*
 	shellcheck --external-sources --check-sourced $$(grep -rlIE --exclude-dir=target --exclude-dir=.git '^#!.*sh$$' .)
 
