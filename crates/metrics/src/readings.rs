@@ -1,4 +1,4 @@
-//! The metrics, as `docs/guide/monitoring.md` lists them. No label is an incarnation, or names
+//! The metrics, as `docs/reference/metrics.md` lists them. No label is an incarnation, or names
 //! another host's member, so the number of series grows with neither time nor the cluster.
 
 use std::collections::BTreeSet;

@@ -1,4 +1,5 @@
-//! The figures of `docs/reference/diagnose.md`, each against the tool that it stands in for.
+//! The figures of `diagnose` in `docs/internals/performance.md`, each against the tool that it
+//! stands in for.
 //!
 //!     cargo bench --bench diagnose -- [capture] [sockets] [abort]
 

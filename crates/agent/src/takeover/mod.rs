@@ -1,4 +1,5 @@
-//! How a running agent hands its members to a new one. `docs/guide/upgrading.md` has the steps.
+//! How a running agent hands its members to a new one.
+//! `docs/internals/how-it-works.md` has the steps.
 
 mod baton;
 mod channel;

@@ -1,4 +1,5 @@
-//! `make bench-ceph`: the figures in docs/guide/ceph.md. Arguments choose among the sections.
+//! `make bench-ceph`: the figures in docs/internals/integrations.md.
+//! Arguments choose among the sections.
 
 use std::time::Duration;
 

@@ -87,8 +87,5 @@ fn the_readme_fails_over_nginx() -> Result<()> {
 #[test]
 #[ignore = "`make test-package` runs it"]
 fn the_units_fail_over_nginx() -> Result<()> {
-    serves_as_written(
-        "docs/guide/install.md",
-        "## From the package to a protected service",
-    )
+    serves_as_written("docs/guide/first-failover.md", "## Start the cluster")
 }

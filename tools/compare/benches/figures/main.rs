@@ -1,4 +1,4 @@
-//! Prints the tables in docs/reference/compare.md and docs/reference/trend.md:
+//! Prints the tables in docs/internals/statistics.md:
 //! `nights`, `compare`, `trend`, `speed` or `turing DIR`.
 
 #[path = "../../tests/simulation/mod.rs"]
