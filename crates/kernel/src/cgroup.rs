@@ -100,6 +100,24 @@ pub fn path_of(pid: Pid) -> Result<PathBuf> {
     Ok(path.context("the process is in no cgroup v2")?.into())
 }
 
+/// A cgroup's directory, and then those below it.
+fn tree(top: &Path) -> Vec<PathBuf> {
+    let mut found = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(directory) = found.get(next) {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let below = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+        found.extend(below.map(|it| it.path()));
+        next += 1;
+    }
+    found
+}
+
+fn ids_below(top: &Path) -> impl Iterator<Item = u64> + use<> {
+    let below = tree(top).into_iter().skip(1);
+    below.filter_map(|it| Some(fs::metadata(it).ok()?.ino()))
+}
+
 /// Valid while the [`Hierarchy`] that gave it lives.
 #[derive(Debug)]
 pub struct Cgroup {
@@ -150,15 +168,22 @@ impl Cgroup {
 
     /// Its own id, and those of the cgroups below it.
     pub fn ids(&self) -> Vec<u64> {
-        let below = self.tree().into_iter().skip(1);
-        let below = below.filter_map(|it| Some(fs::metadata(it).ok()?.ino()));
-        below.chain([self.id]).collect()
+        ids_below(&self.directory).chain([self.id]).collect()
+    }
+
+    /// The ids of all the cgroups that exist, as far as this process can see.
+    pub fn ids_in_hierarchy(&self) -> Vec<u64> {
+        let above = self.directory.ancestors().skip(1);
+        let top = above
+            .take_while(|it| it.join("cgroup.procs").exists())
+            .last();
+        top.into_iter().flat_map(ids_below).collect()
     }
 
     /// The processes in it and below it.
     pub fn processes(&self) -> Vec<Pid> {
         let read = |directory: PathBuf| fs::read_to_string(directory.join("cgroup.procs")).ok();
-        let listed = String::from_iter(self.tree().into_iter().filter_map(read));
+        let listed = String::from_iter(tree(&self.directory).into_iter().filter_map(read));
         // Those of another PID namespace are listed as 0.
         let pids = listed.lines().filter_map(|line| line.parse().ok());
         pids.filter(|pid| *pid > 0).map(Pid::from_raw).collect()
@@ -168,19 +193,6 @@ impl Cgroup {
     pub fn open_processes(&self, pids: Vec<Pid>) -> impl Iterator<Item = Process> {
         let inside = |it: &Process| path_of(it.pid()).is_ok_and(|it| it.starts_with(&self.path));
         (pids.into_iter().filter_map(|pid| Process::open(pid).ok())).filter(inside)
-    }
-
-    /// Its own directory first.
-    fn tree(&self) -> Vec<PathBuf> {
-        let mut found = vec![self.directory.clone()];
-        let mut next = 0;
-        while let Some(directory) = found.get(next) {
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            let below = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
-            found.extend(below.map(|it| it.path()));
-            next += 1;
-        }
-        found
     }
 
     /// A cgroup that has been removed is empty.

@@ -1,10 +1,12 @@
 //! What a member has written to TCP is still in its kernel until the peer acknowledges it, even
 //! after the socket is closed and the process gone. Shutting the gate would cut it off.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 
+use safetimer_kernel::cgroup::Cgroup;
 use safetimer_kernel::tcp::{Id, Socket, Table};
 
 /// A peer has vanished if it leaves this many retransmissions or probes in a row unanswered, which
@@ -25,14 +27,21 @@ struct Queue {
 }
 
 impl Drain {
-    /// Covers what is queued now by the sockets of these cgroups, and from these addresses.
-    pub fn begin(cgroups: &HashSet<u64>, addresses: &[IpAddr]) -> io::Result<Self> {
+    /// Covers what is queued now by the sockets of this gated cgroup, and from these addresses.
+    pub fn begin(gated: &Cgroup, addresses: &[IpAddr]) -> io::Result<Self> {
+        let cgroups = HashSet::<u64>::from_iter(gated.ids());
+        // A container's runtime removes its cgroup before its sockets have drained. Nothing shows
+        // any more where that was, but it was made after the gated one.
+        let existing = LazyCell::new(|| HashSet::<u64>::from_iter(gated.ids_in_hierarchy()));
+        let is_left_behind = |socket: &Socket| {
+            socket.inode == 0 && socket.cgroup > gated.id() && !existing.contains(&socket.cgroup)
+        };
         let (mut table, mut queues) = (Table::open()?, Vec::new());
         table.each(|socket: Socket| {
             let ours =
                 || cgroups.contains(&socket.cgroup) || addresses.contains(&socket.id.local().ip());
             let left = socket.undelivered();
-            if left > 0 && ours() {
+            if left > 0 && (ours() || is_left_behind(&socket)) {
                 let (id, target) = (socket.id, socket.info.bytes_acked + left);
                 queues.push(Queue { id, target, left });
             }

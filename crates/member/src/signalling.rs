@@ -2,9 +2,14 @@
 //! own, so a process is left to its parent until that has gone or plainly does not pass it on.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Cgroup;
@@ -13,6 +18,7 @@ use safetimer_protocol::Instant;
 
 /// A shell runs no trap while it waits for a command. One that can run it has done so by now.
 const SHELL_PATIENCE: Duration = Duration::from_millis(300);
+const LONGEST_SCRIPT: u64 = 1 << 18;
 
 pub struct Signalling {
     command: Pid,
@@ -97,7 +103,27 @@ impl Signalling {
             return false;
         }
         let deaf = Status::of(parent).is_ok_and(|it| it.ignores(Signal::SIGTERM));
-        let waits = || process::program_of(parent).is_some_and(|it| crate::is_shell(&it));
-        now >= asked + SHELL_PATIENCE && (deaf || waits())
+        let is_shell = || process::program_of(parent).is_some_and(|it| crate::is_shell(&it));
+        now >= asked + SHELL_PATIENCE && (deaf || (is_shell() && !forwards_signals(parent)))
     }
+}
+
+/// A trap that only calls `kill` and `wait` starts no process, so only the script shows it. A second
+/// signal would turn many a server's graceful stop into a hard one.
+fn forwards_signals(shell: Pid) -> bool {
+    // A script is in the arguments, or open as descriptor 10 of dash or 255 of bash.
+    ["cmdline", "fd/10", "fd/255"].into_iter().any(|place| {
+        let (path, mut text) = (PathBuf::from(format!("/proc/{shell}/{place}")), Vec::new());
+        let mut options = File::options();
+        let options = options.read(true).custom_flags(libc::O_NONBLOCK);
+        if path.is_file()
+            && let Ok(file) = options.open(path)
+        {
+            let _as_much_as_was_read = file.take(LONGEST_SCRIPT).read_to_end(&mut text);
+        }
+        let has = |word: &str| {
+            (text.split(|it| !it.is_ascii_alphabetic())).any(|it| it == word.as_bytes())
+        };
+        has("trap") && has("kill") && has("wait")
+    })
 }

@@ -1,6 +1,5 @@
 //! The orderly end of a member, with its gate open: first its processes, then its send queues.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -32,8 +31,6 @@ pub struct Stop {
     opening: Opening,
     /// `None` once no process is waited for.
     signalling: Option<Signalling>,
-    /// A container runtime removes its cgroups before their sockets have drained.
-    cgroups: HashSet<u64>,
     addresses: Vec<IpAddr>,
     drain: Option<Drain>,
 }
@@ -52,7 +49,6 @@ impl Stop {
             Opening::Told => Instant::NEVER,
             _ => now + timeout * 3 / 4,
         };
-        let cgroups = HashSet::from_iter(cgroup.ids());
         let mut signalling =
             (opening != Opening::Finished).then(|| Signalling::new(cgroup, command, last_call));
         match (&mut signalling, opening) {
@@ -67,7 +63,6 @@ impl Stop {
             until: now + timeout,
             opening,
             signalling,
-            cgroups,
             addresses: addresses.collect(),
             drain: None,
         }
@@ -84,7 +79,7 @@ impl Stop {
             }
         }
         if self.drain.is_none() {
-            self.drain = Drain::begin(&self.cgroups, &self.addresses).ok();
+            self.drain = Drain::begin(cgroup, &self.addresses).ok();
         }
         self.drain.as_mut().is_none_or(Drain::poll) || now >= self.until
     }

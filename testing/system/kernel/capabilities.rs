@@ -19,8 +19,8 @@ fn granted() -> Vec<String> {
         .collect()
 }
 
-/// Uses a low port, a cgroup that belongs to a user, an address and host scope, and stops another
-/// user's service for a frozen `run`.
+/// Uses a low port, a cgroup that belongs to a user, an address and host scope, resets an escapee's
+/// connection, and stops another user's service for a frozen `run`.
 fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
     let hosts = ["a", "b", "c"];
     let cluster = Cluster::configure_with(Lab::builder().hosts(hosts), rule, TIMEOUT)?;
@@ -53,6 +53,8 @@ fn serves_with(capabilities: &[String], rule: &str) -> Result<()> {
     eventually("it ends", || Ok(served() || user.status()?.is_some()))?;
     ensure!(served(), "{:?}", user.lines());
     says(&agent, "removed the address")?;
+
+    crate::service::escapes::resets_what_an_escapee_has_queued(&cluster, &agent)?;
 
     let saver = [
         "run", "--name", "saver", "--user", NOBODY, "sh", "-c", SAVER,

@@ -1,7 +1,7 @@
 //! Hooks, warm standbys and back-off.
 
 mod drains;
-mod escapes;
+pub mod escapes;
 mod frozen;
 mod handovers;
 pub mod stops;

@@ -258,10 +258,15 @@ impl Client {
     fn end_member(&self, id: Incarnation, tenant: &Tenant, lease: &Lease) {
         let seat = &tenant.seat;
         realtime::lower_thread();
-        tenant.kill_if_escaped();
-        // Nothing is killed until the gate is shut, so that its death is put down to the real cause.
-        self.command(Command::End(id, Cause::SupervisorGone));
+        // Nothing inside is killed until the gate is shut, so that its death gets the real cause.
         while !lease.gate.is_shut() {
+            let cause = if tenant.has_escaped() {
+                tenant.confinement.kill_all();
+                Cause::Escaped
+            } else {
+                Cause::SupervisorGone
+            };
+            self.command(Command::End(id, cause));
             clock::wait([seat.news.bell.as_fd()], Instant::NEVER);
             seat.news.collect();
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Candidacy, Cause, Command, Incarnation, Instant, Name};
+use safetimer_protocol::{Candidacy, Command, Incarnation, Instant, Name};
 
 use super::application::Own;
 use super::{Client, Post, parse_name};
@@ -54,16 +54,13 @@ impl Client {
         let held = seat.unfollow(withdraw);
         // However the connection ends, nobody is left to serve the role.
         if let Some(cause) = held {
-            let hung_up = matches!(parting, Ok(Parting::HungUp));
-            if hung_up {
+            if matches!(parting, Ok(Parting::HungUp)) {
                 clock::wait([feed.bell.as_fd()], clock::now() + EXIT_GRACE);
                 if seat.farewell.is_left_to_stop() {
                     return Ok(());
                 }
             }
-            // A hang-up that nobody asked for may be a crash, and that waits for nothing.
-            let planned = matches!(parting, Ok(Parting::Left)) || cause == Cause::HandedOver;
-            if planned && let Some(message) = seat.farewell.drain(|| seat.ended().is_some()) {
+            if let Some(message) = seat.farewell.drain(|| seat.ended().is_some()) {
                 seat.news.post(Reply::Note { message });
             }
             self.command(Command::End(id, cause));

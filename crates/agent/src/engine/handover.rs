@@ -170,12 +170,13 @@ impl Engine {
             !self.signals.as_ref().is_some_and(signalled),
             "the agent has been sent a signal"
         );
-        // This also shows that the successor has opened the right processes.
+        // This also shows that the successor has opened the right processes. It cannot know of one
+        // that left its cgroup before it looked.
         let exited = self
             .locals
             .all()
             .values()
-            .any(|it| it.member.process.has_exited());
+            .any(|it| it.member.process.has_exited() || it.has_escaped(&self.shared));
         ensure!(
             !exited && self.heartbeat.reports.is_empty(),
             "a member ended meanwhile; try again"

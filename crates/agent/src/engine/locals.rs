@@ -57,7 +57,7 @@ pub(super) struct Local {
 
 impl Local {
     /// Its supervisor's thread then ends it, once it has killed what is outside the gate.
-    fn has_escaped(&self, shared: &Shared) -> bool {
+    pub fn has_escaped(&self, shared: &Shared) -> bool {
         let Applicant { terms, cgroup, .. } = &self.member;
         let escapes = |lineage: &Arc<Lineage>| lineage.record(cgroup.id()).escapes > 0;
         terms.host_scope.is_none() && shared.lineage.as_ref().is_ok_and(escapes)
@@ -131,6 +131,17 @@ impl Locals {
 
     pub(super) fn all(&self) -> &BTreeMap<Incarnation, Local> {
         &self.members
+    }
+
+    /// A goodbye must not overtake the killing of a process outside the gate. The member's own
+    /// thread does that, and then ends it as `Escaped`.
+    pub fn must_wait(&self, command: Command) -> bool {
+        let Command::End(id, cause) = command else {
+            return false;
+        };
+        let waits = |it: &&Local| cause != Cause::Escaped && it.has_escaped(&self.shared);
+        let waiting = self.members.get(&id).filter(waits);
+        waiting.inspect(|it| it.member.seat.wake()).is_some()
     }
 
     /// Takes note of a command that is on its way to the sender.

@@ -140,6 +140,7 @@ impl Engine {
             Message::Stored => self.node.handle_stored(),
             Message::Warn(warning) => self.warnings.raise(warning),
             Message::EndAll(cause) => self.end_all(cause),
+            Message::Command(command) if self.locals.must_wait(command) => {}
             Message::Command(command) => {
                 self.locals.note(command);
                 self.orders.push_back(Order::Command(command));

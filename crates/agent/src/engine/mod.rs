@@ -189,13 +189,13 @@ impl Engine {
         // The exit that a handover asks for is seen here before the supervisor can name its cause.
         let yielding = |id| self.node.stand_of(id).is_some_and(|it| it.successor != 0);
         let end = |(id, cause)| match cause {
-            Cause::Exited if yielding(id) => Order::Command(Command::End(id, Cause::HandedOver)),
-            Cause::Exited if self.stopping.has_begun() => {
-                Order::Command(Command::End(id, Cause::AgentStopped))
-            }
-            cause => Order::Command(Command::End(id, cause)),
+            Cause::Exited if yielding(id) => Command::End(id, Cause::HandedOver),
+            Cause::Exited if self.stopping.has_begun() => Command::End(id, Cause::AgentStopped),
+            cause => Command::End(id, cause),
         };
-        self.orders.extend(members.into_iter().map(end));
+        let ends = members.into_iter().map(end);
+        let due = ends.filter(|it| !self.locals.must_wait(*it));
+        self.orders.extend(due.map(Order::Command));
         self.send_orders();
     }
 

@@ -150,8 +150,8 @@ fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
 fn an_application_that_gives_up_its_role_is_delivered_first() -> Result<()> {
     let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
     let peer = Peer::listen(&cluster)?;
-    for releases in [false, true] {
-        let script = format!("{}; exec {}", peer.upload(), kit.program("driver"));
+    for (releases, afterwards) in [(false, ""), (false, "; sleep 0.1"), (true, "")] {
+        let script = format!("{}; {}{afterwards}", peer.upload(), kit.program("driver"));
         let app = Driver::of(job(&cluster, "1h", &script)?);
         app.attach()?;
         app.expect("acquire db", "ok")?;
@@ -163,5 +163,21 @@ fn an_application_that_gives_up_its_role_is_delivered_first() -> Result<()> {
         assert_eq!(peer.receive()?, SIZE);
         assert_eq!(app.quit()?, 0);
     }
+    Ok(())
+}
+
+#[test]
+fn what_a_container_wrote_is_delivered_though_its_cgroup_has_gone() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let peer = Peer::listen(&cluster)?;
+    let script = format!(
+        "cd {}/safetimer-a-*; mkdir box; (echo 0 >box/cgroup.procs; {}); rmdir box; echo removed",
+        cluster.host("a").cgroup().display(),
+        peer.upload()
+    );
+    let run = job(&cluster, "1h", &script)?;
+    says(&run, "removed")?;
+    pass(1);
+    assert_eq!((peer.receive()?, exit_code(&run)?), (SIZE, 0));
     Ok(())
 }

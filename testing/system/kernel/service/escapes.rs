@@ -131,28 +131,46 @@ fn run_needs_no_help_from_a_killed_agent() -> Result<()> {
     eventually("it is dead", || is_empty(&outside))
 }
 
-#[test]
-fn what_an_escapee_has_queued_is_not_sent_later() -> Result<()> {
-    let cluster = Cluster::quorum()?;
-    let (watch, peer) = (cluster.watch("b")?, drains::Peer::listen(&cluster)?);
+/// `agent` is that of host a.
+pub fn resets_what_an_escapee_has_queued(cluster: &Cluster, agent: &Process) -> Result<()> {
+    let (watch, peer) = (cluster.watch("b")?, drains::Peer::listen(cluster)?);
     let upload = (peer.upload())
         .replace(
             "'$socket =",
             r#"'$| = 1; print "waiting $$\n"; <STDIN>; $socket ="#,
         )
         .replace("close $socket", r#"print "queued\n"; sleep 120"#);
-    let run = cluster.spawn("a", &["run", "--", "sh", "-c", &upload])?;
+    let run = cluster.spawn("a", &["run", "--name", "upload", "sh", "-c", &upload])?;
     let pid = pid_in(&says(&run, "waiting ")?)?;
-    cluster.agent("a").freeze()?;
+    agent.freeze()?;
     run.freeze()?;
-    fs::write(outside(&cluster)?.join("cgroup.procs"), pid.to_string())?;
+    fs::write(outside(cluster)?.join("cgroup.procs"), pid.to_string())?;
     run.write_stdin(b"\n")?;
     says(&run, "queued")?;
-    cluster.agent("a").thaw()?;
-    watch.wait("dead", "a")?;
-    eventually("it is dead", || is_empty(&outside(&cluster)?))?;
-    assert!(peer.receive()? < drains::SIZE / 2);
+    agent.thaw()?;
+    watch.wait("dead", "upload")?;
+    eventually("it is dead", || is_empty(&outside(cluster)?))?;
+    anyhow::ensure!(peer.receive()? < drains::SIZE / 2, "its data was delivered");
     Ok(())
+}
+
+#[test]
+fn an_upgrade_does_not_forget_an_escape() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let run = db(&cluster, "a", &[], "sleep 120 & echo child $!; wait")?;
+    let child = pid_in(&says(&run, "child ")?)?;
+    let mut next = cluster.command("a", &["agent", "--takeover"]);
+    let next = cluster
+        .host("a")
+        .spawn(next.env("SAFETIMER_STOP_AT", "prepared"))?;
+    eventually("the new agent has stopped", || {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", next.pid()))?;
+        Ok(stat.contains(") T "))
+    })?;
+    let outside = outside(&cluster)?;
+    fs::write(outside.join("cgroup.procs"), child.to_string())?;
+    next.signal(Signal::SIGCONT)?;
+    eventually("it is dead", || is_empty(&outside))
 }
 
 #[test]

@@ -81,6 +81,9 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> R
     let careless = r#"$SIG{TERM} = sub {}; wait; exit 6"#;
     let trap = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' &
                   trap 'sleep 1 && kill -9 $!; exit 7' TERM; wait"#;
+    let graceful = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" };
+                      $SIG{USR1} = sub { sleep 1; exit 8 }; print "serving\n"; sleep 120' &
+                      trap 'kill -USR1 $!; wait $!; exit $?' TERM; wait"#;
     for (script, timeout, code, terminated) in [
         (
             format!("exec perl -e '$SIG{{TERM}} = sub {{}}; {worker} {orderly}'"),
@@ -95,6 +98,7 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> R
             1,
         ),
         (trap.into(), "1h", 7, 0),
+        (graceful.into(), "1h", 8, 0),
     ] {
         let run = db(&cluster, "a", &["--stop-timeout", timeout], &script)?;
         says(&run, "serving")?;
