@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
 use safetimer_member::{Opening, Stop};
-use safetimer_protocol::{Candidacy, Cause, Instant};
+use safetimer_protocol::{Candidacy, Instant};
 
 use super::client::{Client, parse_name};
 use super::connection::Phase;
@@ -100,10 +100,7 @@ fn part(
                 return Ok(());
             }
         }
-        // A hang-up that nobody asked for may be a crash, and that waits for nothing.
-        if matches!(parting, Ok(Parting::Left)) || cause == Cause::HandedOver {
-            drain(member);
-        }
+        drain(member);
         client.engine().end(member.id(), cause);
     }
     match parting? {

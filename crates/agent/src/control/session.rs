@@ -305,10 +305,14 @@ impl<'a> Session<'a> {
     fn shut_gate(&mut self) {
         self.deputy = None;
         realtime::lower_thread();
-        self.kill_if_escaped();
-        // Nothing is killed until the gate is shut, so that its death is put down to the real cause.
-        self.end(Cause::SupervisorGone);
+        // Nothing inside is killed until the gate is shut, so that its death gets the real cause.
         while !self.member.lease.gate.is_shut() {
+            if self.member.has_escaped() {
+                self.member.confinement.kill_all();
+                self.end(Cause::Escaped);
+            } else {
+                self.end(Cause::SupervisorGone);
+            }
             clock::wait([self.member.events.waker.as_fd()], Instant::NEVER);
             self.member.events.collect();
         }

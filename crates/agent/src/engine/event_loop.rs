@@ -225,7 +225,9 @@ impl Engine {
                 Cause::Exited if self.stopping.has_begun() => Cause::AgentStopped,
                 cause => cause,
             };
-            self.heartbeat.queue_end(id, cause);
+            if !self.locals.must_wait(id, cause) {
+                self.heartbeat.queue_end(id, cause);
+            }
         }
         self.heartbeat.flush();
     }
@@ -379,6 +381,7 @@ impl Engine {
             Message::Stored => self.node.handle_stored(),
             Message::Warn(warning) => self.warnings.raise(warning),
             Message::EndAll(cause) => self.end_all(cause),
+            Message::Command(Command::End(id, cause)) if self.locals.must_wait(id, cause) => {}
             Message::Command(command) => self.command(command),
             Message::Leeway(choosy, answer) => {
                 let _gave_up = answer.send(self.leeway(choosy));
@@ -604,8 +607,10 @@ impl Engine {
     /// the snapshot is still true.
     pub fn park(&mut self, until: Instant) -> Result<()> {
         ensure!(self.heartbeat.park(until), "the time for the pause ran out");
-        // This also shows that the new agent has opened the right processes.
-        let exited = (self.locals.all().values()).any(|it| it.member.process.has_exited());
+        // This also shows that the new agent has opened the right processes. It cannot know of one
+        // that left its cgroup before it looked.
+        let mut members = self.locals.all().values().map(|it| &it.member);
+        let exited = members.any(|it| it.process.has_exited() || it.has_escaped());
         ensure!(
             !exited && self.heartbeat.reports.is_empty(),
             "a member ended meanwhile; try again"

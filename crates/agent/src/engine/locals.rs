@@ -113,6 +113,13 @@ impl Locals {
         std::mem::take(&mut self.changed).then(|| leases.collect())
     }
 
+    /// A goodbye must not overtake the killing of a process outside the gate. The member's session
+    /// does that, and then ends it as `Escaped`.
+    pub fn must_wait(&self, id: Incarnation, cause: Cause) -> bool {
+        let waiting = (self.get(id)).filter(|it| cause != Cause::Escaped && it.has_escaped());
+        waiting.inspect(|it| it.events.waker.wake()).is_some()
+    }
+
     /// Takes note of a command that is on its way to the sender.
     pub fn note(&mut self, command: Command) {
         match command {

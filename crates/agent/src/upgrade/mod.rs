@@ -1,4 +1,5 @@
 //! How a new agent replaces the running one, and keeps its members.
+//! `docs/internals/how-it-works.md` has the steps.
 
 mod channel;
 mod commit_token;
