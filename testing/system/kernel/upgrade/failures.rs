@@ -95,8 +95,10 @@ fn a_successor_that_dies_after_the_commit_causes_one_clean_failover() -> Result<
 #[test]
 fn an_agent_that_cannot_hand_over_is_left_alone() -> Result<()> {
     let cluster = Cluster::start()?;
-    // That is how an agent looks while it is starting.
-    std::fs::remove_file(cluster.run_dir("a").join("takeover.sock"))?;
+    // Nothing listens there, as while an agent starts. It would put a deleted socket back.
+    let dir = cluster.run_dir("a");
+    std::fs::write(dir.join("dud"), "")?;
+    std::fs::rename(dir.join("dud"), dir.join("takeover.sock"))?;
     let (code, text) = cluster.output("a", &["agent", "--takeover"])?;
     assert!(code == 2 && text.contains("once it has started"), "{text}");
     cluster.status("a").map(drop)
