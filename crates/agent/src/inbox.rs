@@ -52,7 +52,11 @@ pub enum Message {
     Limit(Incarnation, Instant, Answer<()>),
     /// Proves a heartbeat that is built after this time. The same holds.
     Prove(Incarnation, Instant, Answer<()>),
-    Stand(Incarnation, Candidacy, Answer<Result<(), client::Refusal>>),
+    Stand(
+        Incarnation,
+        Box<Candidacy>,
+        Answer<Result<(), client::Refusal>>,
+    ),
     Withdraw(Incarnation),
     Command(Command),
     /// Ends every member of this host.

@@ -44,7 +44,7 @@ pub fn acquire(
     let stand_by = || {
         if member.join.role.is_none() {
             std::thread::sleep(STAND_GAP);
-            let stand = |answer| Message::Stand(member.id(), candidacy, answer);
+            let stand = |answer| Message::Stand(member.id(), candidacy.into(), answer);
             if let Err(refusal) = client.engine().ask(stand)? {
                 return client.write_refusal(refusal).map(|()| Parting::Over);
             }

@@ -358,7 +358,7 @@ impl Engine {
                 self.command(Command::Prove(id, after));
             }
             Message::Stand(id, candidacy, answer) => {
-                let stands = self.node.stand(now, id, candidacy);
+                let stands = self.node.stand(now, id, *candidacy);
                 drop(answer.send(stands.map_err(|why| self.view().refusal(candidacy.role, why))));
             }
             Message::Withdraw(id) => self.node.withdraw(now, id),

@@ -38,10 +38,12 @@ const CHOOSY: Duration = Duration::from_secs(2);
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 const RUN_DIR_CHECK: Duration = Duration::from_millis(500);
 
+/// The new agent that the engine has been paused for, whether to be choosy, and who waits.
+type Attempt = (Arc<Channel>, bool, Answer<Result<(), Obstacle>>);
+
 /// What the thread shares with the main one.
 pub struct Listener {
-    /// The new agent that the engine has been paused for, whether to be choosy, and who waits.
-    attempt: Latest<(Arc<Channel>, bool, Answer<Result<(), Obstacle>>)>,
+    attempt: Latest<Attempt>,
     /// Whether the agent is removing its sockets itself.
     closed: Mutex<bool>,
 }
