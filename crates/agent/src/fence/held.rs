@@ -45,11 +45,10 @@ impl Held {
         let before = std::mem::replace(&mut self.link, routing::link(link)?);
         let mut moved =
             (before.mac, before.carrier_changes) != (self.link.mac, self.link.carrier_changes);
-        let found =
-            (configured.iter()).find(|it| it.link == link && it.cidr.address == cidr.address);
+        let found = (configured.iter()).find(|it| it.link == link && it.cidr.addr() == cidr.addr());
         // The kernel promotes it when the host's own address is deleted, and then sends from it.
         let promoted =
-            |it: &Configured| cidr.address.is_ipv4() && it.cidr.host_bits() > 0 && !it.secondary;
+            |it: &Configured| cidr.addr().is_ipv4() && it.cidr.prefix_len() < 32 && !it.secondary;
         if found.is_none_or(promoted) {
             log::warn!("putting {cidr} back on {}", self.link.name);
             if found.is_some() {
@@ -65,7 +64,7 @@ impl Held {
     }
 
     pub fn announce(&mut self, announcer: &Announcer) {
-        let _repeated_soon = announcer.announce(self.holding.cidr.address, &self.link);
+        let _repeated_soon = announcer.announce(self.holding.cidr.addr(), &self.link);
         let pause = PAUSES[self.announced];
         self.announced = (self.announced + 1).min(PAUSES.len() - 1);
         self.due = clock::now() + Duration::from_millis(pause);

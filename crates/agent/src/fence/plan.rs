@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use ipnet::IpNet;
 use safetimer_client::{Refusal, Terms};
 use safetimer_kernel::fence::addresses::Configured;
-use safetimer_kernel::fence::{Cidr, Exemption, Holding, MAX_EXEMPTIONS};
+use safetimer_kernel::fence::{Exemption, Holding, MAX_EXEMPTIONS, parse_cidr};
 use safetimer_kernel::routing::{self, Link};
 use safetimer_protocol::{Addresses, HostIndex, MAX_ADDRESSES, Name};
 
@@ -41,7 +42,7 @@ impl std::error::Error for Temporary {}
 pub struct Plan {
     pub(super) name: Name,
     pub(super) role: Option<Name>,
-    pub(super) addresses: Vec<Cidr>,
+    pub(super) addresses: Vec<IpNet>,
     interface: Option<String>,
     pub(super) host_scope: Option<Vec<Exemption>>,
 }
@@ -58,14 +59,14 @@ impl Plan {
             terms.addresses.len() <= MAX_ADDRESSES,
             "a member has at most {MAX_ADDRESSES} addresses"
         );
-        let mut addresses: Vec<Cidr> = Vec::new();
+        let mut addresses: Vec<IpNet> = Vec::new();
         for text in &terms.addresses {
             let cidr = service_address(setup, text);
             let cidr = cidr.with_context(|| format!("cannot use the address {text:?}"))?;
             ensure!(
-                addresses.iter().all(|it| it.address != cidr.address),
+                addresses.iter().all(|it| it.addr() != cidr.addr()),
                 "the address {} is given twice",
-                cidr.address
+                cidr.addr()
             );
             addresses.push(cidr);
         }
@@ -84,10 +85,10 @@ impl Plan {
 
     /// Finds each address its link. `others` are the host's addresses that belong to no service.
     pub(super) fn place(&self, others: &[Configured], agent: IpAddr) -> Result<Vec<Holding>> {
-        let place = |cidr: &Cidr| {
+        let place = |cidr: &IpNet| {
             let link = match &self.interface {
                 Some(name) => link_named(name)?,
-                None => link_for(cidr.address, others, agent)?,
+                None => link_for(cidr.addr(), others, agent)?,
             };
             if !link.running {
                 bail!(Temporary(format!(
@@ -96,7 +97,7 @@ impl Plan {
                 )));
             }
             ensure!(
-                cidr.address.is_ipv4() || has_ipv6(&link),
+                cidr.addr().is_ipv4() || has_ipv6(&link),
                 "{}, the interface for {cidr}, has IPv6 disabled",
                 link.name
             );
@@ -112,21 +113,21 @@ pub fn claimed_addresses(terms: &Terms) -> Result<Addresses> {
     let addresses = terms
         .addresses
         .iter()
-        .map(|text| Ok(text.parse::<Cidr>()?.address));
+        .map(|text| Ok(parse_cidr(text)?.addr()));
     Addresses::new(addresses.collect::<Result<Vec<_>>>()?).context("there are too many addresses")
 }
 
-fn service_address(setup: &Setup, text: &str) -> Result<Cidr> {
-    let cidr: Cidr = text.parse()?;
-    let address = cidr.address;
-    ensure!(cidr.prefix > 0, "its prefix length must not be 0");
+fn service_address(setup: &Setup, text: &str) -> Result<IpNet> {
+    let cidr = parse_cidr(text)?;
+    let address = cidr.addr();
+    ensure!(cidr.prefix_len() > 0, "its prefix length must not be 0");
     ensure!(
         !(address.is_unspecified() || address.is_loopback() || address.is_multicast()),
         "it is not one that a host can have on a network"
     );
-    if let IpAddr::V4(ipv4) = address {
-        let last = (1 << cidr.host_bits()) - 1;
-        let at_an_end = cidr.host_bits() > 1 && [0, last].contains(&(ipv4.to_bits() & last));
+    if let (IpNet::V4(subnet), IpAddr::V4(ipv4)) = (cidr, address) {
+        let ends = [subnet.network(), subnet.broadcast()];
+        let at_an_end = subnet.prefix_len() < 31 && ends.contains(&ipv4);
         ensure!(
             !at_an_end && !ipv4.is_broadcast(),
             "it is its subnet's network or broadcast address"
@@ -155,8 +156,8 @@ fn link_named(name: &str) -> Result<Link> {
 }
 
 fn link_for(address: IpAddr, others: &[Configured], agent: IpAddr) -> Result<Link> {
-    let around = others.iter().filter(|it| it.cidr.contains(address));
-    let rank = |it: &Configured| (it.cidr.prefix, it.cidr.address == agent);
+    let around = others.iter().filter(|it| it.cidr.contains(&address));
+    let rank = |it: &Configured| (it.cidr.prefix_len(), it.cidr.addr() == agent);
     let best = around.clone().max_by_key(|it| rank(it)).with_context(|| {
         format!("no interface is on the subnet of {address}; name one with --interface")
     })?;

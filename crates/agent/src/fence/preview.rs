@@ -36,7 +36,7 @@ pub fn preview(exemptions: &[Exemption], agent: SocketAddr) -> String {
     let lacks_arp = |socket: &Socket| {
         let address = socket.local.ip();
         let exempt =
-            |it: &Exemption| matches!(it, Exemption::From(range) if range.contains(address));
+            |it: &Exemption| matches!(it, Exemption::From(range) if range.contains(&address));
         address != agent.ip() && !address.is_loopback() && !exemptions.iter().any(exempt)
     };
     if let Some(socket) = ssh.iter().find(|it| !tcp_is_cut(it) && lacks_arp(it)) {

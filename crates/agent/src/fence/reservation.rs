@@ -94,7 +94,7 @@ impl Reservation {
             let Some(member) = state.members.remove(&self.key) else {
                 return false;
             };
-            for address in member.holdings.iter().map(|it| it.cidr.address) {
+            for address in member.holdings.iter().map(|it| it.cidr.addr()) {
                 match cause {
                     Some(Cause::Left) => state.services.stop_lingering(|it| it == address),
                     _ => state.services.linger(address, supervisor.cloned()),

@@ -69,7 +69,7 @@ impl Services {
 
     fn without_ours(&self, mut all: Vec<Configured>) -> Vec<Configured> {
         let ours = |it: &Service| it.held.is_some() || it.stale.is_some();
-        all.retain(|it| !self.all.get(&it.cidr.address).is_some_and(ours));
+        all.retain(|it| !self.all.get(&it.cidr.addr()).is_some_and(ours));
         all
     }
 
@@ -86,7 +86,7 @@ impl Services {
     pub fn resume(&mut self, holder: u64, holding: Holding) -> Result<()> {
         let held = Some(Held::new(holder, holding)?);
         (self.all).insert(
-            holding.cidr.address,
+            holding.cidr.addr(),
             Service {
                 held,
                 ..Service::default()
@@ -114,9 +114,9 @@ impl Services {
             !gate.is_shut(),
             "the role was lost before it could be taken up"
         );
-        let wanted = |address| holdings.iter().any(|it| it.cidr.address == address);
+        let wanted = |address| holdings.iter().any(|it| it.cidr.addr() == address);
         // The last holder may be on this host too, and its session late.
-        self.end(|held| wanted(held.holding.cidr.address));
+        self.end(|held| wanted(held.holding.cidr.addr()));
         if (self.all.iter()).any(|(address, it)| it.stale.is_some() && wanted(*address)) {
             self.drain(tables)?;
         }
@@ -124,7 +124,7 @@ impl Services {
         for holding in holdings {
             let held = Held::new(gate.token(), *holding)?;
             tables.hold(*holding, gate)?;
-            let service = self.all.entry(holding.cidr.address).or_default();
+            let service = self.all.entry(holding.cidr.addr()).or_default();
             let held = service.held.insert(held);
             held.add(&others)?;
             held.announce(&self.announcer);
@@ -181,16 +181,14 @@ impl Services {
             (addresses::remove(*holding))
                 .with_context(|| format!("cannot remove {}", holding.cidr))?;
         }
-        sockets::destroy_connections(|it| {
-            stale.iter().any(|old| old.cidr.address == it.local.ip())
-        })
-        .context(
-            "cannot destroy an address's old connections, which takes CONFIG_INET_DIAG_DESTROY",
-        )?;
+        sockets::destroy_connections(|it| stale.iter().any(|old| old.cidr.addr() == it.local.ip()))
+            .context(
+                "cannot destroy an address's old connections, which takes CONFIG_INET_DIAG_DESTROY",
+            )?;
         addresses::drop_unresolved().context("cannot drop the packets that wait for ARP")?;
         for Holding { cidr, .. } in stale {
-            tables.stand_by(cidr.address)?;
-            self.all.entry(cidr.address).or_default().stale = None;
+            tables.stand_by(cidr.addr())?;
+            self.all.entry(cidr.addr()).or_default().stale = None;
             log::info!("removed the address {cidr}");
         }
         Ok(())
@@ -241,7 +239,7 @@ impl Services {
 /// configures the address again means it to speak.
 fn is_still_bound(address: IpAddr) -> bool {
     let bound = |all: Vec<sockets::Socket>| all.iter().any(|it| it.local.ip() == address);
-    let present = |all: Vec<Configured>| all.iter().any(|it| it.cidr.address == address);
+    let present = |all: Vec<Configured>| all.iter().any(|it| it.cidr.addr() == address);
     address.is_ipv6()
         && sockets::udp_sockets().is_ok_and(bound)
         && !addresses::configured().is_ok_and(present)

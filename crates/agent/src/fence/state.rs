@@ -24,7 +24,7 @@ pub struct Member {
 
 impl Member {
     fn declares(&self, address: IpAddr) -> bool {
-        self.holdings.iter().any(|it| it.cidr.address == address)
+        self.holdings.iter().any(|it| it.cidr.addr() == address)
     }
 }
 
@@ -193,7 +193,7 @@ impl State {
         };
         fence.cover()?;
         for holding in &holdings {
-            self.services.declare(&fence.tables, holding.cidr.address)?;
+            self.services.declare(&fence.tables, holding.cidr.addr())?;
         }
         // A holder that cannot use its address would keep the role from one that can.
         if !holdings.is_empty() {
@@ -222,7 +222,7 @@ impl State {
             )));
         }
         let others = self.services.others()?;
-        for address in plan.addresses.iter().map(|it| it.address) {
+        for address in plan.addresses.iter().map(|it| it.addr()) {
             let mut rivals = self.members.values().filter(|it| it.plan.role != plan.role);
             if let Some(role) = rivals
                 .find(|it| it.declares(address))
@@ -230,7 +230,7 @@ impl State {
             {
                 bail!("the address {address} belongs to the role {role} on this host");
             }
-            if let Some(found) = others.iter().find(|it| it.cidr.address == address) {
+            if let Some(found) = others.iter().find(|it| it.cidr.addr() == address) {
                 bail!(
                     "the address {address} is already configured on {}; remove it, and stop \
                      whatever added it",

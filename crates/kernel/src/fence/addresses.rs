@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeader, AddressHeaderFlags, AddressMessage, CacheInfo,
@@ -14,7 +15,7 @@ use netlink_packet_route::route::{
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::{Cidr, Holding};
+use super::Holding;
 use crate::netlink::route_request as request;
 use crate::routing;
 
@@ -22,7 +23,7 @@ const FOR_EVER: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Configured {
-    pub cidr: Cidr,
+    pub cidr: IpNet,
     pub link: u32,
     /// In IPv4, whether an earlier address of the subnet is the one that the kernel sends from.
     pub secondary: bool,
@@ -30,10 +31,7 @@ pub struct Configured {
 
 pub fn configured() -> io::Result<Vec<Configured>> {
     let one = |(address, header): (IpAddr, AddressHeader)| Configured {
-        cidr: Cidr {
-            address,
-            prefix: header.prefix_len,
-        },
+        cidr: IpNet::new_assert(address, header.prefix_len),
         link: header.index,
         secondary: header.flags.contains(AddressHeaderFlags::Secondary),
     };
@@ -46,32 +44,29 @@ pub fn configured() -> io::Result<Vec<Configured>> {
 /// `others` are the host's addresses that are not service addresses.
 pub fn add(holding: Holding, others: &[Configured]) -> io::Result<()> {
     let Holding { cidr, link } = holding;
-    let IpAddr::V4(address) = cidr.address else {
+    let IpAddr::V4(address) = cidr.addr() else {
         return add_ipv6(holding);
     };
-    if (others.iter()).any(|it| it.link == link && it.cidr.same_subnet(cidr)) {
+    if (others.iter()).any(|it| it.link == link && it.cidr.trunc() == cidr.trunc()) {
         return create(Message::NewAddress(message(cidr, link)));
     }
     // As the first of its subnet, it would be the source of all that goes there. So it gets no
     // subnet, and a route that names another source leads there.
-    create(Message::NewAddress(message(
-        Cidr::single(cidr.address),
-        link,
-    )))?;
-    if cidr.host_bits() == 0 {
+    create(Message::NewAddress(message(IpNet::from(cidr.addr()), link)))?;
+    if cidr.prefix_len() == cidr.max_prefix_len() {
         return Ok(());
     }
-    let usable = |it: &&Configured| it.cidr.address.is_ipv4() && !it.cidr.address.is_loopback();
+    let usable = |it: &&Configured| it.cidr.addr().is_ipv4() && !it.cidr.addr().is_loopback();
     let rank = |it: &&Configured| {
         (
             it.link != link,
-            !it.cidr.contains(cidr.address),
+            !it.cidr.contains(&cidr.addr()),
             it.secondary,
         )
     };
     let source = others.iter().filter(usable).min_by_key(rank);
     let mut route = subnet_route(holding, address);
-    (route.attributes).extend(source.map(|it| RouteAttribute::PrefSource(it.cidr.address.into())));
+    (route.attributes).extend(source.map(|it| RouteAttribute::PrefSource(it.cidr.addr().into())));
     create(Message::NewRoute(route))
 }
 
@@ -87,7 +82,7 @@ fn add_ipv6(Holding { cidr, link }: Holding) -> io::Result<()> {
 
     // A worker thread adds the local route. Until it has, a client's packet would be lost.
     for _ in 0..100 {
-        let found = routing::look_up_route(cidr.address, link);
+        let found = routing::look_up_route(cidr.addr(), link);
         if found.is_some_and(|route| route.header.kind == RouteType::Local) {
             break;
         }
@@ -99,14 +94,13 @@ fn add_ipv6(Holding { cidr, link }: Holding) -> io::Result<()> {
 /// Removes the address from every link that has it.
 pub fn remove(holding: Holding) -> io::Result<()> {
     let Holding { cidr, link } = holding;
-    let mut places = vec![(cidr, link), (Cidr::single(cidr.address), link)];
+    let mut places = vec![(cidr, link), (IpNet::from(cidr.addr()), link)];
     let found = configured()?.into_iter();
-    places
-        .extend((found.filter(|it| it.cidr.address == cidr.address)).map(|it| (it.cidr, it.link)));
+    places.extend((found.filter(|it| it.cidr.addr() == cidr.addr())).map(|it| (it.cidr, it.link)));
     for (cidr, link) in places {
         delete(Message::DelAddress(message(cidr, link)))?;
     }
-    match cidr.address {
+    match cidr.addr() {
         IpAddr::V4(address) => delete(Message::DelRoute(subnet_route(holding, address))),
         IpAddr::V6(_) => Ok(()),
     }
@@ -129,13 +123,13 @@ pub fn drop_unresolved() -> io::Result<()> {
     Ok(())
 }
 
-fn message(cidr: Cidr, link: u32) -> AddressMessage {
+fn message(cidr: IpNet, link: u32) -> AddressMessage {
     let mut message = AddressMessage::default();
-    message.header.family = routing::family(cidr.address);
-    (message.header.prefix_len, message.header.index) = (cidr.prefix, link);
+    message.header.family = routing::family(cidr.addr());
+    (message.header.prefix_len, message.header.index) = (cidr.prefix_len(), link);
     message.attributes = vec![
-        AddressAttribute::Local(cidr.address),
-        AddressAttribute::Address(cidr.address),
+        AddressAttribute::Local(cidr.addr()),
+        AddressAttribute::Address(cidr.addr()),
     ];
     message
 }
@@ -144,7 +138,7 @@ fn message(cidr: Cidr, link: u32) -> AddressMessage {
 fn subnet_route(Holding { cidr, link }: Holding, address: Ipv4Addr) -> RouteMessage {
     let mut route = RouteMessage::default();
     route.header.address_family = AddressFamily::Inet;
-    route.header.destination_prefix_length = cidr.prefix;
+    route.header.destination_prefix_length = cidr.prefix_len();
     route.header.table = RouteHeader::RT_TABLE_MAIN;
     route.header.protocol = RouteProtocol::Static;
     route.header.scope = RouteScope::Link;

@@ -1,78 +1,26 @@
-//! An address with its prefix length.
+//! Reads an address with its prefix length, and says what is wrong with one.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::str::FromStr;
+use std::net::IpAddr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cidr {
-    pub address: IpAddr,
-    pub prefix: u8,
-}
-
-impl Cidr {
-    /// The range that holds just this address.
-    pub fn single(address: IpAddr) -> Self {
-        let prefix = if address.is_ipv4() { 32 } else { 128 };
-        Self { address, prefix }
-    }
-
-    /// How many bits of the address follow the prefix.
-    pub fn host_bits(self) -> u32 {
-        (Self::single(self.address).prefix - self.prefix).into()
-    }
-
-    /// The first address of the subnet.
-    pub fn network(self) -> IpAddr {
-        let mask = self.mask();
-        match self.address {
-            IpAddr::V4(address) => Ipv4Addr::from(address.to_bits() & mask as u32).into(),
-            IpAddr::V6(address) => Ipv6Addr::from(address.to_bits() & mask).into(),
-        }
-    }
-
-    /// For an IPv4 address, this suits its mapped form too.
-    pub(super) fn mask(self) -> u128 {
-        u128::MAX.checked_shl(self.host_bits()).unwrap_or(0)
-    }
-
-    pub fn contains(self, address: IpAddr) -> bool {
-        address.is_ipv4() == self.address.is_ipv4()
-            && Self { address, ..self }.network() == self.network()
-    }
-
-    pub fn same_subnet(self, other: Self) -> bool {
-        self.prefix == other.prefix && self.contains(other.address)
-    }
-}
-
-impl FromStr for Cidr {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (address, prefix) = (text.split_once('/'))
-            .context("it needs a prefix length, as in 192.0.2.100/24 or 2001:db8::100/64")?;
-        let parsed = address.parse::<IpAddr>().ok();
-        let address = parsed.with_context(|| format!("{address:?} is not an IP address"))?;
-        ensure!(
-            address.to_canonical() == address,
-            "write an IPv4 address in its own form, as {}",
-            address.to_canonical()
-        );
-        let longest = Self::single(address).prefix;
-        let prefix = prefix.parse().ok().filter(|prefix| *prefix <= longest);
-        let prefix = prefix
-            .with_context(|| format!("its prefix length must be a number up to {longest}"))?;
-        Ok(Self { address, prefix })
-    }
-}
-
-impl fmt::Display for Cidr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.address, self.prefix)
-    }
+pub fn parse_cidr(text: &str) -> Result<IpNet> {
+    let (address, prefix) = (text.split_once('/'))
+        .context("it needs a prefix length, as in 192.0.2.100/24 or 2001:db8::100/64")?;
+    let parsed = address.parse::<IpAddr>().ok();
+    let address = parsed.with_context(|| format!("{address:?} is not an IP address"))?;
+    ensure!(
+        address.to_canonical() == address,
+        "write an IPv4 address in its own form, as {}",
+        address.to_canonical()
+    );
+    let longest = IpNet::from(address).max_prefix_len();
+    let cidr = prefix
+        .parse()
+        .ok()
+        .and_then(|prefix| IpNet::new(address, prefix).ok());
+    cidr.with_context(|| format!("its prefix length must be a number up to {longest}"))
 }
 
 #[cfg(test)]
@@ -90,10 +38,9 @@ mod tests {
             ("2001:db8::1/128", "2001:db8::1", true),
             ("2001:db8::1/64", "2001:db8:0:1::", false),
         ] {
-            let found = range
-                .parse::<Cidr>()
+            let found = parse_cidr(range)
                 .unwrap()
-                .contains(address.parse().unwrap());
+                .contains(&address.parse::<IpAddr>().unwrap());
             assert_eq!(found, inside, "{address} in {range}");
         }
     }

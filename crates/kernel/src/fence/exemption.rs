@@ -1,12 +1,13 @@
 //! What an operator lets a fenced host send.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
+use ipnet::IpNet;
 
-use super::Cidr;
+use super::parse_cidr;
 use super::skeleton::types::{self, exemption_kind as Kind};
 use super::tables::{from_kernel, to_kernel};
 use crate::sockets::Socket;
@@ -18,8 +19,8 @@ pub enum Exemption {
     /// A port of this host.
     Tcp(u16),
     Udp(u16),
-    To(Cidr),
-    From(Cidr),
+    To(IpNet),
+    From(IpNet),
 }
 
 impl Exemption {
@@ -34,8 +35,8 @@ impl Exemption {
 
     fn covers_addresses(self, socket: &Socket) -> bool {
         match self {
-            Self::To(range) => range.contains(socket.remote.ip()),
-            Self::From(range) => range.contains(socket.local.ip()),
+            Self::To(range) => range.contains(&socket.remote.ip()),
+            Self::From(range) => range.contains(&socket.local.ip()),
             Self::Tcp(_) | Self::Udp(_) => false,
         }
     }
@@ -46,11 +47,15 @@ impl Exemption {
             port: port.into(),
             ..Default::default()
         };
-        let in_range = |kind, range: Cidr| types::exemption {
+        let in_range = |kind, range: IpNet| types::exemption {
             kind,
             port: 0,
             network: to_kernel(range.network()),
-            mask: to_kernel(Ipv6Addr::from(range.mask()).into()),
+            mask: to_kernel(match range {
+                // The kernel compares an IPv4 address in its mapped form.
+                IpNet::V4(range) => (!range.hostmask().to_ipv6_compatible()).into(),
+                IpNet::V6(range) => range.netmask().into(),
+            }),
         };
         match self {
             Self::Tcp(port) => on_port(Kind::EXEMPT_TCP, port),
@@ -63,15 +68,15 @@ impl Exemption {
     pub(super) fn from_kernel(stored: &types::exemption) -> Option<Self> {
         let range = || {
             let host_bits: u32 = stored.mask.words.iter().map(|it| it.count_zeros()).sum();
-            let mut range = Cidr::single(from_kernel(stored.network));
-            range.prefix -= host_bits as u8;
-            range
+            let single = IpNet::from(from_kernel(stored.network));
+            let prefix = single.prefix_len().checked_sub(host_bits as u8)?;
+            IpNet::new(single.addr(), prefix).ok()
         };
         match stored.kind {
             Kind::EXEMPT_TCP => Some(Self::Tcp(stored.port as u16)),
             Kind::EXEMPT_UDP => Some(Self::Udp(stored.port as u16)),
-            Kind::EXEMPT_TO => Some(Self::To(range())),
-            Kind::EXEMPT_FROM => Some(Self::From(range())),
+            Kind::EXEMPT_TO => range().map(Self::To),
+            Kind::EXEMPT_FROM => range().map(Self::From),
             _ => None,
         }
     }
@@ -86,8 +91,8 @@ impl FromStr for Exemption {
             port.context("a port is a number from 1 to 65535")
         };
         let range = |text: &str| match text.parse::<IpAddr>() {
-            Ok(address) => Ok(Cidr::single(address.to_canonical())),
-            Err(_) if text.contains('/') => text.parse(),
+            Ok(address) => Ok(IpNet::from(address.to_canonical())),
+            Err(_) if text.contains('/') => parse_cidr(text),
             Err(_) => bail!("{text:?} is neither an IP address nor a range of them"),
         };
         Ok(match text.split_once(':') {

@@ -24,7 +24,7 @@ use libbpf_rs::ProgramHandle;
 
 pub use announce::Announcer;
 use backstop::Backstop;
-pub use cidr::Cidr;
+pub use cidr::parse_cidr;
 use egress::Egress;
 pub use exemption::Exemption;
 use hook::Hook;

@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use super::skeleton::{FenceMaps, OpenFenceMaps, types};
-use super::{Cidr, Exemption, Owner, program};
+use super::{Exemption, Owner, program};
 use crate::address::{from_words, octets, to_words};
 use crate::gate::Gate;
 use crate::plain::{Plain, plain};
@@ -26,7 +27,7 @@ const ONLY_KEY: &[u8] = &[0; 4];
 /// An address that is, or may be, configured on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holding {
-    pub cidr: Cidr,
+    pub cidr: IpNet,
     pub link: u32,
 }
 
@@ -154,9 +155,9 @@ impl Tables {
         let service = types::service {
             holder: gate.token(),
             link: holding.link,
-            prefix: holding.cidr.prefix.into(),
+            prefix: holding.cidr.prefix_len().into(),
         };
-        write(&self.addresses, &octets(holding.cidr.address), &service)
+        write(&self.addresses, &octets(holding.cidr.addr()), &service)
     }
 
     pub fn forget(&self, address: IpAddr) {
@@ -168,7 +169,7 @@ impl Tables {
             let service: types::service = read(&self.addresses, &key)?;
             let address = Ipv6Addr::from(<[u8; 16]>::try_from(&key[..])?).to_canonical();
             let (link, prefix) = (service.link, service.prefix as u8);
-            let cidr = Cidr { address, prefix };
+            let cidr = IpNet::new(address, prefix)?;
             Ok((
                 address,
                 (service.holder != 0).then_some(Holding { cidr, link }),
