@@ -77,7 +77,7 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> R
     let cluster = Cluster::start()?;
     let worker = r#"$| = 1; unless ($worker = fork) {
         $SIG{TERM} = sub { print "terminated\n"; exit }; print "serving\n"; sleep 120 }"#;
-    let orderly = r#"$SIG{TERM} = sub { sleep 1; kill INT, $worker }; wait; sleep 0; exit 5"#;
+    let orderly = r#"$SIG{TERM} = sub { sleep 1; kill KILL, $worker }; wait; sleep 0; exit 5"#;
     let careless = r#"$SIG{TERM} = sub {}; wait; exit 6"#;
     let trap = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' &
                   trap 'sleep 1 && kill -9 $!; exit 7' TERM; wait"#;
