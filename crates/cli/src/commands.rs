@@ -136,6 +136,7 @@ fn job(run: Run, places: Places) -> Result<Job> {
             interface: run.interface,
             host_scope: host_scope.then_some(run.exempt),
             linger_ms: Some(run.linger.as_millis() as u64),
+            reports_start: true,
             stop_ms: Some(run.stop_timeout.as_millis() as u64),
         },
         lease: lease_options(run.outside),

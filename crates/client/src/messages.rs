@@ -97,6 +97,8 @@ pub struct Terms {
     pub linger_ms: Option<u64>,
     /// How long it may take to leave once it is told `stop`. With none, it is ended at once.
     pub stop_ms: Option<u64>,
+    /// It sends `ready` again once it has started the service for its role, or else loses that.
+    pub reports_start: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

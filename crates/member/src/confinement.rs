@@ -116,8 +116,8 @@ impl Confinement {
         }
         format!(
             "{}, where the gate cannot mute it, so the member's processes were killed; in place of \
-             `su`, `runuser`, `sudo` or `systemd-run`, use --user or `setpriv`, and give podman \
-             --cgroup-manager=cgroupfs",
+             `su`, `runuser`, `sudo` or `systemd-run`, use --user or `setpriv`, and call podman \
+             in the command's own script, with --cgroup-manager=cgroupfs",
             culprit.unwrap_or_else(|| "a process of the member went to another cgroup".into())
         )
     }

@@ -105,8 +105,7 @@ impl Deputy {
     /// `run` has been told this.
     pub fn note_reply(&mut self, reply: &Reply) {
         self.holds |= matches!(reply, Reply::Granted { .. });
-        // One that gives no `stop_ms` does not say `ready` for this either.
-        let reports_start = self.has_role && self.terms.stop_ms.is_some();
+        let reports_start = self.has_role && self.terms.reports_start;
         let (cause, opening) = match reply {
             Reply::Granted { .. } if reports_start && self.duty.is_none() => {
                 return self.expect(Duty::Start, PATIENCE);

@@ -13,6 +13,12 @@ const OWN_MACHINE: &str = "run QEMU or the container's own program in the foregr
 
 /// What to use instead, if this is a daemon's client.
 fn advice(call: &Call) -> Option<&'static str> {
+    // A program of the user's own may well have one of these names.
+    let is_common_name = ["service", "sv", "ctr", "lxc"].contains(&call.name());
+    let directory = call.path.strip_suffix(call.name())?;
+    if is_common_name && !["", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"].contains(&directory) {
+        return None;
+    }
     Some(match call.name() {
         "systemctl" | "systemd-run" | "service" | "invoke-rc.d" | "rc-service"
         | "supervisorctl" | "sv" => OWN_PROGRAM,

@@ -261,6 +261,7 @@ fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
         (&hook("systemctl restart db"), "`systemctl` in --on-promote"),
         (&bare("systemctl start proxy"), "no agent"),
         (&hook("systemctl reload proxy"), "no agent"),
+        (&["sh", "-c", "/opt/shop/service --port 80"], "no agent"),
         (
             &["sh", "-c", "systemctl is-active x && exec db docker run"],
             "no agent",

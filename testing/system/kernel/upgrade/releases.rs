@@ -68,3 +68,20 @@ fn under_quorum_it_costs_one_failover() -> Result<()> {
 fn under_sent_it_costs_one_failover() -> Result<()> {
     upgrades_host_by_host("sent", &["b", "a"])
 }
+
+#[test]
+#[ignore = "`make test-upgrade` runs it"]
+fn a_released_run_keeps_its_role_under_a_new_agent() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let sink = safetimer_lab::witness::Sink::open(cluster.lab.switch())?;
+    let sink = sink.address().to_string();
+    let run = [
+        "run", "--role", "db", "--", BINARY, "witness", &sink, "2min",
+    ];
+    let _run = start_released(&cluster, "a", &run)?;
+    cluster.serves("a", now())?;
+    // An agent gives a `run` 5 s to say that it has started the service.
+    cluster.serves("a", now() + std::time::Duration::from_secs(6))?;
+    assert_eq!(cluster.history()?.tenures().len(), 1);
+    Ok(())
+}
