@@ -12,7 +12,7 @@ use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::sockets;
 use safetimer_member::Confinement;
-use safetimer_protocol::{Incarnation, Name};
+use safetimer_protocol::{Death, Name};
 
 use crate::start::Shared;
 use crate::store::GateRecord;
@@ -75,12 +75,9 @@ impl Cell {
     }
 
     /// Shuts an earlier agent's gate. Also returns the incarnation that it has thereby ended.
-    pub fn seize(shared: &Shared, record: &GateRecord) -> Result<(Self, Option<Incarnation>)> {
+    pub fn seize(shared: &Shared, record: &GateRecord) -> Result<(Self, Option<Death>)> {
         let gate = Gate::find(record.map_id, record.token)?;
-        let ended = gate.as_ref().and_then(|gate| {
-            gate.shut();
-            gate.incarnation()
-        });
+        let ended = gate.as_ref().and_then(Death::by_shutting);
         let cgroup = shared.hierarchy.reopen(&record.cgroup, record.cgroup_id);
         // With no gate left there is no socket left, and after a reboot the id is another cgroup's.
         let cgroup_id = gate.map_or(0, |_| record.cgroup_id);

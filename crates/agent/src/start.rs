@@ -287,8 +287,8 @@ fn succeed(shared: &Arc<Shared>) -> Result<Node> {
 pub(crate) fn seize(shared: &Arc<Shared>, node: &mut Node, records: Vec<GateRecord>) -> Result<()> {
     for record in records {
         let (cell, ended) = Cell::seize(shared, &record)?;
-        if let (Some(id), Ok(name)) = (ended, record.member.parse()) {
-            node.disown(clock::now(), id, name);
+        if let (Some(death), Ok(name)) = (ended, record.member.parse()) {
+            node.disown(clock::now(), death, name);
         }
         let shared = Arc::clone(shared);
         spawn("demolish", move || cell.demolish(&shared))?;

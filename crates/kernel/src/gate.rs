@@ -16,7 +16,7 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle, MapInfo, libbpf_sys};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use safetimer_protocol::{Incarnation, Instant};
+use safetimer_protocol::{Deadline, Incarnation, Instant};
 
 use crate::skeleton::gate::{GateSkelBuilder, types};
 
@@ -161,12 +161,22 @@ impl Gate {
     }
 
     /// A store to memory: no system call, lock or allocation.
-    pub fn extend(&self, until: Instant) {
-        (self.record().valid_until).store(until.as_nanos(), SeqCst);
+    pub fn extend(&self, until: Deadline) {
+        (self.record().valid_until).store(until.instant().as_nanos(), SeqCst);
     }
 
     pub fn shut(&self) {
         self.record().shut.store(1, SeqCst);
+    }
+}
+
+impl safetimer_protocol::Gate for Gate {
+    fn shut(&self) {
+        self.shut();
+    }
+
+    fn incarnation(&self) -> Option<Incarnation> {
+        self.incarnation()
     }
 }
 

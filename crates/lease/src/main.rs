@@ -9,7 +9,6 @@ mod address;
 mod cell;
 mod election;
 mod member;
-mod permit;
 mod session;
 mod store;
 mod term;

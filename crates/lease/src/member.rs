@@ -14,10 +14,11 @@ use safetimer_kernel::fence::late;
 use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_member::{Confinement, Deputy, Step, Watched};
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
+use safetimer_safety::Lapse;
+use safetimer_safety::outside::Lease;
 
 use crate::cell::{self, Cell};
 use crate::election::{Election, Event};
-use crate::permit::{Lapse, Permit};
 use crate::session::Session;
 use crate::store::Coordinator;
 use crate::term::Term;
@@ -37,7 +38,7 @@ struct Member {
     cell: Cell,
     /// Keeps the cell's cgroup valid.
     hierarchy: Hierarchy,
-    permit: Permit,
+    lease: Lease,
     election: Election,
     alarm: Alarm,
     command: Watched,
@@ -140,7 +141,7 @@ impl Member {
             term,
             cell,
             hierarchy,
-            permit: Permit::closed(),
+            lease: Lease::default(),
             election,
             alarm,
             command,
@@ -167,7 +168,7 @@ impl Member {
     fn live(&mut self, session: &mut Session) -> End {
         let mut next_look = clock::now() + self.term.between_looks();
         loop {
-            let due = next_look.min(self.permit.end() + Duration::from_micros(1));
+            let due = next_look.min(self.lease.expiry() + Duration::from_micros(1));
             (self.alarm).set(match session.has_buffered() {
                 true => Instant::ZERO,
                 false => due.min(self.deputy.wake()),
@@ -188,7 +189,7 @@ impl Member {
                 return Cause::Escaped.into();
             }
             let now = clock::now();
-            if let Some(lapse) = self.permit.lapse(now) {
+            if let Some(lapse) = self.lease.lapse(now) {
                 return self.explain(lapse);
             }
             if exited && self.deputy.awaits_exit() {
@@ -242,19 +243,29 @@ impl Member {
     }
 
     fn set_deadline(&mut self, until: Instant, cause: Cause) {
-        self.permit.set_deadline(until, cause, clock::now());
-        self.cell.gate.extend(self.permit.valid_until());
+        self.lease.set_deadline(clock::now(), until, cause);
+        self.write_gate();
+    }
+
+    fn write_gate(&self) {
+        if let Some(deadline) = self.lease.deadline() {
+            self.cell.gate.extend(deadline);
+        }
     }
 
     fn learn(&mut self, event: Event, session: &Session) -> Result<(), End> {
         match event {
             Event::Note(message) => session.tell(&Reply::Note { message }),
             Event::Trouble(trouble) => self.trouble = Some(trouble),
-            Event::Proven { until, epoch } => {
+            Event::Proven {
+                before,
+                usable,
+                epoch,
+            } => {
                 self.trouble = None;
                 // For a warm standby this replaces the time that it had without a lease.
-                self.allow(until);
-                if let Some(lapse) = self.permit.lapse(clock::now()) {
+                self.renew(before, usable);
+                if let Some(lapse) = self.lease.lapse(clock::now()) {
                     return Err(self.explain(lapse));
                 }
                 if !std::mem::replace(&mut self.holding, true) {
@@ -265,14 +276,14 @@ impl Member {
                 }
             }
             Event::Lost(how) => return Err(End("lease-lost", format!("its lease {how}"))),
-            Event::Lapsed => return Err(self.explain(Lapse::Lease)),
+            Event::Lapsed => return Err(self.explain(Lapse::Member)),
         }
         Ok(())
     }
 
-    fn allow(&mut self, until: Instant) {
-        self.permit.set_lease(until, clock::now());
-        self.cell.gate.extend(self.permit.valid_until());
+    fn renew(&mut self, before: Instant, term: Duration) {
+        self.lease.renew(clock::now(), before, term);
+        self.write_gate();
     }
 
     /// The lease is sought only while both processes run, and renewed while the command does.
@@ -285,13 +296,13 @@ impl Member {
         self.election.set_fit(well && self.ready && willing);
         // A replica must replicate. It acts as the holder only after `granted`.
         if well && self.warm && !self.holding {
-            self.allow(clock::now() + self.term.validity());
+            self.renew(clock::now(), self.term.usable());
         }
     }
 
     fn explain(&self, lapse: Lapse) -> End {
         let why = match (lapse, &self.trouble) {
-            (Lapse::Deadline(cause), _) => return cause.into(),
+            (Lapse::Own(cause), _) => return cause.into(),
             _ if self.command.is_frozen => return Cause::Frozen.into(),
             _ if self.supervisor.is_frozen && !self.holding => {
                 "`safetimer run` was stopped or frozen"

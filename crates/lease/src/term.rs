@@ -40,10 +40,9 @@ impl Term {
         self.usable
     }
 
-    /// How long a renewal opens the gate for, from before it was sent. The missing fifth allows
-    /// for a successor's clock that runs faster than this one.
+    /// How long a renewal opens the gate for, from before it was sent.
     pub fn validity(self) -> Duration {
-        self.usable * 4 / 5
+        safetimer_safety::outside::validity(self.usable)
     }
 
     pub fn between_renewals(self) -> Duration {

@@ -1,10 +1,46 @@
-//! The service addresses that a claim covers besides its role.
+//! The keys of slots, and the service addresses that a claim covers besides its role.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::ops::Deref;
 
-use crate::wire::SlotKey;
+use siphasher::sip::SipHasher24;
+
+use crate::Name;
+
+/// Names one slot of every watcher. Two names that collided would only exclude each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SlotKey(pub u64);
+
+impl SlotKey {
+    /// Its occupant is an incarnation.
+    pub fn member(name: Name) -> Self {
+        Self::of(1, name.as_bytes())
+    }
+
+    /// Its occupant is a claim.
+    pub fn role(name: Name) -> Self {
+        Self::of(2, name.as_bytes())
+    }
+
+    /// Its occupant is always the same, so it shows only when the host was last heard.
+    pub fn host(name: Name) -> Self {
+        Self::of(3, name.as_bytes())
+    }
+
+    /// Its occupant is a claim, to whichever role.
+    pub fn address(address: IpAddr) -> Self {
+        let address = match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        Self::of(4, &address.octets())
+    }
+
+    fn of(space: u64, bytes: &[u8]) -> Self {
+        Self(SipHasher24::new_with_keys(space, 0).hash(bytes))
+    }
+}
 
 /// The most service addresses of one member.
 pub const MAX_ADDRESSES: usize = 32;

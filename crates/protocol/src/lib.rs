@@ -1,4 +1,4 @@
-//! Leases, verdicts, roles and the wire format. No clock, socket, thread or unsafe code.
+//! Packets, retries, gossip and elections. No clock, socket, thread or unsafe code.
 //!
 //! A host runs two state machines. The caller passes in time and input (`handle_*`), and carries
 //! out what comes back (`poll*`) in order, as late as it likes:
@@ -8,34 +8,38 @@
 //! - [`Node`] judges silence, answers questions and takes roles. It steers the sender with
 //!   [`Command`]s and learns from its [`Report`]s.
 //!
-//! `docs/internals/promise.md` has the proof that the rules here keep the promise.
+//! Both leave it to the `safety` crate to say what the evidence proves.
 
 mod addresses;
-mod barrier;
 mod cluster;
-mod directory;
-mod ids;
-mod ledger;
+mod command;
+mod kernel;
 mod node;
+mod output;
+mod quorum;
 mod reason;
-mod roles;
-mod safeguard;
+mod role;
 mod sender;
+mod sent;
 mod slots;
-mod succession;
-mod time;
+mod snapshot;
+mod view;
 pub mod wire;
 
 pub use addresses::{Addresses, MAX_ADDRESSES};
-pub use barrier::{BarrierReturn, BarrierState};
-pub use cluster::{Cluster, HostIndex, MAX_HOSTS, MAX_WATCHERS, Rule, Timing, TimingError};
-pub use directory::{Member, Verdict};
-pub use ids::{ClaimId, Incarnation, Key, MAX_NAME, Name, NameError};
-pub use ledger::{Epoch, Ledger, MAX_LEDGER_ROLES, Trust};
-pub use node::{Answer, Arrival, Bequest, Event, Hearing, Kernel, Node, Output, Refusal, Resident};
-pub use reason::{BarrierFault, Cause, Doubt, Loss, LossCause, Rejection};
-pub use safeguard::{Safeguard, Safeguards};
-pub use sender::{Action, Birth, Claim, Command, Legacy, MAX_MEMBERS, Report, Sender};
+pub use cluster::{Cluster, MAX_HOSTS};
+pub use command::{Action, Birth, Command, Legacy, Report};
+pub use kernel::{Arrival, Kernel};
+pub use node::Node;
+pub use output::{Answer, Event, Hearing, Member, Output, Refusal, Verdict};
+pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
+pub use role::{Candidacy, Claim, Handover, HandoverRefusal, RoleView, Stance, Stand, YieldReason};
+pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Trust};
+pub use safetimer_safety::{
+    Cause, ClaimId, Deadline, Death, Gate, HostIndex, Incarnation, Instant, Key, MAX_MEMBERS,
+    MAX_NAME, MAX_WATCHERS, Millis, Name, NameError, Rule, Timing, TimingError,
+};
+pub use sender::Sender;
+pub use sent::{BarrierReturn, BarrierState};
 pub use slots::Slots;
-pub use succession::{Candidacy, Handover, HandoverRefusal, RoleView, Stance, Stand, YieldReason};
-pub use time::{Instant, Millis};
+pub use snapshot::{Bequest, Resident};

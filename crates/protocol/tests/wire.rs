@@ -341,3 +341,13 @@ fn random_bytes_never_panic_even_under_a_true_tag() {
     }
     assert!(records > 5000, "the noise must get past the tag");
 }
+
+#[test]
+fn a_stopping_agents_record_reads_back() {
+    let (record, mut builder) = (Record::Stopping { members: 2 }, Builder::default());
+    assert!(builder.push(None, &[record]));
+    let bytes = builder.finish(&HEADER, &KEY);
+    assert!(hex(bytes).contains("10080200000000000000"));
+    let records = Packet::decode(bytes, &KEY).unwrap().records();
+    assert_eq!(Vec::from_iter(records), [record]);
+}

@@ -93,7 +93,6 @@ impl Host {
             hosts: HOSTS.map(|it| it.parse().unwrap()).into(),
             watchers: 3,
             me,
-            safeguards: Safeguards::default(),
         };
         let now = Instant::ZERO + Duration::from_secs(1000);
         let mut node = Node::new(cluster.clone(), now, SESSION);

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use safetimer_protocol::Cause;
-use safetimer_protocol::wire::{Builder, Kind, Record};
+use safetimer_weakened::Cause;
+use safetimer_weakened::wire::{Builder, Kind, Record};
 
 use crate::kernel::FORGERS_KEY;
 use crate::network::Frame;
@@ -34,6 +34,7 @@ pub enum Fault {
     Restart,
     RestartWithoutRecords,
     Reboot,
+    Upgrade,
     Cut(Partition),
     FailingDisk,
     LostLedger,
@@ -60,6 +61,7 @@ impl Fault {
             Self::Restart,
             Self::RestartWithoutRecords,
             Self::Reboot,
+            Self::Upgrade,
         ];
         (Part::UNDER_SENT.map(Self::Stall).into_iter().chain(others)).collect()
     }
@@ -148,6 +150,7 @@ impl World {
             Fault::Restart | Fault::RestartWithoutRecords | Fault::Reboot => {
                 self.restart(host, fault, until);
             }
+            Fault::Upgrade => self.upgrade(host, until),
             Fault::Cut(partition) => self.partition(host, partition, until),
             Fault::FailingDisk => machine.disk.failing_until = until,
             Fault::LostLedger => {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use safetimer_protocol::wire::{Builder, Header, Kind, Packet};
-use safetimer_protocol::{
+use safetimer_weakened::wire::{Builder, Header, Kind, Packet};
+use safetimer_weakened::{
     Arrival, BarrierReturn, HostIndex, Incarnation, Instant, Kernel, Key, Loss, LossCause,
     Rejection,
 };

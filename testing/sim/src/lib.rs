@@ -29,7 +29,7 @@ mod workload;
 mod world;
 
 pub use removal::Removal;
-pub use safetimer_protocol::Rule;
+pub use safetimer_weakened::Rule;
 pub use truth::{Property, Tally, Violation};
 
 #[derive(Clone, Copy, Debug)]

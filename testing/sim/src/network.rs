@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use safetimer_protocol::Incarnation;
-use safetimer_protocol::wire::{Kind, Packet};
+use safetimer_weakened::Incarnation;
+use safetimer_weakened::wire::{Kind, Packet};
 
 use crate::profile::{HOST_NAMES, KEY, Profile, below, pick};
 use crate::time::{MICROSECOND, Nanos};

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use safetimer_protocol::wire::Kind;
-use safetimer_protocol::{HostIndex, Loss, LossCause};
+use safetimer_weakened::wire::Kind;
+use safetimer_weakened::{HostIndex, Loss, LossCause};
 
 use crate::Removal;
 use crate::agent::Proof;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_protocol::{Cluster, HostIndex, Key, Rule, Safeguards, Timing};
+use safetimer_weakened::{Cluster, HostIndex, Key, Rule, Timing};
 
 use crate::faults::Fault;
 use crate::time::{MICROSECOND, Nanos, TRUE_RATE, nanos};
@@ -178,7 +178,7 @@ impl Profile {
         nanos(self.timing.network_delay)
     }
 
-    pub fn cluster(&self, me: usize, storm: bool, safeguards: Safeguards) -> Cluster {
+    pub fn cluster(&self, me: usize, storm: bool) -> Cluster {
         let names = HOST_NAMES[..self.hosts].iter();
         let mut cluster = Cluster {
             timing: self.timing,
@@ -188,7 +188,6 @@ impl Profile {
             hosts: names.map(|name| name.parse().expect("valid")).collect(),
             watchers: self.watchers,
             me: HostIndex(me),
-            safeguards,
         };
         if storm && self.mismatch == Some(Mismatch::Generation(me)) {
             cluster.generation += 1;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use safetimer_protocol::{Rule, Safeguard};
+use safetimer_weakened::{Rule, Safeguard};
 
 use crate::Property;
 use crate::faults::Fault;
@@ -41,7 +41,6 @@ pub enum Removal {
 impl Removal {
     /// Those that play a part under the rule.
     pub fn under(rule: Rule) -> Vec<Self> {
-        use Safeguard::*;
         let shared = [
             Self::Gate,
             Self::Goodbye,
@@ -49,37 +48,19 @@ impl Removal {
             Self::OneConfiguration,
             Self::Authentication,
         ];
-        let (core, outside): (Vec<Safeguard>, &[Self]) = match rule {
-            Rule::Sent => (
-                Safeguard::SENT.into(),
-                &[
-                    Self::ProofOfDeparture,
-                    Self::StampInKernel,
-                    Self::BarrierFromOutside,
-                    Self::CarrierIsLoss,
-                    Self::BacklogIsLoss,
-                ],
-            ),
-            Rule::Quorum => {
-                let also = [
-                    CountFromBefore,
-                    AllowForDrift,
-                    NoLateExtension,
-                    BornClosed,
-                    OwnDeadline,
-                    ShutBeforeGoodbye,
-                    UnknownIsHeard,
-                    Tombstones,
-                    FreshLookup,
-                    TakeUnderLease,
-                    DeferToStandbys,
-                    AddressesExclude,
-                ];
-                ([Safeguard::QUORUM, &also].concat(), &[])
-            }
-        };
-        let outside = outside.iter().copied().chain(shared);
-        core.into_iter().map(Self::Core).chain(outside).collect()
+        let only_sent = [
+            Self::ProofOfDeparture,
+            Self::StampInKernel,
+            Self::BarrierFromOutside,
+            Self::CarrierIsLoss,
+            Self::BacklogIsLoss,
+        ];
+        let core = Safeguard::ALL
+            .iter()
+            .filter(|(_, rules)| rules.contains(&rule));
+        let outside = only_sent.into_iter().filter(|_| rule == Rule::Sent);
+        let core = core.map(|(safeguard, _)| Self::Core(*safeguard));
+        core.chain(outside).chain(shared).collect()
     }
 
     /// Whether a seed is worth running in search of the harm. It only saves time.
@@ -98,9 +79,6 @@ impl Removal {
             _ if profile.is_quorum() => true,
             Self::Core(SilenceSinceClaim) => timing.network_delay > timing.overdue(),
             Self::Core(CountFromBefore) => has(Fault::Stall(Part::Proofs)),
-            Self::Core(TakeUnderLease) => {
-                has(Fault::Stall(Part::HeartbeatThread)) && has(Fault::Exit)
-            }
             Self::Core(SilentBeforeBarrier | FreshNonce) => has(Fault::Stall(Part::Ring(0))),
             Self::CarrierIsLoss => has(Fault::LinkDown),
             _ => true,

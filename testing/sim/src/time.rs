@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use safetimer_protocol::Instant;
+use safetimer_weakened::Instant;
 
 /// Nanoseconds of true time: since the start of the run, or as a span.
 pub type Nanos = u64;

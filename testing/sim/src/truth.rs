@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use safetimer_protocol::{Addresses, Birth, Incarnation, Name};
+use safetimer_weakened::{Addresses, Birth, Incarnation, Name};
 
 use crate::time::Nanos;
 
@@ -57,6 +57,7 @@ pub struct Tally {
     pub deaths_by_silence: u64,
     pub dead_names: u64,
     pub grants: u64,
+    pub upgraded_members: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -65,6 +66,7 @@ impl std::ops::AddAssign for Tally {
         self.deaths_by_silence += other.deaths_by_silence;
         self.dead_names += other.dead_names;
         self.grants += other.grants;
+        self.upgraded_members += other.upgraded_members;
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_protocol::{
+use safetimer_weakened::{
     Addresses, Birth, Candidacy, Cause, Command, HostIndex, Incarnation, Name, Refusal,
 };
 

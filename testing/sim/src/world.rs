@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::discriminant;
 
 use fastrand::Rng;
-use safetimer_protocol::{Incarnation, Instant, Rule};
+use safetimer_weakened::{Incarnation, Instant, Rule};
 
 use crate::agent::{Agent, Order, RunDir};
 use crate::calm::{Calm, Stage};
@@ -122,6 +122,10 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, options: Options) -> Self {
+        safetimer_weakened::remove(match options.without {
+            Some(Removal::Core(safeguard)) => Some(safeguard),
+            _ => None,
+        });
         // Hashed, so that neighbouring seeds have nothing in common.
         let mut rng = Rng::with_seed(KEY.tag(&seed.to_le_bytes()));
         let profile = match options.rule {

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use safetimer_protocol::Safeguard;
 use safetimer_sim::{Options, Removal, Rule, Tally, catches, run};
+use safetimer_weakened::Safeguard;
 
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
@@ -33,7 +33,8 @@ fn sweep(rule: Rule, seeds: u64) {
         tally += outcome.tally;
     }
     let judged = tally.deaths_by_silence > 5 * seeds && tally.dead_names > seeds / 4;
-    assert!(judged && tally.grants > 2 * seeds, "too tame: {tally:?}");
+    let busy = tally.grants > 2 * seeds && tally.upgraded_members > seeds / 4;
+    assert!(judged && busy, "too tame: {tally:?}");
 }
 
 fn remove_each(rule: Rule) {

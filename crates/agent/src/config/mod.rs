@@ -11,9 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetimer_kernel::routing;
-use safetimer_protocol::{
-    Cluster, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Safeguards, Timing,
-};
+use safetimer_protocol::{Cluster, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Timing};
 use serde::Deserialize;
 
 pub use allow::Allow;
@@ -166,7 +164,6 @@ impl Config {
             hosts: self.hosts.iter().map(|(name, _)| *name).collect(),
             watchers: self.watchers,
             me,
-            safeguards: Safeguards::default(),
         }
     }
 

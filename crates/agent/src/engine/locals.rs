@@ -191,7 +191,8 @@ impl Locals {
             Report::Won(_) | Report::Lost(..) => {}
             Report::Limited(id) => self.answer(id, |local| local.extending.take()),
             Report::Proven(id) => self.answer(id, |local| local.proving.take()),
-            Report::Ended(id, cause) => {
+            Report::Ended(death) => {
+                let (id, cause) = (death.id(), death.cause());
                 let (cause, reason) = (cause.key().into(), cause.text().into());
                 self.tell(id, Reply::Ended { cause, reason });
                 self.members.remove(&id);

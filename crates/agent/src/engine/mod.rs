@@ -120,7 +120,7 @@ impl Engine {
     pub fn run(mut self, signals: &SignalFd) -> Vec<Member> {
         let shared = Arc::clone(&self.shared);
         self.signals = signals.as_fd().try_clone_to_owned().ok();
-        while !(self.stopping.has_begun() && self.locals.is_empty()) {
+        while !self.may_exit() {
             let (packets, deadline) = match self.pace.pause(clock::now()) {
                 Some(until) => (signals.as_fd(), self.deadline().min(until)),
                 None => (self.ingress.as_fd(), self.deadline()),
@@ -173,9 +173,22 @@ impl Engine {
         self.node.members()
     }
 
+    fn may_exit(&self) -> bool {
+        if !self.stopping.has_begun() || !self.locals.is_empty() {
+            return false;
+        }
+        let wait = self.node.needed_until().since(clock::now());
+        let micros = (wait + CLEARING_AWAY).as_micros();
+        notify(&format!("EXTEND_TIMEOUT_USEC={micros}"));
+        wait.is_zero() || self.stopping.is_urgent
+    }
+
     fn deadline(&self) -> Instant {
         let mut deadline = self.node.poll_timeout().min(self.locals.next_examination());
         deadline = deadline.min(self.stopping.next_deadline());
+        if self.stopping.has_begun() && self.locals.is_empty() {
+            deadline = deadline.min(self.node.needed_until());
+        }
         if self.unstored {
             deadline = deadline.min(self.stored + STORE_GAP);
         }
@@ -210,6 +223,7 @@ impl Engine {
                 continue;
             }
             if self.stopping.has_begun() {
+                self.stopping.is_urgent = true;
                 self.end_all(Cause::AgentStopped);
             } else {
                 self.begin_to_stop();
@@ -223,6 +237,7 @@ impl Engine {
             .iter()
             .map(|(id, it)| (*id, it.member.terms.stop_ms.map(Duration::from_millis)));
         let wait = self.stopping.begin(now, spans);
+        self.node.begin_to_stop(now);
         for &id in locals.keys() {
             self.node.withdraw(now, id);
             let reason = "the agent is stopping".into();

@@ -9,13 +9,17 @@ use safetimer_protocol::{Incarnation, Instant};
 const MARGIN: Duration = Duration::from_secs(1);
 const LONGEST_STOP: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// `None` while the agent serves.
 #[derive(Default)]
-pub struct Stopping(Option<BTreeMap<Incarnation, Instant>>);
+pub struct Stopping {
+    /// `None` while the agent serves.
+    deadlines: Option<BTreeMap<Incarnation, Instant>>,
+    /// After a second signal, it does not stay to vote for other hosts' members.
+    pub is_urgent: bool,
+}
 
 impl Stopping {
     pub fn has_begun(&self) -> bool {
-        self.0.is_some()
+        self.deadlines.is_some()
     }
 
     /// Takes each member's own time to stop, and returns the longest wait.
@@ -26,19 +30,19 @@ impl Stopping {
     ) -> Duration {
         let wait = |span: Duration| span.min(LONGEST_STOP) + MARGIN;
         let deadlines = members.map(|(id, span)| (id, now + span.map_or(Duration::ZERO, wait)));
-        let deadlines = self.0.insert(deadlines.collect());
+        let deadlines = self.deadlines.insert(deadlines.collect());
         (deadlines.values().max()).map_or(Duration::ZERO, |last| last.since(now))
     }
 
     pub fn next_deadline(&self) -> Instant {
-        let deadlines = self.0.iter().flat_map(BTreeMap::values);
+        let deadlines = self.deadlines.iter().flat_map(BTreeMap::values);
         deadlines.copied().min().unwrap_or(Instant::NEVER)
     }
 
     /// The members whose time has run out since the last call.
     pub fn overdue(&mut self, now: Instant) -> Vec<Incarnation> {
         let mut overdue = Vec::new();
-        if let Some(deadlines) = &mut self.0 {
+        if let Some(deadlines) = &mut self.deadlines {
             deadlines.retain(|id, deadline| {
                 overdue.extend((*deadline <= now).then_some(*id));
                 *deadline > now

@@ -152,12 +152,16 @@ impl Campaign {
                     continue;
                 }
             }
-            let (until, epoch) = (before + self.term.validity(), tenure.epoch);
-            tenure.proven_until = until;
+            let (usable, epoch) = (self.term.usable(), tenure.epoch);
+            tenure.proven_until = before + self.term.validity();
             let mut next = before + self.term.between_renewals();
             if clear {
                 used = true;
-                self.line.post(Event::Proven { until, epoch });
+                self.line.post(Event::Proven {
+                    before,
+                    usable,
+                    epoch,
+                });
             } else {
                 next = next.min(tenure.clear_at);
             }

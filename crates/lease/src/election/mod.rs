@@ -25,7 +25,10 @@ pub enum Event {
     Trouble(String),
     /// No other member's gate is open as the holder's before `until`.
     Proven {
-        until: Instant,
+        /// Read before the request was sent.
+        before: Instant,
+        /// The part of the term that a holder may count on.
+        usable: std::time::Duration,
         epoch: u64,
     },
     /// How the lease was taken away, after it had been proven.

@@ -2,42 +2,51 @@
 
 use std::time::Duration;
 
-use super::bid::{Bid, Outcome};
-use super::lease::Lease;
-use super::votes::Votes;
-use super::{Birth, Claim, Legacy, Report};
+use safetimer_safety::heartbeats::Heartbeat;
+use safetimer_safety::quorum::Votes;
+use safetimer_safety::sent::{Departure, Departures};
+use safetimer_safety::{Lapse, Lease, Proof};
+
+use super::claim::{Outcome, SlotClaim};
 use crate::wire::{Builder, Entry, Op, Record, SlotKey};
-use crate::{Cause, Cluster, HostIndex, Instant, Safeguard, Stand};
+use crate::{
+    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, Legacy, Report, Stand,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     pub birth: Birth,
     pub lease: Lease,
     pub stand: Option<Stand>,
-    /// Under `sent`.
+    /// These two serve `sent`.
     pub claim: Option<Claim>,
-    /// Under `quorum`.
-    pub bid: Option<Bid>,
+    pub departures: Departures,
+    /// These four serve `quorum`.
+    pub slot_claim: Option<SlotClaim>,
     key: SlotKey,
     votes: Votes,
     /// Whether a watcher has shown that another incarnation has the name.
     name_taken: bool,
-    /// Earlier packets that list this slot speak of its previous tenant.
+    /// Earlier packets that list this slot speak of the member that had it before.
     pub first_sequence: u64,
+    /// When the latest proven heartbeat was about to be built.
+    proven: Instant,
+    /// Heartbeats built since then. It tells a late agent from a stuck NIC.
+    pub unproven: u32,
     /// What the gate was last told.
-    written: Option<Instant>,
-    pub left: Option<Duration>,
+    written: Option<Deadline>,
+    left: Option<Duration>,
     announced: bool,
     /// Whether a new limit has yet to be reported.
     pub limited: bool,
     /// A heartbeat that is built later than this is to be reported, once it is proven.
     pub prove_after: Option<Instant>,
-    /// The cause, and how many of the steps of ending are done.
-    pub ending: Option<(Cause, usize)>,
+    /// With how many of the steps of ending are done.
+    ending: Option<(Death, usize)>,
 }
 
 pub(super) enum Step {
-    Extend(Instant, Option<Duration>),
+    Extend(Deadline, Option<Duration>),
     Shut,
     /// Send what has been put in the builder.
     Send,
@@ -48,14 +57,17 @@ impl Member {
     pub fn new(cluster: &Cluster, birth: Birth, first_sequence: u64) -> Self {
         Self {
             birth,
-            lease: Lease::new(cluster, birth.born),
+            lease: Lease::new(&cluster.timing, birth.born),
             stand: None,
             claim: None,
-            bid: None,
+            departures: Departures::default(),
+            slot_claim: None,
             key: SlotKey::member(birth.name),
-            votes: Votes::default(),
+            votes: Votes::new(birth.id.0),
             name_taken: false,
             first_sequence,
+            proven: Instant::ZERO,
+            unproven: 0,
             written: None,
             left: None,
             announced: false,
@@ -65,28 +77,31 @@ impl Member {
         }
     }
 
-    pub fn inherit(&mut self, cluster: &Cluster, legacy: Legacy, valid_until: Instant) {
+    pub fn restore(&mut self, cluster: &Cluster, legacy: Legacy, valid_until: Instant) {
         (self.stand, self.announced) = (legacy.stand, true);
         if cluster.is_quorum() {
             let (addresses, won) = (&self.birth.addresses, Outcome::Won { reported: true });
-            self.bid = (legacy.claim).map(|it| Bid::new(cluster, it.id, it.role, addresses, won));
+            let restore = |it: Claim| SlotClaim::new(it.id, it.role, addresses, won);
+            self.slot_claim = legacy.claim.map(restore);
         } else {
             self.claim = legacy.claim;
         }
-        self.lease.inherit(valid_until, self.bid.is_some());
-        self.lease
-            .set_deadline(legacy.deadline.0, legacy.deadline.1);
-        self.lease.set_limit(legacy.limit);
+        let (has_claim, own) = (self.slot_claim.is_some(), (legacy.deadline, legacy.limit));
+        self.lease = Lease::restore(&cluster.timing, valid_until, has_claim, own);
     }
 
     /// Ends the member if it has lapsed. Every input passes through here before it is acted on.
     pub fn live(&mut self, cluster: &Cluster, now: Instant) -> bool {
-        if self.ending.is_none() {
-            let refused = self.name_taken && !self.lease.is_open();
-            let blame = |cause| (if refused { Cause::NameTaken } else { cause }, 0);
-            self.ending = self.lease.lapsed(cluster, now).map(blame);
+        if let (None, Some(lapse)) = (self.ending, self.lease.lapse(now)) {
+            self.end(match lapse {
+                _ if self.name_taken && self.lease.deadline().is_none() => Cause::NameTaken,
+                Lapse::Own(cause) => cause,
+                Lapse::Member if self.unproven <= 1 => Cause::AgentLate,
+                Lapse::Member if !cluster.is_quorum() => Cause::NotSent,
+                Lapse::Member | Lapse::Claim => Cause::NoMajority,
+            });
         }
-        if let Some(Bid { outcome, .. }) = &mut self.bid
+        if let Some(SlotClaim { outcome, .. }) = &mut self.slot_claim
             && matches!(*outcome, Outcome::Open(deadline) if now >= deadline)
         {
             *outcome = Outcome::Lost(0);
@@ -94,20 +109,24 @@ impl Member {
         self.ending.is_none()
     }
 
+    pub fn end(&mut self, cause: Cause) {
+        self.ending = Some((self.lease.end(self.birth.id, cause), 0));
+    }
+
     /// When time alone next changes something.
-    pub fn next_change(&self, cluster: &Cluster) -> Instant {
-        let lapse = self.lease.end(cluster) + Duration::from_nanos(1);
-        match self.bid.as_ref().map(|bid| bid.outcome) {
+    pub fn next_change(&self) -> Instant {
+        let lapse = self.lease.expiry() + Duration::from_nanos(1);
+        match self.slot_claim.as_ref().map(|it| it.outcome) {
             Some(Outcome::Open(deadline)) => lapse.min(deadline),
             _ => lapse,
         }
     }
 
     /// Gives up a claim that has won, but whose role the member has not been granted.
-    pub fn concede(&mut self) {
-        if let Some(bid) = &mut self.bid {
-            bid.outcome = Outcome::Lost(0);
-            self.lease.drop_claim();
+    pub fn concede(&mut self, now: Instant) {
+        if let Some(claim) = &mut self.slot_claim {
+            claim.outcome = Outcome::Lost(0);
+            self.lease.drop_claim(now);
         }
     }
 
@@ -139,7 +158,7 @@ impl Member {
             return fits.then_some(()).ok_or(0);
         }
         let own = std::iter::once(Entry::ask(Op::Take, self.key, id.0));
-        let takes = own.chain(self.bid.iter().flat_map(Bid::takes));
+        let takes = own.chain(self.slot_claim.iter().flat_map(SlotClaim::takes));
         for (part, mut take) in takes.enumerate().skip(done) {
             take.cookie = slot as u32;
             if !packet.push_entries(&[take], if part == 0 { records } else { &[] }) {
@@ -149,41 +168,49 @@ impl Member {
         Ok(())
     }
 
-    /// Whether a majority has yet to grant some slot for a renewal that is no older than `since`.
+    /// Whether a majority has yet to grant some slot for a heartbeat that is no older than `since`.
     pub fn lacks_votes(&self, since: Instant) -> bool {
-        let claim_lacks = |bid: &Bid| bid.since() < Some(since);
-        self.votes.since() < Some(since) || self.bid.as_ref().is_some_and(claim_lacks)
+        let lacks = |proof: Option<Proof>| proof.is_none_or(|it| it.before() < since);
+        lacks(self.votes.proof()) || (self.slot_claim.as_ref()).is_some_and(|it| lacks(it.proof()))
     }
 
-    /// A watcher's answer to an entry of the renewal that was built at `before`.
-    pub fn count(
+    /// A watcher's answer to an entry of a heartbeat.
+    pub fn count_answer(
         &mut self,
         cluster: &Cluster,
         now: Instant,
-        (watcher, before): (HostIndex, Instant),
+        origin: (HostIndex, &Heartbeat),
         answer: Entry,
     ) {
         if !self.live(cluster, now) {
             return;
         }
         if answer.key == self.key {
-            let ours = answer.id == self.birth.id.0;
-            self.name_taken |= !ours && answer.id != 0;
-            if ours
-                && answer.granted
-                && let Some(since) = self.votes.add(cluster, watcher, before)
-            {
-                self.left = self.lease.prove(cluster, now, since);
+            self.name_taken |= answer.id != self.birth.id.0 && answer.id != 0;
+            if let Some(proof) = self.votes.add(&cluster.quorum(), origin, &answer.reading()) {
+                self.extend(now, proof.before(), Some(proof));
             }
-        } else if let Some(bid) = &mut self.bid
-            && let Some(since) = bid.count(cluster, (watcher, before), answer)
+        } else if let Some(claim) = &mut self.slot_claim
+            && let Some(proof) = claim.count(cluster, origin, answer)
         {
-            // An open bid is younger than the slack, so the claim's lease has not lapsed.
-            if matches!(bid.outcome, Outcome::Open(_)) {
-                bid.outcome = Outcome::Won { reported: false };
+            // An open claim is younger than the slack, so its lease has not lapsed.
+            if matches!(claim.outcome, Outcome::Open(_)) {
+                claim.outcome = Outcome::Won { reported: false };
             }
-            self.lease.prove_claim(cluster, since);
+            self.lease.extend_claim(now, proof);
         }
+    }
+
+    pub fn count_departure(&mut self, cluster: &Cluster, now: Instant, departure: &Departure) {
+        if self.live(cluster, now) {
+            let proof = self.departures.add(&cluster.timing, departure);
+            self.extend(now, departure.before(), proof);
+        }
+    }
+
+    fn extend(&mut self, now: Instant, proven: Instant, proof: Option<Proof>) {
+        (self.proven, self.unproven) = (proven, 0);
+        self.left = proof.and_then(|proof| self.lease.extend(now, proof));
     }
 
     pub fn next_step(
@@ -195,10 +222,7 @@ impl Member {
         if !self.live(cluster, now) {
             return self.next_ending_step(cluster, packet);
         }
-        if !self.lease.is_open() {
-            return None;
-        }
-        let until = self.lease.end(cluster);
+        let until = self.lease.deadline()?;
         if self.written != Some(until) || self.left.is_some() {
             self.written = Some(until);
             return Some(Step::Extend(until, self.left.take()));
@@ -210,26 +234,29 @@ impl Member {
         if std::mem::take(&mut self.limited) {
             return Some(Step::Report(Report::Limited(id)));
         }
-        let proven = |after: &mut Instant| self.lease.is_proven_after(*after);
-        if self.prove_after.take_if(proven).is_some() {
+        if self
+            .prove_after
+            .take_if(|after| self.proven > *after)
+            .is_some()
+        {
             return Some(Step::Report(Report::Proven(id)));
         }
         // By now the gate obeys the lease of a claim that has won.
-        let bid = self.bid.as_mut()?;
-        match bid.outcome {
+        let claim = self.slot_claim.as_mut()?;
+        match claim.outcome {
             Outcome::Open(_) | Outcome::Won { reported: true } => None,
             Outcome::Won { reported: false } => {
-                bid.outcome = Outcome::Won { reported: true };
+                claim.outcome = Outcome::Won { reported: true };
                 Some(Step::Report(Report::Won(id)))
             }
-            Outcome::Lost(sent) if sent < bid.release_packets() => {
-                bid.outcome = Outcome::Lost(sent + 1);
-                bid.release(sent, Cause::Left, packet);
+            Outcome::Lost(sent) if sent < claim.release_packets() => {
+                claim.outcome = Outcome::Lost(sent + 1);
+                claim.release(sent, Cause::Left, packet);
                 Some(Step::Send)
             }
             Outcome::Lost(_) => {
-                let blocked_by = bid.blocked_by();
-                self.bid = None;
+                let blocked_by = claim.blocked_by();
+                self.slot_claim = None;
                 Some(Step::Report(Report::Lost(id, blocked_by)))
             }
         }
@@ -237,31 +264,31 @@ impl Member {
 
     fn next_ending_step(&mut self, cluster: &Cluster, packet: &mut Builder) -> Option<Step> {
         let Birth { id, name, .. } = self.birth;
-        let (cause, done) = self.ending.as_mut()?;
-        let (cause, step) = (*cause, *done);
+        let (death, done) = self.ending.as_mut()?;
+        let (death, cause, step) = (*death, death.cause(), *done);
         *done += 1;
         // The goodbye is repeated so that the loss which the rule allows cannot hide it.
-        let parts = self.bid.as_ref().map_or(1, Bid::release_packets);
+        let parts = self
+            .slot_claim
+            .as_ref()
+            .map_or(1, SlotClaim::release_packets);
         let goodbyes = (usize::from(cluster.timing.max_lost) + 1) * parts;
-        let shut_at = if cluster.keeps(Safeguard::ShutBeforeGoodbye) {
-            0
-        } else {
-            goodbyes
-        };
-        if step == shut_at {
-            return Some(Step::Shut);
-        } else if step > goodbyes {
-            return Some(Step::Report(Report::Ended(id, cause)));
+        if step > goodbyes {
+            return Some(Step::Report(Report::Ended(death)));
         }
-        let part = (step - usize::from(step > shut_at)) % parts;
-        if let Some(bid) = &self.bid {
-            bid.release(part, cause, packet);
+        // The gate is shut before anyone is told.
+        let Some(goodbye) = step.checked_sub(1) else {
+            return Some(Step::Shut);
+        };
+        let part = goodbye % parts;
+        if let Some(claim) = &self.slot_claim {
+            claim.release(part, cause, packet);
         }
         // A standby that hears the goodbye must find every slot free.
         if part + 1 < parts {
             return Some(Step::Send);
         }
-        // A handover can end before any heartbeat has named the successor.
+        // A switchover can end before any heartbeat has named the successor.
         let stand = self.stand.filter(|stand| stand.successor != 0);
         let stand = stand.map(|stand| Record::Stand { id, stand });
         assert!(packet.push(None, stand.as_slice()));

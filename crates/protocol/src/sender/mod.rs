@@ -1,120 +1,24 @@
 //! Heartbeats out, proof in, leases to the gates. Nothing here allocates after [`Sender::new`].
 
-mod bid;
-mod flight;
-mod lease;
+mod claim;
 mod member;
 mod pace;
-mod votes;
 
 use std::time::Duration;
 
-use crate::wire::{Builder, Entry, Header, Kind, Op, SlotKey};
-use crate::{Addresses, Cause, ClaimId, Cluster, HostIndex, Incarnation, Instant, Name, Stand};
-use bid::{Bid, Outcome};
-use flight::{Flight, Flights, Progress};
+use safetimer_safety::heartbeats::{Heartbeats, Listed};
+use safetimer_safety::sent::{Departures, Order, Progress};
+
+use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
+use crate::{
+    Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, Legacy, MAX_MEMBERS, Report,
+};
+use claim::{Outcome, SlotClaim};
 use member::{Member, Step};
 use pace::Pace;
 
-/// The most members that one host runs at a time.
-pub const MAX_MEMBERS: usize = 256;
 /// Applications cannot make a host send heartbeats closer together than this.
 const ASKED_GAP: Duration = Duration::from_millis(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Birth {
-    pub id: Incarnation,
-    pub name: Name,
-    /// Read before anyone could know the id. A watcher may count the id's silence from the moment
-    /// it is asked about it, so the first deadline cannot start later.
-    pub born: Instant,
-    /// Each of its claims covers these.
-    pub addresses: Addresses,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub role: Name,
-    pub id: ClaimId,
-    pub holding: bool,
-}
-
-/// A member whose gate an earlier agent has opened and handed over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Legacy {
-    pub birth: Birth,
-    pub stand: Option<Stand>,
-    /// The claim by which it holds its role.
-    pub claim: Option<Claim>,
-    /// As in the latest [`Command::Deadline`].
-    pub deadline: (Instant, Cause),
-    /// As in the latest [`Command::Limit`].
-    pub limit: Instant,
-}
-
-/// From the rest of the agent to the sender. One about an incarnation that has ended is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    /// Carry this in the member's heartbeats.
-    Stand(Incarnation, Stand),
-    /// Under `sent`: carry this claim in the member's heartbeats, in place of any other.
-    Claim(Incarnation, Option<Claim>),
-    /// Under `quorum`: try to take the slots of the role and of the member's addresses. The member
-    /// has no other bid.
-    Bid(Incarnation, Name, ClaimId),
-    /// Release a bid that has won, and report `Lost`. The role must never have been granted for it.
-    Concede(Incarnation),
-    /// Set the member's own deadline, and the cause to give if it passes.
-    Deadline(Incarnation, Instant, Cause),
-    /// Set the application's deadline, which holds beside that one, and report `Limited`.
-    Limit(Incarnation, Instant),
-    /// Report `Proven` once a heartbeat that was built after this time is.
-    Prove(Incarnation, Instant),
-    End(Incarnation, Cause),
-    /// Send a heartbeat without waiting for the interval.
-    Beat,
-}
-
-/// From the sender to the [`Node`](crate::Node).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Report {
-    /// The first proof has opened the gate.
-    Opened(Incarnation),
-    /// The member's bid has a majority. Its gate now closes when either lease lapses.
-    Won(Incarnation),
-    /// With the place of an address and the claim that has it, if only that was in the way.
-    Lost(Incarnation, Option<(usize, ClaimId)>),
-    /// The gate obeys the application's latest deadline.
-    Limited(Incarnation),
-    /// The heartbeat that the application asked for was proven within the lease.
-    Proven(Incarnation),
-    /// The gate is shut.
-    Ended(Incarnation, Cause),
-}
-
-/// The caller finishes each action before it asks for the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action<'a> {
-    /// Write `valid_until`. `left` is how much of the lease remained, if a proof extended it.
-    Extend {
-        slot: usize,
-        until: Instant,
-        left: Option<Duration>,
-    },
-    Shut {
-        slot: usize,
-    },
-    /// Send this packet to every watcher under `quorum`, and to [`Cluster::listeners`] under `sent`.
-    Send {
-        kind: Kind,
-        packet: &'a [u8],
-    },
-    /// After [`Report::Ended`] the slot is free.
-    Report {
-        slot: usize,
-        report: Report,
-    },
-}
 
 #[derive(Clone)]
 pub struct Sender {
@@ -123,7 +27,8 @@ pub struct Sender {
     builder: Builder,
     /// Indexed by slot. It grows within its capacity, so an idle host touches little of it.
     members: Vec<Option<Member>>,
-    flights: Flights,
+    heartbeats: Heartbeats,
+    order: Order,
     host_key: SlotKey,
     /// When the latest heartbeat began, not counting repeats.
     began: Instant,
@@ -147,7 +52,8 @@ impl Sender {
             cluster,
             builder: Builder::default(),
             members: Vec::with_capacity(MAX_MEMBERS),
-            flights: Flights::new(),
+            heartbeats: Heartbeats::default(),
+            order: Order::default(),
             next_beat: Instant::ZERO,
             pace: Pace::default(),
             extra_beats: 0,
@@ -180,7 +86,7 @@ impl Sender {
     pub fn inherit(&mut self, legacy: Legacy, valid_until: Instant) -> usize {
         let slot = self.admit(legacy.birth);
         let member = self.members[slot].as_mut().expect("it has been admitted");
-        member.inherit(&self.cluster, legacy, valid_until);
+        member.restore(&self.cluster, legacy, valid_until);
         slot
     }
 
@@ -192,19 +98,17 @@ impl Sender {
                     self.beat_soon();
                 }
             }
-            Command::Bid(id, role, claim) => {
+            Command::ClaimSlots(id, role, claim) => {
                 let outcome = Outcome::Open(now + self.cluster.timing.slack());
-                let cluster = &self.cluster;
-                if let Some(member) = live_member(&mut self.members, cluster, now, id) {
-                    let addresses = &member.birth.addresses;
-                    let bid = || Bid::new(cluster, claim, role, addresses, outcome);
-                    member.bid.get_or_insert_with(bid);
+                if let Some(member) = self.live_member(now, id) {
+                    let new = || SlotClaim::new(claim, role, &member.birth.addresses, outcome);
+                    member.slot_claim.get_or_insert_with(new);
                     self.beat_soon();
                 }
             }
             Command::Concede(id) => {
                 if let Some(member) = self.live_member(now, id) {
-                    member.concede();
+                    member.concede(now);
                 }
             }
             Command::Claim(id, claim) => {
@@ -215,12 +119,12 @@ impl Sender {
             }
             Command::Deadline(id, until, cause) => {
                 if let Some(member) = self.live_member(now, id) {
-                    member.lease.set_deadline(until, cause);
+                    member.lease.set_deadline(now, until, cause);
                 }
             }
             Command::Limit(id, until) => {
                 if let Some(member) = self.live_member(now, id) {
-                    member.lease.set_limit(until);
+                    member.lease.set_limit(now, until);
                     member.limited = true;
                 }
             }
@@ -235,7 +139,7 @@ impl Sender {
             }
             Command::End(id, cause) => {
                 if let Some(member) = self.live_member(now, id) {
-                    member.ending = Some((cause, 0));
+                    member.end(cause);
                 }
             }
             Command::Beat => self.beat_soon(),
@@ -246,7 +150,7 @@ impl Sender {
     /// hand. Returns whether it shows that the watcher has just heard this host, and can vote.
     pub fn handle_ack(&mut self, now: Instant, watcher: HostIndex, bytes: &[u8]) -> bool {
         let cluster = &self.cluster;
-        let Ok(packet) = cluster.decode(bytes) else {
+        let Ok(packet) = Packet::open(bytes, cluster) else {
             return false;
         };
         let expected = Header {
@@ -255,20 +159,18 @@ impl Sender {
             sequence: packet.header.sequence,
             ..self.header
         };
-        let before = self.flights.before(expected.sequence);
-        let Some(before) =
-            before.filter(|_| packet.header == expected && cluster.is_watcher(watcher))
-        else {
+        let is_ours = packet.header == expected && cluster.is_watcher(watcher);
+        let Some(heartbeat) = self.heartbeats.find(expected.sequence).filter(|_| is_ours) else {
             return false;
         };
         let mut heard = false;
         for answer in packet.entries().filter(|answer| answer.op == Op::Take) {
             if answer.key == self.host_key {
-                heard = answer.granted && now <= before + cluster.timing.lease();
+                heard = answer.granted && now <= heartbeat.before() + cluster.timing.lease();
             } else if let Some(Some(member)) = self.members.get_mut(answer.cookie as usize)
                 && expected.sequence >= member.first_sequence
             {
-                member.count(cluster, now, (watcher, before), answer);
+                member.count_answer(cluster, now, (watcher, heartbeat), answer);
             }
         }
         heard
@@ -277,8 +179,22 @@ impl Sender {
     /// Under `sent`: the heartbeat has left the NIC for this watcher. `now` is read after the proof
     /// is in hand.
     pub fn handle_proof(&mut self, now: Instant, sequence: u64, watcher: HostIndex) {
-        let progress = self.flights.confirm(&self.cluster, sequence, watcher);
-        self.apply(now, progress);
+        let cluster = &self.cluster;
+        if cluster.is_quorum() || cluster.listeners().all(|it| it != watcher) {
+            return;
+        }
+        let listener = (watcher, cluster.listeners().count());
+        let progress = self.order.confirm(&mut self.heartbeats, sequence, listener);
+        for (slot, member) in self.members.iter_mut().enumerate() {
+            match (member, &progress) {
+                (_, Progress::Waiting) => return,
+                (Some(member), Progress::OutOfOrder) => member.departures = Departures::default(),
+                (Some(member), Progress::Left(it)) if it.lists(slot, member.first_sequence) => {
+                    member.count_departure(cluster, now, it);
+                }
+                _ => {}
+            }
+        }
     }
 
     /// The next thing to do. `now` is read before the call, and becomes a heartbeat's `before`.
@@ -293,7 +209,7 @@ impl Sender {
         Some(match step {
             Step::Extend(until, left) => Action::Extend { slot, until, left },
             Step::Shut => Action::Shut { slot },
-            // As a renewal, a release makes every earlier attempt to take the slot stale.
+            // As a heartbeat, a release makes every earlier attempt to take the slot stale.
             Step::Send if self.cluster.is_quorum() => {
                 self.header.sequence += 1;
                 self.seal(Kind::Renewal)
@@ -312,7 +228,7 @@ impl Sender {
     /// timer to be safe; waking for it only makes the goodbye prompt.
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let ends = self.members.iter().flatten();
-        ends.map(|member| member.next_change(&self.cluster))
+        ends.map(Member::next_change)
             .filter(|end| *end > now)
             .fold(self.next_beat.min(self.next_repeat()), Instant::min)
     }
@@ -327,26 +243,12 @@ impl Sender {
     }
 
     fn live_member(&mut self, now: Instant, id: Incarnation) -> Option<&mut Member> {
-        live_member(&mut self.members, &self.cluster, now, id)
+        let mut members = self.members.iter_mut().flatten();
+        let member = members.find(|it| it.birth.id == id)?;
+        member.live(&self.cluster, now).then_some(member)
     }
 
-    fn apply(&mut self, now: Instant, progress: Progress) {
-        for (slot, member) in self.members.iter_mut().enumerate() {
-            let Some(member) = member else { continue };
-            match &progress {
-                Progress::Waiting => return,
-                Progress::OutOfOrder => member.lease.restart_count(),
-                Progress::Proven(flight) => {
-                    let listed = flight.lists(slot) && flight.sequence >= member.first_sequence;
-                    if listed && member.live(&self.cluster, now) {
-                        member.left = member.lease.prove(&self.cluster, now, flight.before);
-                    }
-                }
-            }
-        }
-    }
-
-    /// When to repeat a renewal that a majority has not granted, so that loss does not use up the
+    /// When to repeat a heartbeat that a majority has not granted, so that loss does not use up the
     /// slack an interval at a time.
     fn next_repeat(&self) -> Instant {
         let cluster = &self.cluster;
@@ -380,7 +282,7 @@ impl Sender {
             let host = Entry::ask(Op::Take, self.host_key, Entry::HOST);
             assert!(self.builder.push_entries(&[host], &[]));
         }
-        let mut flight = Flight::new(self.header.sequence, now);
+        let mut listed = Listed::default();
         for (slot, member) in self.members.iter_mut().enumerate().skip(first) {
             let place = (slot, std::mem::take(&mut done));
             let Some(member) = member else { continue };
@@ -388,10 +290,10 @@ impl Sender {
                 self.next_batch = Some((slot, done));
                 break;
             }
-            member.lease.note_heartbeat();
-            flight.list(slot);
+            member.unproven = member.unproven.saturating_add(1);
+            listed.add(slot);
         }
-        self.flights.launch(flight);
+        self.heartbeats.add(self.header.sequence, now, listed);
         Some(self.seal(if quorum {
             Kind::Renewal
         } else {
@@ -404,14 +306,4 @@ impl Sender {
         let packet = self.builder.finish(&self.header, &self.cluster.key);
         Action::Send { kind, packet }
     }
-}
-
-fn live_member<'a>(
-    members: &'a mut [Option<Member>],
-    cluster: &Cluster,
-    now: Instant,
-    id: Incarnation,
-) -> Option<&'a mut Member> {
-    let member = members.iter_mut().flatten().find(|it| it.birth.id == id)?;
-    member.live(cluster, now).then_some(member)
 }

@@ -1,46 +1,12 @@
 //! The part of a `quorum` packet that a watcher's kernel answers in place. `bpf/slots.h` holds the
 //! same layout.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use siphasher::sip::SipHasher24;
+use safetimer_safety::quorum::Reading;
 
-use crate::{Cause, Name};
-
-/// Names one slot of every watcher. Two names that collided would only exclude each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SlotKey(pub u64);
-
-impl SlotKey {
-    /// Its occupant is an incarnation.
-    pub fn member(name: Name) -> Self {
-        Self::of(1, name.as_bytes())
-    }
-
-    /// Its occupant is a claim.
-    pub fn role(name: Name) -> Self {
-        Self::of(2, name.as_bytes())
-    }
-
-    /// Its occupant is always [`Entry::HOST`], so it shows only when the host was last heard.
-    pub fn host(name: Name) -> Self {
-        Self::of(3, name.as_bytes())
-    }
-
-    /// Its occupant is a claim, to whichever role.
-    pub fn address(address: IpAddr) -> Self {
-        let address = match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        Self::of(4, &address.octets())
-    }
-
-    fn of(space: u64, bytes: &[u8]) -> Self {
-        Self(SipHasher24::new_with_keys(space, 0).hash(bytes))
-    }
-}
+use crate::Cause;
+use crate::addresses::SlotKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -96,6 +62,16 @@ impl Entry {
         Self {
             released,
             ..Self::ask(Op::Release, key, id)
+        }
+    }
+
+    pub(crate) fn reading(&self) -> Reading {
+        Reading {
+            occupant: self.id,
+            silence: self.silence,
+            others: self.others,
+            granted: self.granted,
+            released: self.released,
         }
     }
 

@@ -4,11 +4,16 @@
 //! The kernel reads the header and the list of ids or of entries, and checks the tag. The records that follow
 //! are for the agent, which skips kinds that it does not know.
 
+mod bytes;
 mod entry;
 mod record;
 
-pub use entry::{Entry, Op, SlotKey};
+pub use crate::addresses::SlotKey;
+pub use entry::{Entry, Op};
 pub use record::{Record, Span, Standing};
+
+use bytes::{Reader, Writer};
+use safetimer_safety::Authentic;
 
 use crate::{Cluster, Incarnation, Key, Rejection};
 
@@ -173,6 +178,7 @@ impl Builder {
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     pub header: Header,
+    pub(crate) authentic: Authentic,
     ids: &'a [u8],
     records: &'a [u8],
 }
@@ -193,9 +199,8 @@ impl<'a> Packet<'a> {
             return Err(Malformed);
         }
         let (sealed, tag) = bytes.split_at(length - WORD);
-        if Reader(tag).u64() != Some(key.tag(sealed)) {
-            return Err(Rejection::Unauthentic);
-        }
+        let authentic = Reader(tag).u64().and_then(|tag| key.verify(sealed, tag));
+        let authentic = authentic.ok_or(Rejection::Unauthentic)?;
         let kind = match kind {
             Some(1) => Kind::Heartbeat,
             Some(2) => Kind::Notice,
@@ -206,10 +211,18 @@ impl<'a> Packet<'a> {
             Some(7) => Kind::Reply,
             _ => return Err(Rejection::Version),
         };
-        Self::read_rest(kind, Reader(&sealed[WORD..])).ok_or(Malformed)
+        Self::read_rest(kind, authentic, Reader(&sealed[WORD..])).ok_or(Malformed)
     }
 
-    fn read_rest(kind: Kind, mut input: Reader<'a>) -> Option<Self> {
+    /// With either of the cluster's keys.
+    pub(crate) fn open(bytes: &'a [u8], cluster: &Cluster) -> Result<Self, Rejection> {
+        match (Self::decode(bytes, &cluster.key), &cluster.second_key) {
+            (Err(Rejection::Unauthentic), Some(key)) => Self::decode(bytes, key),
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn read_rest(kind: Kind, authentic: Authentic, mut input: Reader<'a>) -> Option<Self> {
         let header = Header {
             kind,
             generation: input.u32()?,
@@ -223,6 +236,7 @@ impl<'a> Packet<'a> {
         let count = usize::from(input.u16()?);
         Some(Self {
             header,
+            authentic,
             ids: input.take(count * WORD)?,
             records: input.0,
         })
@@ -247,53 +261,5 @@ impl<'a> Packet<'a> {
             Some((kind, input.take(usize::from(len))?))
         };
         std::iter::from_fn(framed).filter_map(|(kind, body)| Record::decode(kind, Reader(body)))
-    }
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..len)
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    fn u8(&mut self) -> Option<u8> {
-        self.array().map(u8::from_le_bytes)
-    }
-
-    fn u16(&mut self) -> Option<u16> {
-        self.array().map(u16::from_le_bytes)
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-}
-
-struct Writer<'a> {
-    buffer: &'a mut [u8],
-    len: usize,
-}
-
-impl<'a> Writer<'a> {
-    fn new(buffer: &'a mut [u8]) -> Self {
-        Self { buffer, len: 0 }
-    }
-
-    fn put_all(&mut self, fields: &[&[u8]]) -> Option<()> {
-        for field in fields {
-            let end = self.len + field.len();
-            self.buffer.get_mut(self.len..end)?.copy_from_slice(field);
-            self.len = end;
-        }
-        Some(())
     }
 }

@@ -1,6 +1,7 @@
 //! The part of a packet that the agent reads: a kind, a length, then the fields.
 
-use super::{Reader, SlotKey, Writer};
+use super::bytes::{Reader, Writer};
+use crate::addresses::SlotKey;
 use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Stance, Stand, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +30,13 @@ pub enum Record {
     Stand { id: Incarnation, stand: Stand },
     /// The receiver's incarnation should hand its role to the host with this fingerprint.
     HandOver { id: Incarnation, to: u64 },
-    /// Asks a watcher for its news after `cursor`, which counts only in that `session` of it.
+    /// Asks a watcher for its changes after `cursor`, which counts only in that `session` of it.
     Follow {
         nonce: u64,
         session: u64,
         cursor: u64,
     },
-    /// Opens a packet of news.
+    /// Opens a packet of gossip.
     Span(Span),
     /// What the sender makes of an incarnation. `host` is a fingerprint, or zero.
     News {
@@ -64,6 +65,8 @@ pub enum Record {
         highest: u64,
         trust: Trust,
     },
+    /// The sender's agent is stopping, and so many of its members still need their leases.
+    Stopping { members: u64 },
 }
 
 /// The packet holds every change after `from`, up to `to`.
@@ -99,6 +102,7 @@ const EPOCH_TELL: u8 = 12;
 const FLOOR_ASK: u8 = 13;
 const FLOOR_TELL: u8 = 14;
 const ADDRESS: u8 = 15;
+const STOPPING: u8 = 16;
 
 impl Record {
     pub(super) fn encode(&self, buffer: &mut [u8]) -> Option<usize> {
@@ -182,6 +186,10 @@ impl Record {
             Self::EpochTell { nonce, epoch, role } => {
                 put(&mut out, &[*nonce, epoch.number, epoch.owner.0], &[])?;
                 (EPOCH_TELL, Some(role))
+            }
+            Self::Stopping { members } => {
+                put(&mut out, &[*members], &[])?;
+                (STOPPING, None)
             }
             Self::FloorAsk { nonce } => {
                 put(&mut out, &[*nonce], &[])?;
@@ -286,6 +294,7 @@ impl Record {
                 epoch: read_epoch(&mut body)?,
                 role: read_name(&mut body)?,
             },
+            STOPPING => Self::Stopping { members: first },
             FLOOR_ASK => Self::FloorAsk { nonce },
             FLOOR_TELL => Self::FloorTell {
                 nonce,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use safetimer_protocol::*;
+use safetimer_weakened::*;
 
 use crate::cast::name;
 use crate::fleet::{A, B, C, D, Fleet};
@@ -28,16 +28,13 @@ fn holders(fleet: &Fleet) -> Vec<usize> {
 
 #[test]
 fn a_standby_of_another_role_waits_for_the_address_and_says_which() {
-    for safeguards in [
-        Safeguards::default(),
-        Safeguards::without(Safeguard::AddressesExclude),
-    ] {
-        let mut fleet = Fleet::with(safeguards);
+    for removed in [None, Some(Safeguard::AddressesExclude)] {
+        let mut fleet = Fleet::without(removed);
         let holder = stand(&mut fleet, A, "web", 0..32);
         fleet.run_until(600);
         let id = stand(&mut fleet, D, "other", [99, 31].into_iter());
         fleet.run_until(3000);
-        if safeguards != Safeguards::default() {
+        if removed.is_some() {
             return assert_eq!(holders(&fleet), [A, D]);
         }
         assert_eq!(holders(&fleet), [A]);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use safetimer_protocol::wire::{Builder, Header, Kind, Packet, Record};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Builder, Header, Kind, Packet, Record};
+use safetimer_weakened::*;
 
 pub const KEY: Key = Key([7; 16]);
 
@@ -25,8 +25,16 @@ pub fn cluster(rule: Rule, watchers: usize, me: usize) -> Cluster {
         hosts: ["a", "b", "c", "d"].map(name).into(),
         watchers,
         me: HostIndex(me),
-        safeguards: Safeguards::default(),
     }
+}
+
+/// As if an earlier agent's gate had just been shut.
+pub fn seized(id: Incarnation) -> Death {
+    Death::recalled(id, Cause::AgentRestarted)
+}
+
+pub fn ended(id: Incarnation, cause: Cause) -> Report {
+    Report::Ended(Death::recalled(id, cause))
 }
 
 pub fn member(id: Incarnation, text: &str, age_millis: u64) -> Record {

@@ -1,7 +1,7 @@
-use safetimer_protocol::wire::{Packet, Record};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Packet, Record};
+use safetimer_weakened::*;
 
-use crate::cast::{KEY, ms, name};
+use crate::cast::{KEY, ms, name, seized};
 use crate::fleet::{A, B, C, D, Fleet, asks_epoch};
 
 #[test]
@@ -14,7 +14,7 @@ fn after_the_holders_agent_restarts_the_best_standby_takes_over_as_the_slots_com
         }
         fleet.run_until(restart);
         fleet.agents[A] = fleet.new_agent(A);
-        (fleet.agents[A].node).disown(ms(restart), holder, name("db-0"));
+        (fleet.agents[A].node).disown(ms(restart), seized(holder), name("db-0"));
         fleet.run_until(restart + 5);
         fleet.stand(A, 200);
         fleet.run_until(2000);
@@ -88,8 +88,8 @@ fn a_winner_whose_gate_has_closed_asks_for_its_epoch_at_a_calm_pace() {
 
 #[test]
 fn a_winner_that_gets_its_epoch_after_its_lease_has_lapsed_does_not_take_the_role() {
-    let holders = |safeguards| {
-        let mut fleet = Fleet::with(safeguards);
+    let holders = |removed| {
+        let mut fleet = Fleet::without(removed);
         fleet.set_network(|_, _, packet| (!asks_epoch(packet)).then_some(1));
         fleet.stand(D, 100);
         fleet.run_until(500);
@@ -105,11 +105,8 @@ fn a_winner_that_gets_its_epoch_after_its_lease_has_lapsed_does_not_take_the_rol
         fleet.run_until(1300);
         Vec::from_iter(fleet.grants().into_iter().map(|(_, host, _)| host))
     };
-    assert_eq!(holders(Safeguards::default()), [B]);
-    assert_eq!(
-        holders(Safeguards::without(Safeguard::TakeUnderLease)),
-        [B, D]
-    );
+    assert_eq!(holders(None), [B]);
+    assert_eq!(holders(Some(Safeguard::TakeUnderLease)), [B, D]);
 }
 
 #[test]
@@ -122,12 +119,14 @@ fn a_restarted_host_whose_source_of_news_is_down_learns_the_line_before_it_bids(
     fleet.agents[D].stalled = true;
     fleet.run_until(1110);
     fleet.agents[D] = fleet.new_agent(D);
-    fleet.agents[D].node.disown(ms(1110), holder, name("db-3"));
+    fleet.agents[D]
+        .node
+        .disown(ms(1110), seized(holder), name("db-3"));
     fleet.run_until(1112);
     fleet.stand(D, 200);
     fleet.run_until(2000);
     let bid = |(at, host, it): &(u64, usize, Output)| {
-        *at > 1000 && *host == D && matches!(it, Output::Command(Command::Bid(..)))
+        *at > 1000 && *host == D && matches!(it, Output::Command(Command::ClaimSlots(..)))
     };
     assert!(!fleet.outputs.iter().any(bid));
     assert!(matches!(fleet.grants()[..], [.., (_, B, _)]));
@@ -142,7 +141,9 @@ fn a_standby_that_misses_a_restarted_agents_goodbye_still_waits_for_the_slots() 
     // D sees only that a successor has the name, and that nobody else has been heard.
     fleet.set_network(|_, to, it| (to != D || it.header.kind != wire::Kind::Notice).then_some(1));
     fleet.agents[A] = fleet.new_agent(A);
-    fleet.agents[A].node.disown(ms(1000), holder, name("db-0"));
+    fleet.agents[A]
+        .node
+        .disown(ms(1000), seized(holder), name("db-0"));
     fleet.run_until(1005);
     fleet.join(A, "db-0", None);
     fleet.run_until(1170);
@@ -151,7 +152,7 @@ fn a_standby_that_misses_a_restarted_agents_goodbye_still_waits_for_the_slots() 
         Verdict::Dead(Cause::Unheard)
     );
     let bid = |(at, _, it): &(u64, usize, Output)| {
-        *at > 1000 && matches!(it, Output::Command(Command::Bid(..)))
+        *at > 1000 && matches!(it, Output::Command(Command::ClaimSlots(..)))
     };
     assert!(!fleet.outputs.iter().any(bid));
     fleet.heal();

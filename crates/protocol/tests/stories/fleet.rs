@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use safetimer_protocol::wire::{Kind, Packet, Record};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Kind, Packet, Record};
+use safetimer_weakened::*;
 
 use crate::cast::{KEY, QuietKernel, cluster, ms, name};
 
@@ -33,24 +33,23 @@ pub struct Fleet {
     network: Network,
     /// By time of arrival: the sender, the receiver and the packet.
     in_flight: BTreeMap<u64, Vec<(usize, usize, Vec<u8>)>>,
-    safeguards: Safeguards,
     sessions: u64,
 }
 
 impl Fleet {
     /// At 300 ms, when the watchers grant slots.
     pub fn start() -> Self {
-        Self::with(Safeguards::default())
+        Self::without(None)
     }
 
-    pub fn with(safeguards: Safeguards) -> Self {
+    pub fn without(safeguard: Option<Safeguard>) -> Self {
+        remove(safeguard);
         let mut fleet = Self {
             agents: Vec::new(),
             now: 0,
             outputs: Vec::new(),
             network: Box::new(|_, _, _| Some(1)),
             in_flight: BTreeMap::new(),
-            safeguards,
             sessions: 0,
         };
         fleet.agents = [A, B, C, D].map(|host| fleet.new_agent(host)).into();
@@ -60,8 +59,7 @@ impl Fleet {
 
     /// Its ledger is whole and empty.
     pub fn new_agent(&mut self, host: usize) -> Agent {
-        let (mut cluster, now) = (cluster(Rule::Quorum, 3, host), ms(self.now));
-        cluster.safeguards = self.safeguards;
+        let (cluster, now) = (cluster(Rule::Quorum, 3, host), ms(self.now));
         self.sessions += 1 << 40;
         let mut node = Node::new(cluster.clone(), now, self.sessions);
         let ledger = Ledger {

@@ -1,5 +1,5 @@
-use safetimer_protocol::wire::{Kind, Packet};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Kind, Packet};
+use safetimer_weakened::*;
 
 use crate::cast::{KEY, cluster, ms, name};
 
@@ -43,7 +43,7 @@ fn prove(sender: &mut Sender, millis: u64, sequence: u64, watchers: &[usize]) ->
     let mut written = None;
     while let Some(action) = sender.poll(ms(0)) {
         if let Action::Extend { until, .. } = action {
-            written = Some(until);
+            written = Some(until.instant());
         }
     }
     written
@@ -208,7 +208,7 @@ fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant
     };
     sender.inherit(legacy, valid_until);
     match sender.poll(ms(100)) {
-        Some(Action::Extend { until, .. }) => Some(until),
+        Some(Action::Extend { until, .. }) => Some(until.instant()),
         Some(Action::Shut { .. }) => None,
         other => panic!("{other:?}"),
     }

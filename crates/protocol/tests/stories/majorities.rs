@@ -1,5 +1,5 @@
-use safetimer_protocol::wire::Kind;
-use safetimer_protocol::*;
+use safetimer_weakened::wire::Kind;
+use safetimer_weakened::*;
 
 use crate::cast::{ms, name};
 use crate::fleet::{A, B, C, D, Fleet, asks_epoch};
@@ -40,8 +40,8 @@ fn an_epoch_discards_answers_slower_than_the_timeout_less_the_drift() {
 
 /// The majority of b's member moves from a and b to b and c. Host c has its own answer from before
 /// the move, and a's from after a namesake on d has taken the slot there.
-fn is_buried_alive(safeguards: Safeguards, gap: u64) -> bool {
-    let mut fleet = Fleet::with(safeguards);
+fn is_wrongly_dead(removed: Option<Safeguard>, gap: u64) -> bool {
+    let mut fleet = Fleet::without(removed);
     let reaching = |watchers: &'static [usize]| {
         move |from, to, packet: &wire::Packet<'_>| match (from, to, packet.header.kind) {
             (B, _, Kind::Renewal) => watchers.contains(&to).then_some(1),
@@ -69,13 +69,13 @@ fn is_buried_alive(safeguards: Safeguards, gap: u64) -> bool {
 
 #[test]
 fn a_slot_that_changes_hands_remembers_when_it_last_heard_another() {
-    let buries = |safeguards| {
+    let errs = |removed| {
         (40..110)
             .step_by(5)
-            .any(|gap| is_buried_alive(safeguards, gap))
+            .any(|gap| is_wrongly_dead(removed, gap))
     };
-    assert!(!buries(Safeguards::default()));
-    assert!(buries(Safeguards::without(Safeguard::RememberPrior)));
+    assert!(!errs(None));
+    assert!(errs(Some(Safeguard::RememberPrior)));
 }
 
 #[test]

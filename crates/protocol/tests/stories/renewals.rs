@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use safetimer_protocol::wire::{Kind, Packet};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Kind, Packet};
+use safetimer_weakened::*;
 
-use crate::cast::{KEY, cluster, ms, name};
+use crate::cast::{KEY, cluster, ended, ms, name};
 
 const ID: Incarnation = Incarnation(1);
 
@@ -39,7 +39,7 @@ impl Scene {
         let mut renewal = None;
         while let Some(action) = self.sender.poll(ms(millis)) {
             match action {
-                Action::Extend { until, .. } => self.gate = Some(until),
+                Action::Extend { until, .. } => self.gate = Some(until.instant()),
                 Action::Shut { .. } => self.gate = None,
                 Action::Send { kind, packet } => {
                     assert_eq!(kind, Kind::Renewal);
@@ -92,7 +92,7 @@ fn an_acknowledgement_after_the_lapse_revives_nothing() {
         scene.hear(arrival, &[0, 1, 2], &acks);
         assert_eq!(scene.gate, gate);
         assert_eq!(
-            matches!(scene.reports[..], [_, Report::Ended(ID, _)]),
+            matches!(scene.reports[..], [_, Report::Ended(death)] if death.id() == ID),
             gate.is_none()
         );
     }
@@ -120,7 +120,7 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
         born,
         addresses: Addresses::NONE,
     });
-    rival.handle_command(born, Command::Bid(id, name("lead"), ClaimId(2)));
+    rival.handle_command(born, Command::ClaimSlots(id, name("lead"), ClaimId(2)));
     let Some(Action::Send { packet, .. }) = rival.poll(born) else {
         panic!("the rival sends nothing");
     };
@@ -128,7 +128,7 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
 
     scene
         .sender
-        .handle_command(born, Command::Bid(ID, name("lead"), ClaimId(1)));
+        .handle_command(born, Command::ClaimSlots(ID, name("lead"), ClaimId(1)));
     let acks = scene.renew(1000);
     scene.hear(1001, &[0, 1, 2], &acks);
     assert_eq!(scene.reports, [Report::Opened(ID), Report::Won(ID)]);
@@ -136,7 +136,7 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
     scene.hear(1101, &[1, 2], &acks);
     assert_eq!(scene.gate, Some(ms(1160)));
     scene.poll(1161);
-    assert_eq!(scene.reports[2..], [Report::Ended(ID, Cause::NoMajority)]);
+    assert_eq!(scene.reports[2..], [ended(ID, Cause::NoMajority)]);
 }
 
 impl Scene {
@@ -246,14 +246,14 @@ fn the_gate_obeys_the_earliest_of_the_lease_and_both_deadlines() {
         assert_eq!(scene.gate, Some(ms(gate)), "{command:?}");
     }
     scene.poll(1121);
-    assert_eq!(scene.reports[3..], [Report::Ended(ID, Cause::Watchdog)]);
+    assert_eq!(scene.reports[3..], [ended(ID, Cause::Watchdog)]);
 }
 
 #[test]
 fn an_applications_deadline_is_not_revived() {
     for (arrival, gate, report) in [
         (1050, Some(ms(1160)), Report::Limited(ID)),
-        (1051, None, Report::Ended(ID, Cause::Deadline)),
+        (1051, None, ended(ID, Cause::Deadline)),
     ] {
         let mut scene = opened();
         (scene.sender).handle_command(ms(1010), Command::Limit(ID, ms(1050)));

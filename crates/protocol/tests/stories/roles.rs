@@ -1,5 +1,5 @@
-use safetimer_protocol::wire::Record;
-use safetimer_protocol::*;
+use safetimer_weakened::wire::Record;
+use safetimer_weakened::*;
 
 use crate::cast::{Host, member, ms, name};
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use safetimer_protocol::wire::{Builder, Header, Record};
-use safetimer_protocol::*;
+use safetimer_weakened::wire::{Builder, Header, Record};
+use safetimer_weakened::*;
 
 use crate::cast::{Host, KEY, cluster, member, ms, name};
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use safetimer_protocol::wire::{Kind, Packet};
-use safetimer_protocol::{
+use safetimer_weakened::wire::{Kind, Packet};
+use safetimer_weakened::{
     Answer, Arrival, BarrierReturn, Cause, Event, HostIndex, Incarnation, Instant, LossCause,
     Member, Name, Node, Output, Rejection, Report, Verdict,
 };
@@ -74,6 +74,12 @@ impl CoreThread {
             last_answer: None,
             met: BTreeSet::new(),
         }
+    }
+
+    /// Packets may wait, since an upgrade loses those.
+    pub fn is_at_rest(&self) -> bool {
+        let queues = [&self.reports, &self.requests, &self.replies];
+        self.call.is_none() && self.outputs.is_empty() && queues.iter().all(|it| it.is_empty())
     }
 
     /// Each queue keeps its order, but nothing orders one queue against another, or the timer.
@@ -160,8 +166,8 @@ impl World {
             Input::Report(report) => {
                 trace!(self, host, "learns {report:?}");
                 node.handle_report(now, report);
-                if let Report::Ended(id, cause) = report {
-                    self.member_ended(host, id, cause);
+                if let Report::Ended(death) = report {
+                    self.member_ended(host, death.id(), death.cause());
                 }
             }
             Input::Join(index) => {

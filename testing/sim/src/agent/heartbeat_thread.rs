@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use safetimer_protocol::wire::{Kind, Op, Packet};
-use safetimer_protocol::{Action, Birth, Command, HostIndex, Incarnation, Instant, Report, Sender};
+use safetimer_weakened::wire::{Kind, Op, Packet};
+use safetimer_weakened::{
+    Action, Birth, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Legacy, Report, Sender,
+};
 
 use super::Input;
 use crate::Removal;
@@ -43,6 +45,8 @@ pub struct HeartbeatThread {
     pub orders: VecDeque<Order>,
     pub proofs: VecDeque<Proof>,
     slots: BTreeMap<usize, Incarnation>,
+    /// Copies of the sender's, for an upgrade.
+    deadlines: BTreeMap<Incarnation, (Instant, Cause)>,
     /// The next call, and the reading of the clock that it will get.
     call: Option<(Call, Instant)>,
     effects: VecDeque<Effect>,
@@ -57,10 +61,44 @@ impl HeartbeatThread {
             orders: VecDeque::new(),
             proofs: VecDeque::new(),
             slots: BTreeMap::new(),
+            deadlines: BTreeMap::new(),
             call: None,
             effects: VecDeque::new(),
             idle_until: Instant::ZERO,
         }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        let has_work = self.call.is_some() || self.idle_until == Instant::ZERO;
+        !has_work && self.orders.is_empty() && self.effects.is_empty()
+    }
+
+    /// The member's own deadline, and its application's.
+    pub fn deadlines_of(&self, id: Incarnation) -> ((Instant, Cause), Instant) {
+        let own = self.deadlines.get(&id).copied();
+        (
+            own.unwrap_or((Instant::NEVER, Cause::Watchdog)),
+            Instant::NEVER,
+        )
+    }
+
+    pub fn restore(&mut self, sender: Sender, members: &[Legacy], kernel: &impl Kernel) {
+        let deadlines = std::mem::take(&mut self.deadlines);
+        *self = Self {
+            deadlines,
+            ..Self::new(sender)
+        };
+        for member in members {
+            let id = member.birth.id;
+            (self.slots).insert(self.sender.inherit(*member, kernel.valid_until(id)), id);
+        }
+    }
+
+    fn command(&mut self, now: Instant, command: Command) {
+        if let Command::Deadline(id, until, cause) = command {
+            self.deadlines.insert(id, (until, cause));
+        }
+        self.sender.handle_command(now, command);
     }
 
     fn make(&mut self, call: Call, now: Instant, host: usize, profile: &Profile) {
@@ -69,10 +107,10 @@ impl HeartbeatThread {
             Call::Order(Order::Admit(birth, deadline)) => {
                 self.slots.insert(self.sender.admit(*birth), birth.id);
                 if let Some(deadline) = deadline {
-                    self.sender.handle_command(now, deadline);
+                    self.command(now, deadline);
                 }
             }
-            Call::Order(Order::Command(command)) => self.sender.handle_command(now, command),
+            Call::Order(Order::Command(command)) => self.command(now, command),
             Call::Proof(Proof::Departure(watcher, sequence)) => {
                 self.sender.handle_proof(now, sequence, watcher);
             }
@@ -82,7 +120,7 @@ impl HeartbeatThread {
             Call::Poll => match self.sender.poll(now) {
                 None => self.idle_until = self.sender.poll_timeout(now),
                 Some(Action::Extend { slot, until, .. }) => {
-                    (self.effects).push_back(Effect::Write(self.slots[&slot], until));
+                    (self.effects).push_back(Effect::Write(self.slots[&slot], until.instant()));
                 }
                 Some(Action::Shut { slot }) => {
                     self.effects.push_back(Effect::Shut(self.slots[&slot]));

@@ -2,11 +2,12 @@
 
 mod core_thread;
 mod heartbeat_thread;
+mod upgrade;
 
 use std::collections::BTreeSet;
 
-use safetimer_protocol::wire::Header;
-use safetimer_protocol::{Incarnation, Member, Node, Safeguards, Sender, Slots};
+use safetimer_weakened::wire::Header;
+use safetimer_weakened::{Death, Gate, Incarnation, Member, Node, Sender, Slots};
 
 use crate::faults::Fault;
 use crate::kernel::{HostKernel, Maps};
@@ -44,6 +45,17 @@ pub struct RunDir {
     pub members: Vec<Member>,
 }
 
+/// An earlier agent's gate. The world shuts it, or leaves that out.
+struct Seized(Incarnation);
+
+impl Gate for Seized {
+    fn shut(&self) {}
+
+    fn incarnation(&self) -> Option<Incarnation> {
+        Some(self.0)
+    }
+}
+
 impl World {
     pub fn start_agent(&mut self, host: usize) {
         if self.hosts[host].agent.is_some() {
@@ -54,11 +66,7 @@ impl World {
         if self.keeps(Removal::ShutOnRestart) {
             recorded.iter().for_each(|id| self.shut_gate(host, *id));
         }
-        let safeguards = match self.without {
-            Some(Removal::Core(safeguard)) => Safeguards::without(safeguard),
-            _ => Safeguards::default(),
-        };
-        let cluster = self.profile.cluster(host, self.storm(), safeguards);
+        let cluster = self.profile.cluster(host, self.storm());
         let (now, session) = (self.clock(host), self.rng.u64(..));
         let mut node = Node::new(cluster.clone(), now, session);
         if !cluster.is_quorum() {
@@ -68,7 +76,8 @@ impl World {
             node.restore(now, ledger, UNIX_START + self.now / MILLISECOND);
         }
         for id in recorded {
-            node.disown(now, id, self.truth.life(id).name);
+            let death = Death::by_shutting(&Seized(id)).expect("it has an id");
+            node.disown(now, death, self.truth.life(id).name);
         }
         let machine = &mut self.hosts[host];
         for member in &machine.run_dir.members {

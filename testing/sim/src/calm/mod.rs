@@ -3,7 +3,7 @@
 mod quorum;
 mod sent;
 
-use safetimer_protocol::{Answer, Candidacy, Cause, Incarnation, Node};
+use safetimer_weakened::{Answer, Candidacy, Cause, Incarnation, Node};
 
 use crate::Property;
 use crate::profile::{HOST_NAMES, Mismatch};

@@ -1,6 +1,6 @@
 //! The calm under `quorum`: one trial of the role `db`, and then a while in which nothing happens.
 
-use safetimer_protocol::{HostIndex, Incarnation, Verdict, YieldReason};
+use safetimer_weakened::{HostIndex, Incarnation, Verdict, YieldReason};
 
 use super::{Failure, Stage, Victim};
 use crate::Property;

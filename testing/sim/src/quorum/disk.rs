@@ -1,6 +1,6 @@
 //! A watcher's ledger: the thread that writes it, the page cache, and what a crash leaves.
 
-use safetimer_protocol::Ledger;
+use safetimer_weakened::Ledger;
 
 use crate::agent::Input;
 use crate::time::Nanos;

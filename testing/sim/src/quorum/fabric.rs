@@ -1,6 +1,6 @@
 //! The network under `quorum`, which may do anything to any packet while the storm lasts.
 
-use safetimer_protocol::wire::Kind;
+use safetimer_weakened::wire::Kind;
 
 use crate::faults::Fault;
 use crate::network::Frame;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_protocol::{
+use safetimer_weakened::{
     Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Name, Node, YieldReason,
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_protocol::{Rule, Timing};
+use safetimer_weakened::{Rule, Timing};
 
 use super::Partition;
 use crate::faults::Fault;
@@ -19,7 +19,7 @@ const PARTITIONS: [Partition; 6] = [
     Partition::Bridged,
     Partition::Rolling,
 ];
-const OTHER_FAULTS: [Fault; 14] = [
+const OTHER_FAULTS: [Fault; 15] = [
     Fault::Freeze,
     Fault::Backlog,
     Fault::Pace,
@@ -30,6 +30,7 @@ const OTHER_FAULTS: [Fault; 14] = [
     Fault::Restart,
     Fault::RestartWithoutRecords,
     Fault::Reboot,
+    Fault::Upgrade,
     Fault::FailingDisk,
     Fault::LostLedger,
     Fault::Switchover,

@@ -1,7 +1,7 @@
 //! The kernel's one hook under `quorum`. It answers whether or not the agent's threads run.
 
-use safetimer_protocol::wire::{Kind, Op, Packet};
-use safetimer_protocol::{Arrival, HostIndex, Incarnation};
+use safetimer_weakened::wire::{Kind, Op, Packet};
+use safetimer_weakened::{Arrival, HostIndex, Incarnation};
 
 use crate::agent::{Input, Proof};
 use crate::network::Frame;

@@ -151,6 +151,20 @@ fn a_stopping_agent_lets_its_members_save_before_their_roles_move() -> Result<()
 }
 
 #[test]
+fn when_all_agents_stop_together_the_watchers_wait_for_a_service_that_saves() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let run = db(&cluster, "a", &[], &SAVER.replace("0.5", "3"))?;
+    says(&run, "serving")?;
+    let agents = ["c", "b", "a"].map(|host| cluster.agent(host));
+    (agents.iter()).try_for_each(|it| it.signal(Signal::SIGTERM))?;
+    says(&run, "saved")?;
+    for agent in &agents {
+        assert_eq!(exit_code(agent)?, 0);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_second_signal_to_the_agent_ends_its_members_at_once() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let script =

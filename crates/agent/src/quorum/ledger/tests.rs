@@ -1,4 +1,4 @@
-use safetimer_protocol::{HostIndex, MAX_LEDGER_ROLES, Rule, Safeguards, Timing};
+use safetimer_protocol::{HostIndex, MAX_LEDGER_ROLES, Rule, Timing};
 
 use super::*;
 
@@ -11,7 +11,6 @@ fn cluster(millis: u64, hosts: [&str; 3]) -> Cluster {
         hosts: hosts.map(|name| name.parse().unwrap()).into(),
         watchers: 3,
         me: HostIndex(0),
-        safeguards: Safeguards::default(),
     }
 }
 

@@ -1,0 +1,219 @@
+//! The node's side of the `quorum` rule. The watchers' kernels hold all that verdicts and single
+//! holding rest on; their agents add only epochs and gossip.
+
+mod blocked;
+mod elections;
+mod epochs;
+mod gossip;
+mod probes;
+mod questions;
+mod retries;
+mod shutdown;
+mod survey;
+mod vacancies;
+
+use safetimer_safety::quorum::Floor;
+
+use crate::view::{Change, View};
+use crate::wire::{Kind, Packet, Record};
+use crate::{
+    Arrival, ClaimId, Cluster, Death, Doubt, HostIndex, Incarnation, Instant, Kernel, Ledger, Name,
+};
+use blocked::Blocked;
+use elections::Elections;
+use epochs::Epochs;
+use gossip::Gossip;
+use probes::Probes;
+use questions::{Questions, Subject};
+use shutdown::Shutdown;
+use survey::Survey;
+use vacancies::Vacancies;
+
+#[derive(Clone)]
+pub(crate) struct QuorumRule {
+    questions: Questions,
+    pub probes: Probes,
+    pub elections: Elections,
+    vacancies: Vacancies,
+    blocked: Blocked,
+    pub epochs: Epochs,
+    pub gossip: Gossip,
+    survey: Survey,
+    pub shutdown: Shutdown,
+}
+
+impl QuorumRule {
+    pub fn new(cluster: &Cluster, now: Instant, session: u64) -> Self {
+        Self {
+            questions: Questions::default(),
+            probes: Probes::default(),
+            elections: Elections::default(),
+            vacancies: Vacancies::default(),
+            blocked: Blocked::default(),
+            epochs: Epochs::new(cluster, now),
+            gossip: Gossip::new(cluster, now, session),
+            survey: Survey::default(),
+            shutdown: Shutdown::default(),
+        }
+    }
+
+    pub fn advance(&mut self, view: &mut View, now: Instant, kernel: &impl Kernel) {
+        view.expire_lookups(now, || Doubt::NoMajority);
+        self.gossip.advance(view, now);
+        let names = (self.probes).advance(view, now, |id| self.gossip.vouches_for(id));
+        (self.questions).ask(view, now, names.into_iter().map(Subject::Member));
+        self.survey.advance(view, now);
+        self.shutdown.advance(view, now);
+        self.epochs.advance(view, now);
+        for role in self.vacancies.advance(view, now) {
+            self.questions.ask(view, now, [Subject::Role(role)]);
+        }
+        let addresses = self.blocked.advance(view, now);
+        (self.questions).ask(view, now, addresses.into_iter().map(Subject::Address));
+        // Without gossip, a host that hears no heartbeats would think itself first in line.
+        let informed = view.cluster.i_watch() || self.gossip.has_caught_up();
+        let is_awaited = |role| self.vacancies.awaits(role);
+        (self.elections).advance(view, now, kernel, informed, is_awaited);
+    }
+
+    pub fn handle_packet(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        kernel: &impl Kernel,
+        arrival: Arrival,
+        packet: &Packet<'_>,
+    ) {
+        let host = arrival.host;
+        match (packet.header.kind, packet.records().next()) {
+            (Kind::Reply, _) => self.handle_reply(view, now, host, packet),
+            (Kind::Notice, Some(Record::Span(span))) => {
+                self.gossip.handle_gossip(view, now, host, span, packet);
+            }
+            (Kind::Ack | Kind::Barrier, _) => {}
+            (Kind::Renewal | Kind::Question, _) if host == view.cluster.me => {}
+            _ => {
+                for record in packet.records() {
+                    view.handle_record(now, arrival, packet, record);
+                    self.handle_record(view, now, kernel, (host, packet.header.session), record);
+                }
+            }
+        }
+    }
+
+    fn handle_record(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        kernel: &impl Kernel,
+        (host, session): (HostIndex, u64),
+        record: Record,
+    ) {
+        let (from_watcher, to_watcher) = (view.cluster.is_watcher(host), view.cluster.i_watch());
+        match record {
+            Record::Follow {
+                nonce,
+                session,
+                cursor,
+            } if to_watcher => {
+                (self.gossip).handle_follow(view, now, (host, nonce), (session, cursor));
+            }
+            Record::EpochAsk { nonce, epoch, role } if to_watcher => {
+                (self.epochs).handle_proposal(&mut view.out, (host, nonce), role, epoch);
+            }
+            Record::EpochTell { nonce, epoch, role } if from_watcher => {
+                (self.elections).handle_epoch(view, now, kernel, (host, nonce), (role, epoch));
+            }
+            Record::Stopping { .. } if to_watcher => self.shutdown.handle_notice(view, now),
+            Record::FloorAsk { nonce } if from_watcher && to_watcher => {
+                (self.epochs).tell_floor(&mut view.out, (host, session), nonce);
+            }
+            Record::FloorTell {
+                nonce,
+                highest,
+                trust,
+            } if from_watcher => {
+                let floor = Floor {
+                    session,
+                    highest,
+                    trust,
+                };
+                self.epochs.handle_floor(view, now, (host, nonce), floor);
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_reply(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        watcher: HostIndex,
+        reply: &Packet<'_>,
+    ) {
+        if reply.header.session != view.out.header.session || !view.cluster.is_watcher(watcher) {
+            return;
+        }
+        for entry in reply.entries() {
+            let origin = (watcher, reply.header.sequence);
+            match self.questions.handle_answer(now, origin, &entry) {
+                Some((Subject::Member(name), seen)) => self.probes.judge(view, now, name, seen),
+                Some((Subject::Role(role), seen)) => self.vacancies.judge(view, now, role, seen),
+                Some((Subject::Address(key), seen)) => self.blocked.judge(view, now, key, seen),
+                Some((Subject::Host(host), _)) => {
+                    self.survey.note(view, now, (watcher, host), &entry)
+                }
+                None => {}
+            }
+            self.follow_changes(view);
+        }
+    }
+
+    pub fn handle_loss(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        id: Incarnation,
+        blocked_by: Option<(usize, ClaimId)>,
+    ) {
+        if let (true, Some(rival)) = (self.elections.handle_loss(view, now, id), blocked_by) {
+            self.blocked.add(view, now, id, rival);
+        }
+    }
+
+    pub fn follow_changes(&mut self, view: &mut View) {
+        while let Some(change) = view.changes.pop_front() {
+            match change {
+                Change::Learned(id, at) => self.probes.begin(at, id),
+                Change::Updated(id) => self.gossip.note_change(view, id),
+                Change::Died(death, at, vacated) => {
+                    if let Some(role) = vacated {
+                        self.vacancies.consider(view, at, role, death);
+                    }
+                    self.probes.forget(death.id());
+                    self.elections.forget(death.id());
+                    self.blocked.forget(death.id());
+                    self.gossip.forget(death.id());
+                }
+            }
+        }
+    }
+
+    pub fn say_goodbye(view: &mut View, death: Death, name: Name) {
+        questions::release(view, death, name);
+    }
+
+    pub fn survey(&mut self, view: &mut View, now: Instant) {
+        if self.survey.begin(view, now) {
+            let hosts = (0..view.cluster.hosts.len()).map(HostIndex);
+            self.questions.ask(view, now, hosts.map(Subject::Host));
+        }
+    }
+
+    pub fn settled_ledger(&self) -> Result<Ledger, &'static str> {
+        if self.elections.is_under_way() {
+            return Err("a member is claiming its role");
+        }
+        self.epochs.settled().ok_or("epochs are being written")
+    }
+}

@@ -1,0 +1,185 @@
+//! Asking the watchers about members that have gone quiet, and about names that are looked up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use safetimer_safety::quorum::{Sighting, Sightings};
+
+use super::retries::{of_majority, retry, shortest_retry, unsettling};
+use crate::view::View;
+use crate::{Doubt, Incarnation, Instant, Member, Name, Verdict};
+
+/// Added to the time at which the silence should be long enough, so that one more round does it.
+const MARGIN: Duration = Duration::from_micros(100);
+
+/// The watch on one incarnation of another host.
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    learned: Instant,
+    due: Instant,
+    /// When the first round began that no majority has answered.
+    unanswered: Option<Instant>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Probes {
+    each: BTreeMap<Incarnation, Probe>,
+    /// When to ask again for the lookups that are waiting.
+    next_lookup: Instant,
+}
+
+impl Probes {
+    /// Starts the clock on an incarnation that this host has just learned of.
+    pub fn begin(&mut self, now: Instant, id: Incarnation) {
+        self.probe(now, id);
+    }
+
+    fn probe(&mut self, now: Instant, id: Incarnation) -> &mut Probe {
+        self.each.entry(id).or_insert(Probe {
+            learned: now,
+            due: now,
+            unanswered: None,
+        })
+    }
+
+    pub fn forget(&mut self, id: Incarnation) {
+        self.each.remove(&id);
+    }
+
+    pub fn look_up(&mut self, view: &mut View, now: Instant, (question, name): (u64, Name)) {
+        let newest = view.newest(name);
+        if newest.is_some_and(|member| !member.verdict.is_dead()) {
+            return view.answer(question, newest);
+        }
+        self.next_lookup = now;
+        (view.lookups).add(&view.cluster.timing, (question, name), now, now);
+        view.out.wake_by(now);
+    }
+
+    /// Marks the overdue as `suspect`. Returns the names to ask about.
+    pub fn advance(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        is_vouched_for: impl Fn(Incarnation) -> bool,
+    ) -> Vec<Name> {
+        // Nearly all are calm, and must cost no more than a look.
+        let (calm_for, mut wake) = (unsettling(&view.cluster), Instant::NEVER);
+        let unsettled = |member: &&Member| {
+            let calm_until = member.heard + calm_for;
+            let calm = member.verdict == Verdict::Alive && now < calm_until;
+            if calm {
+                wake = wake.min(calm_until);
+            }
+            !calm
+        };
+        let unvouched = view.remote().filter(|it| !is_vouched_for(it.id));
+        let mut unsettled = Vec::from_iter(unvouched.filter(unsettled).copied());
+        view.out.wake_by(wake);
+        unsettled.retain(|member| self.advance_member(view, now, *member));
+        let mut names = Vec::from_iter(unsettled.iter().map(|it| it.name));
+        if !view.lookups.is_empty() {
+            if now >= self.next_lookup {
+                self.next_lookup = now + retry(&view.cluster);
+                names.extend(view.lookups.iter().map(|it| it.name));
+            }
+            view.out.wake_by(self.next_lookup);
+        }
+        names
+    }
+
+    /// Returns whether it is time to ask about the member.
+    fn advance_member(&mut self, view: &mut View, now: Instant, mut member: Member) -> bool {
+        let overdue = view.cluster.timing.overdue();
+        let (alive, heard) = (member.verdict == Verdict::Alive, member.heard);
+        let (probe, calm_until) = (
+            self.probe(now, member.id),
+            heard + unsettling(&view.cluster),
+        );
+        // It has been calm since any earlier round.
+        (probe.unanswered).take_if(|since| alive && *since < calm_until);
+        let ask = now >= probe.due;
+        if ask {
+            probe.due = now + retry(&view.cluster);
+            probe.unanswered.get_or_insert(now);
+        }
+        view.out.wake_by(probe.due);
+        if alive && now < heard + overdue {
+            view.out.wake_by(heard + overdue);
+            return ask;
+        }
+        member.verdict = Verdict::Suspect(match member.verdict {
+            _ if probe.unanswered.is_some_and(|it| now >= it + overdue) => Doubt::NoMajority,
+            Verdict::Suspect(Doubt::Unheard) => Doubt::Unheard,
+            _ => Doubt::Overdue,
+        });
+        view.record(now, member);
+        ask
+    }
+
+    /// Weighs the answers so far about one name.
+    pub fn judge(&mut self, view: &mut View, now: Instant, name: Name, sightings: &Sightings) {
+        if view.lookups.iter().any(|it| it.name == name) {
+            for sighting in sightings.iter().filter(|it| it.slot.occupant != 0) {
+                let id = Incarnation(sighting.slot.occupant);
+                if view.directory.get(id).is_none() && view.find_or_watch(now, name, id).is_some() {
+                    self.begin(now, id);
+                }
+            }
+        }
+        let undecided = |it: &&Member| !it.verdict.is_dead() && !view.locals.contains_key(&it.id);
+        for member in Vec::from_iter(view.directory.named(name).filter(undecided).copied()) {
+            self.judge_member(view, now, member, sightings);
+        }
+        if !sightings.has_majority(|_| true) {
+            return;
+        }
+        let newest = view.newest(name);
+        let may_live = newest.is_some_and(|member| !member.verdict.is_dead());
+        if may_live || sightings.rule_out_all(|id| view.directory.is_dead(id)) {
+            let asked = sightings.asked();
+            for lookup in view
+                .lookups
+                .take(|it| it.name == name && it.settled <= asked)
+            {
+                view.answer(lookup.question, newest);
+            }
+        }
+    }
+
+    fn judge_member(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        mut member: Member,
+        sightings: &Sightings,
+    ) {
+        let (id, asked, timing) = (member.id, sightings.asked(), view.cluster.timing);
+        let probe = self.each.get_mut(&id);
+        let silence = || sightings.silence_of(id, probe.as_ref()?.learned);
+        if let Some(death) = sightings.release_of(id).or_else(silence) {
+            return view.declare_dead(now, death, member.name, member.host);
+        }
+        let Some(probe) = probe.filter(|_| sightings.has_majority(|_| true)) else {
+            return;
+        };
+        probe.unanswered = None;
+        let ripe = |it: &Sighting| {
+            (asked + timing.hold() + it.trip * 2 + MARGIN).earlier_by(it.silence_of(id))
+        };
+        let ripe = of_majority(&view.cluster, sightings.iter().map(ripe)).unwrap_or(Instant::NEVER);
+        let soonest = sightings.provable_from(probe.learned);
+        let soonest = soonest.max(now + shortest_retry(&view.cluster));
+        probe.due = probe.due.min(ripe.max(soonest));
+        view.out.wake_by(probe.due);
+
+        let occupied = sightings.iter().filter(|it| it.slot.occupant == id.0);
+        if let Some(silence) = of_majority(&view.cluster, occupied.map(|it| it.slot.silence)) {
+            member.heard = member.heard.max(asked.earlier_by(silence));
+            if now < member.heard + timing.overdue() {
+                member.verdict = Verdict::Alive;
+            }
+            view.record(now, member);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! How members stand for roles, as hosts tell each other and their operators.
+
+use std::time::Duration;
+
+use crate::{Addresses, ClaimId, HostIndex, Incarnation, Name};
+
+/// How one of this host's members wants a role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidacy {
+    pub role: Name,
+    pub priority: u8,
+    /// After being ready for this long, it asks a holder of lower priority to hand over.
+    pub preempt_after: Option<Duration>,
+    pub ready: bool,
+    /// It holds the role only together with these.
+    pub addresses: Addresses,
+}
+
+impl Candidacy {
+    pub fn new(role: Name) -> Self {
+        Self {
+            role,
+            priority: 100,
+            preempt_after: None,
+            ready: true,
+            addresses: Addresses::NONE,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stance {
+    /// Not ready, on a host that is in maintenance, or waiting for another role's address.
+    Resting = 0,
+    /// Its host has just lost the role, so it comes after every other standby.
+    Deferring = 1,
+    Ready = 2,
+    Holding = 3,
+}
+
+/// What a member with a role tells the other hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stand {
+    pub role: Name,
+    /// Grows at each change, so that an old packet undoes nothing.
+    pub version: u32,
+    pub priority: u8,
+    pub stance: Stance,
+    pub preempts: bool,
+    /// A holder's epoch under `quorum`, and otherwise zero.
+    pub epoch: u64,
+    /// The fingerprint of the host that a holder is handing over to, or zero.
+    pub successor: u64,
+}
+
+impl Stand {
+    pub(crate) fn is_standby(&self) -> bool {
+        matches!(self.stance, Stance::Deferring | Stance::Ready)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoleView {
+    pub role: Name,
+    pub holder: Option<(HostIndex, Incarnation)>,
+    pub epoch: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub role: Name,
+    pub id: ClaimId,
+    pub holding: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum YieldReason {
+    Switchover,
+    Maintenance,
+    Preempted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handover {
+    pub from: HostIndex,
+    pub holder: Incarnation,
+    pub to: HostIndex,
+    /// Whether the holder has agreed, and is stopping its service.
+    pub begun: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandoverRefusal {
+    Vacant,
+    AlreadyThere,
+    NoStandby,
+}

@@ -1,0 +1,114 @@
+//! A claim under `quorum`: it needs the slot of its role, and that of each of its addresses.
+
+use safetimer_safety::Proof;
+use safetimer_safety::heartbeats::Heartbeat;
+use safetimer_safety::quorum::Votes;
+
+use crate::wire::{Builder, Entry, Op, SlotKey};
+use crate::{Addresses, Cause, ClaimId, Cluster, HostIndex, Instant, MAX_ADDRESSES, Name};
+
+/// So many releases fit in one packet with a goodbye.
+const RELEASES_PER_PACKET: usize = 18;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// It is lost unless it is won by then.
+    Open(Instant),
+    Won {
+        reported: bool,
+    },
+    /// With the number of packets of releases that have been sent.
+    Lost(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Slot {
+    key: SlotKey,
+    votes: Votes,
+    /// Another claim that a watcher has shown in it.
+    rival: Option<ClaimId>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct SlotClaim {
+    id: ClaimId,
+    /// The role's comes first.
+    slots: [Slot; 1 + MAX_ADDRESSES],
+    len: usize,
+    pub outcome: Outcome,
+}
+
+impl SlotClaim {
+    pub fn new(id: ClaimId, role: Name, addresses: &Addresses, outcome: Outcome) -> Self {
+        let mut slots = [Slot {
+            key: SlotKey::role(role),
+            votes: Votes::new(id.0),
+            rival: None,
+        }; 1 + MAX_ADDRESSES];
+        for (slot, key) in slots[1..].iter_mut().zip(addresses.iter()) {
+            slot.key = *key;
+        }
+        let len = 1 + addresses.len();
+        Self {
+            id,
+            slots,
+            len,
+            outcome,
+        }
+    }
+
+    fn slots(&self) -> &[Slot] {
+        &self.slots[..self.len]
+    }
+
+    /// The request for each slot.
+    pub fn takes(&self) -> impl Iterator<Item = Entry> {
+        (self.slots().iter()).map(|slot| Entry::ask(Op::Take, slot.key, self.id.0))
+    }
+
+    pub fn proof(&self) -> Option<Proof> {
+        Votes::proof_of_all(self.slots().iter().map(|slot| &slot.votes))
+    }
+
+    /// Counts a watcher's answer to a heartbeat. Returns the proof, if that may have improved it.
+    pub fn count(
+        &mut self,
+        cluster: &Cluster,
+        origin: (HostIndex, &Heartbeat),
+        answer: Entry,
+    ) -> Option<Proof> {
+        let slot = (self.slots[..self.len].iter_mut()).find(|slot| slot.key == answer.key)?;
+        if answer.id != self.id.0 && answer.id != 0 {
+            slot.rival = Some(ClaimId(answer.id));
+        }
+        if matches!(self.outcome, Outcome::Lost(_)) {
+            return None;
+        }
+        (slot.votes).add(&cluster.quorum(), origin, &answer.reading())?;
+        self.proof()
+    }
+
+    /// The place of an address and the other claim that has it, though this one could have had the role.
+    pub fn blocked_by(&self) -> Option<(usize, ClaimId)> {
+        let (role, addresses) = self.slots().split_first()?;
+        role.votes.proof()?;
+        let mut lacking = addresses
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.votes.proof().is_none());
+        lacking.find_map(|(place, slot)| Some((place, slot.rival?)))
+    }
+
+    /// How many packets it takes to release the slots.
+    pub fn release_packets(&self) -> usize {
+        self.len.div_ceil(RELEASES_PER_PACKET)
+    }
+
+    /// Adds the releases of one of those packets. The role's slot is in the last.
+    pub fn release(&self, part: usize, cause: Cause, packet: &mut Builder) {
+        let slots = self.slots().chunks(RELEASES_PER_PACKET).nth_back(part);
+        for slot in slots.into_iter().flatten() {
+            assert!(packet.push_entries(&[Entry::release(slot.key, self.id.0, cause)], &[]));
+        }
+    }
+}

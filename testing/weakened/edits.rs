@@ -1,0 +1,430 @@
+//! Each safeguard, and the edits that remove it. The build fails when one no longer fits the source.
+
+pub struct Safeguard {
+    pub name: &'static str,
+    pub rules: &'static [&'static str],
+    /// What happens without it.
+    pub without: &'static str,
+    pub edits: &'static [Edit],
+}
+
+/// A file, some of its text with one expression between `«` and `»`, and the wrong expression to
+/// put in its place. Each sees the text as the edits before it have left it.
+pub struct Edit(pub &'static str, pub &'static str, pub &'static str);
+
+const BOTH: &[&str] = &["Quorum", "Sent"];
+const QUORUM: &[&str] = &["Quorum"];
+const SENT: &[&str] = &["Sent"];
+
+pub const SAFEGUARDS: &[Safeguard] = &[
+    Safeguard {
+        name: "CountFromBefore",
+        rules: BOTH,
+        without: "The lease counts from the proof, not from before the heartbeat was built.",
+        edits: &[Edit(
+            "protocol/sender/member.rs",
+            "self.lease.extend(now, «proof»)",
+            "Proof(now.earlier_by(proven.since(proof.0)))",
+        )],
+    },
+    Safeguard {
+        name: "AllowForDrift",
+        rules: BOTH,
+        without: "The lease leaves no room for clock drift.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "Self::closed(«timing.lease()», born)",
+            "timing.lease() + timing.drift",
+        )],
+    },
+    Safeguard {
+        name: "NoLateExtension",
+        rules: BOTH,
+        without: "A proof revives a lease that has lapsed.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "if «now <= self.expiry()» {",
+            "now <= self.deadline.0.min(self.limit)",
+        )],
+    },
+    Safeguard {
+        name: "BornClosed",
+        rules: BOTH,
+        without: "The gate opens at birth, before any proof.",
+        edits: &[Edit("safety/lease.rs", "open: «false»,", "true")],
+    },
+    Safeguard {
+        name: "OwnDeadline",
+        rules: BOTH,
+        without: "The gate ignores the member's own deadline.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "«self.proven_until().min(self.deadline.0).min(self.limit)»",
+            "self.proven_until()",
+        )],
+    },
+    Safeguard {
+        name: "ShutBeforeGoodbye",
+        rules: BOTH,
+        without: "The goodbye goes out before the gate is shut.",
+        edits: &[Edit(
+            "protocol/sender/member.rs",
+            "«step.checked_sub(1)»",
+            "Some(step).filter(|it| *it < goodbyes)",
+        )],
+    },
+    Safeguard {
+        name: "UnknownIsHeard",
+        rules: BOTH,
+        without: "An id first met in a question counts as silent for ever.",
+        edits: &[
+            Edit("protocol/view/mod.rs", "heard: «now»,", "Instant::ZERO"),
+            Edit(
+                "safety/quorum/verdicts.rs",
+                "«learned + self.quorum.timing.hold()»",
+                "learned",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "Tombstones",
+        rules: BOTH,
+        without: "A late heartbeat brings a dead incarnation back.",
+        edits: &[
+            Edit(
+                "protocol/view/mod.rs",
+                "if «known.is_some_and(|known| known.verdict.is_dead())»",
+                "false",
+            ),
+            Edit("protocol/view/mod.rs", "&& «host != cluster.me»", "false"),
+        ],
+    },
+    Safeguard {
+        name: "FreshLookup",
+        rules: BOTH,
+        without: "A name is answered from memory.",
+        edits: &[
+            Edit(
+                "protocol/quorum/probes.rs",
+                "if «newest.is_some_and(|member| !member.verdict.is_dead())»",
+                "true",
+            ),
+            Edit(
+                "protocol/sent/mod.rs",
+                "«newest.is_none_or(|member| !member.verdict.is_dead())»",
+                "true",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "TakeUnderLease",
+        rules: BOTH,
+        without: "A role is taken without a valid lease.",
+        edits: &[
+            Edit("safety/grant.rs", "(«now <= valid_until»)", "true"),
+            Edit("protocol/sent/claims.rs", "if «now > valid_until»", "false"),
+        ],
+    },
+    Safeguard {
+        name: "DeferToStandbys",
+        rules: BOTH,
+        without: "A host that has just lost a role claims it again at once.",
+        edits: &[
+            Edit(
+                "protocol/view/succession.rs",
+                "«now < defer_until»",
+                "false",
+            ),
+            Edit("protocol/sent/claims.rs", "«now < defer_until»", "false"),
+        ],
+    },
+    Safeguard {
+        name: "AddressesExclude",
+        rules: BOTH,
+        without: "Claims to different roles do not exclude each other, though they share an address.",
+        edits: &[
+            Edit(
+                "protocol/sender/claim.rs",
+                "let len = «1 + addresses.len()»",
+                "1",
+            ),
+            Edit("protocol/sent/claims.rs", "|| «shared»", "false"),
+        ],
+    },
+    Safeguard {
+        name: "AllowForLoss",
+        rules: SENT,
+        without: "The lease counts from the newest heartbeat, as if none could be lost.",
+        edits: &[Edit("safety/sent/departures.rs", "«timing.lag()»", "0")],
+    },
+    Safeguard {
+        name: "AllowForDelay",
+        rules: SENT,
+        without: "The lease leaves no room for the network's delay.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "else { «timing.lease()» }",
+            "timing.lease() + timing.network_delay",
+        )],
+    },
+    Safeguard {
+        name: "EveryWatcher",
+        rules: SENT,
+        without: "A heartbeat counts once it has left for any one watcher.",
+        edits: &[Edit("safety/sent/departures.rs", ">= «listeners»", "1")],
+    },
+    Safeguard {
+        name: "EveryQueue",
+        rules: SENT,
+        without: "One returned barrier completes a round.",
+        edits: &[Edit(
+            "safety/sent/barriers.rs",
+            "«self.reached.len() >= queues as usize»",
+            "true",
+        )],
+    },
+    Safeguard {
+        name: "FreshNonce",
+        rules: SENT,
+        without: "A barrier of an earlier round counts.",
+        edits: &[Edit(
+            "safety/sent/barriers.rs",
+            "«nonce != self.nonce»",
+            "false",
+        )],
+    },
+    Safeguard {
+        name: "SilentBeforeBarrier",
+        rules: SENT,
+        without: "Silence is measured up to the verdict, not up to the sending of the barriers.",
+        edits: &[Edit(
+            "protocol/sent/mod.rs",
+            "«self.awaiting_counters.take()»",
+            "self.awaiting_counters.take().map(|_| Drained(now))",
+        )],
+    },
+    Safeguard {
+        name: "RereadStamp",
+        rules: SENT,
+        without: "The kernel's stamp is not read again after the barriers return.",
+        edits: &[Edit(
+            "protocol/sent/mod.rs",
+            "«kernel.last_seen(member.id)»",
+            "Instant::ZERO",
+        )],
+    },
+    Safeguard {
+        name: "DropEvidence",
+        rules: SENT,
+        without: "Drop counters and exhausted polls are ignored.",
+        edits: &[
+            Edit("protocol/sent/losses.rs", "«kernel.last_loss()»", "None"),
+            Edit(
+                "protocol/sent/mod.rs",
+                "self.losses.note(now, «counted»)",
+                "None",
+            ),
+            Edit(
+                "protocol/sent/barriers.rs",
+                "«Some(LossCause::QueuesChanged)»",
+                "None",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "RejectedIsLoss",
+        rules: SENT,
+        without: "A rejected packet from the peer's address is ignored.",
+        edits: &[Edit(
+            "protocol/sent/losses.rs",
+            "«loss.later(kernel.last_rejected(host)).later(mismatched)»",
+            "loss",
+        )],
+    },
+    Safeguard {
+        name: "StartIsLoss",
+        rules: SENT,
+        without: "The watcher trusts the time before its first barriers returned.",
+        edits: &[Edit(
+            "protocol/sent/barriers.rs",
+            "«Some(LossCause::Start)»",
+            "None",
+        )],
+    },
+    Safeguard {
+        name: "MissingBarrierIsLoss",
+        rules: SENT,
+        without: "A barrier that went missing is forgotten.",
+        edits: &[Edit(
+            "protocol/sent/barriers.rs",
+            "«Some(LossCause::BarrierMissed)»",
+            "None",
+        )],
+    },
+    Safeguard {
+        name: "FreshClaim",
+        rules: SENT,
+        without: "A yield counts for whichever claim is standing.",
+        edits: &[Edit("safety/sent/claims.rs", "«to == self.id»", "true")],
+    },
+    Safeguard {
+        name: "SilenceSinceClaim",
+        rules: SENT,
+        without: "A rival's silence counts from before the claim.",
+        edits: &[Edit(
+            "safety/sent/claims.rs",
+            "«silent_from.max(self.since)»",
+            "silent_from",
+        )],
+    },
+    Safeguard {
+        name: "HoldersNeverYield",
+        rules: SENT,
+        without: "A holder yields like any other host.",
+        edits: &[Edit(
+            "safety/sent/claims.rs",
+            "«!ours.any(Claim::is_holding)»",
+            "true",
+        )],
+    },
+    Safeguard {
+        name: "YieldWithdraws",
+        rules: SENT,
+        without: "A host that yields keeps its claim and its evidence.",
+        edits: &[Edit("protocol/sent/claims.rs", "«own.take()»", "None")],
+    },
+    Safeguard {
+        name: "FixedOrder",
+        rules: SENT,
+        without: "No claimant yields to another.",
+        edits: &[Edit(
+            "protocol/sent/claims.rs",
+            "«(we_wait, cluster.me) < (it_waits, host)»",
+            "true",
+        )],
+    },
+    Safeguard {
+        name: "QuietStart",
+        rules: SENT,
+        without: "A starting agent takes and yields roles while a gate of its predecessor may be open.",
+        edits: &[Edit(
+            "safety/sent/claims.rs",
+            "«started + timing.timeout»",
+            "started",
+        )],
+    },
+    Safeguard {
+        name: "MajorityAcknowledges",
+        rules: QUORUM,
+        without: "One watcher's acknowledgement extends a lease.",
+        edits: &[Edit("safety/quorum/votes.rs", "«quorum.majority()»", "1")],
+    },
+    Safeguard {
+        name: "ClaimCapsLease",
+        rules: QUORUM,
+        without: "A holder's gate obeys only its incarnation's lease, not its claim's.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "self.claim_until = «proof.0 + self.length»",
+            "Instant::NEVER",
+        )],
+    },
+    Safeguard {
+        name: "MajorityVerdict",
+        rules: QUORUM,
+        without: "One watcher's silence is a verdict.",
+        edits: &[Edit(
+            "safety/quorum/verdicts.rs",
+            "«self.quorum.majority()»",
+            "1",
+        )],
+    },
+    Safeguard {
+        name: "AllowForTrip",
+        rules: QUORUM,
+        without: "An answer counts as if it had been given when the question was asked.",
+        edits: &[Edit(
+            "safety/quorum/verdicts.rs",
+            "«self.trip»",
+            "Duration::ZERO",
+        )],
+    },
+    Safeguard {
+        name: "QuietSlots",
+        rules: QUORUM,
+        without: "A watcher that has lost its slots grants them, and vouches for silence, at once.",
+        edits: &[
+            Edit(
+                "safety/quorum/slot.rs",
+                "last_seen: «started»",
+                "Instant::ZERO",
+            ),
+            Edit("safety/quorum/slot.rs", "prior: «started»", "Instant::ZERO"),
+        ],
+    },
+    Safeguard {
+        name: "OneOccupant",
+        rules: QUORUM,
+        without: "A slot goes to whoever asked last.",
+        edits: &[Edit("safety/quorum/slot.rs", "&& «free»", "true")],
+    },
+    Safeguard {
+        name: "RememberPrior",
+        rules: QUORUM,
+        without: "A slot forgets when its earlier occupants were heard.",
+        edits: &[Edit(
+            "safety/quorum/slot.rs",
+            "self.prior = «self.last_seen»",
+            "self.prior",
+        )],
+    },
+    Safeguard {
+        name: "FreshRenewal",
+        rules: QUORUM,
+        without: "A replayed heartbeat stamps and takes slots.",
+        edits: &[Edit("protocol/slots.rs", "entry, «fresh»)", "renewal")],
+    },
+    Safeguard {
+        name: "EpochAfterWin",
+        rules: QUORUM,
+        without: "An epoch that was stored in advance is used without reading a majority after winning.",
+        edits: &[Edit(
+            "protocol/quorum/elections.rs",
+            "«election.propose(view, now, election.epoch)»",
+            "if election.proposal.is_none() && election.epoch > 0 { let epoch = Some(election.epoch); \
+                 election.phase = Phase::Holding; \
+                 view.grant(id, election.role, crate::safety::Grant { epoch }) } \
+                 else { election.propose(view, now, election.epoch) }",
+        )],
+    },
+    Safeguard {
+        name: "EpochOnMajority",
+        rules: QUORUM,
+        without: "An epoch counts once any one watcher has stored it.",
+        edits: &[Edit(
+            "safety/quorum/epochs.rs",
+            "let needed = «self.quorum.majority()»",
+            "1",
+        )],
+    },
+    Safeguard {
+        name: "TellOnlyStored",
+        rules: QUORUM,
+        without: "A watcher tells of an epoch before it is on its disk.",
+        edits: &[Edit(
+            "safety/quorum/epochs.rs",
+            "let ledger = «&self.stored»",
+            "&self.accepted",
+        )],
+    },
+    Safeguard {
+        name: "BlankAbstains",
+        rules: QUORUM,
+        without: "A watcher that has lost its epochs takes part at once.",
+        edits: &[Edit(
+            "protocol/quorum/epochs.rs",
+            "self.started, «ledger»)",
+            "Ledger { whole: true, ..ledger }",
+        )],
+    },
+];
