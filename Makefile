@@ -47,7 +47,7 @@ bench:
 	$(CARGO_AS_ROOT) bench --package safetimer --bench evaluation -- --write $(SECTIONS)
 
 install: build
-	$(SUDO) install -D -m 755 $(BINARY) $(DESTDIR)$(PREFIX)/bin/safetimer
+	$(SUDO) install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(BINARY) $(BINARY)-tools
 
 deps:
 	@scripts/deps

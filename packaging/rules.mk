@@ -1,4 +1,4 @@
-.PHONY: package test-package lint-packaging test-alerts
+.PHONY: package test-package test-alerts
 
 # The targets whose files the packages also hold. Each obeys DESTDIR and PREFIX.
 PACKAGED += install-c
@@ -10,25 +10,22 @@ PACKAGED += install-postgres
 PACKAGE := target/package
 stage = $(MAKE) install-packaged $(PACKAGED) SUDO= DESTDIR=$(CURDIR)/$(PACKAGE)/$(1) PREFIX=$(2)
 
-# PREBUILT names a binary to pack in place of a release build.
+# PREBUILT names a binary to pack in place of a release build. safetimer-tools must be beside it.
+PACKED := $(or $(PREBUILT),$(BINARY))
 package: $(if $(PREBUILT),deps,build)
 	rm -rf $(PACKAGE)
-	$(CARGO) run --package safetimer --features manuals -- manuals $(PACKAGE)/manuals
+	$(dir $(PACKED))safetimer-tools manuals $(PACKAGE)/manuals
 	$(call stage,deb,/usr)
 	$(call stage,tar,/usr/local)
 	packaging/build
 
 .PHONY: install-packaged
 install-packaged:
-	DESTDIR=$(DESTDIR) packaging/install $(or $(PREBUILT),$(BINARY)) $(PREFIX)
+	DESTDIR=$(DESTDIR) packaging/install $(PACKED) $(PREFIX)
 
 test-package: package test-deps
 	packaging/test/prepare
 	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 1 package:: capabilities::
-
-lint: lint-packaging
-lint-packaging: test-deps
-	$(CARGO) clippy --workspace --all-targets --features safetimer/manuals -- -D warnings
 
 test: test-alerts
 test-alerts:

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");
+const TOOLS: &str = env!("CARGO_BIN_EXE_safetimer-tools");
 
 fn demo(arguments: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
@@ -117,7 +118,12 @@ fn without_root_it_says_what_it_needs() {
     let dir = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
     let copy = dir.path().join("safetimer");
-    expect_exit(0, Command::new("install").arg(BINARY).arg(&copy));
+    expect_exit(
+        0,
+        Command::new("install")
+            .args([BINARY, TOOLS])
+            .arg(dir.path()),
+    );
 
     let mut command = Command::new("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);

@@ -59,6 +59,7 @@ build_initramfs() {
     chmod 1777 "$root/tmp"
     cp /bin/busybox "$root/bin/"
     strip -o "$root/usr/bin/safetimer" "$BINARY"
+    strip -o "$root/usr/bin/safetimer-tools" "$(dirname "$BINARY")/safetimer-tools"
     for tool in "${GUEST_TOOLS[@]}"; do
         cp "$(command -v "$tool")" "$root/usr/bin/"
     done

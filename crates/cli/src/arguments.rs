@@ -1,16 +1,17 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use safetimer_agent::config;
 use safetimer_protocol::{Name, Rule};
 
-use crate::commands::{compare, diagnose, logging, metrics, teardown, trend};
+use crate::globals::{Logging, Places};
+use crate::{metrics, teardown};
 
 /// Failover in tens of milliseconds, with no split brain: the kernel mutes a service that misses
 /// its heartbeat, and a watcher says `dead` only with proof.
@@ -22,31 +23,11 @@ pub struct Arguments {
     #[command(flatten)]
     pub places: Places,
     #[command(flatten)]
-    pub logging: logging::Options,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Places")]
-pub struct Places {
-    /// The configuration file
-    #[arg(long, global = true, env = "SAFETIMER_CONFIG", value_name = "FILE")]
-    #[arg(default_value = "/etc/safetimer/safetimer.toml")]
-    pub config: PathBuf,
-    /// Holds the control socket, and the agent's record of its gates
-    #[arg(long, global = true, env = "SAFETIMER_RUN_DIR", value_name = "DIR")]
-    #[arg(default_value = "/run/safetimer")]
-    pub run_dir: PathBuf,
-    /// Holds a watcher's epochs, and the mark of maintenance
-    #[arg(long, global = true, env = "SAFETIMER_STATE_DIR", value_name = "DIR")]
-    #[arg(default_value = "/var/lib/safetimer")]
-    pub state_dir: PathBuf,
+    pub logging: Logging,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Play five faults on a private cluster, under a plain timeout and under SafeTimer
-    #[command(after_help = DEMO_EXITS)]
-    Demo(Demo),
     /// Write a new cluster's configuration and key, to be copied to every host
     Init {
         /// Each host, as in a=192.0.2.1
@@ -104,12 +85,6 @@ pub enum Command {
     Metrics(metrics::Options),
     /// Stop this host's agent and members, destroy their sockets, and remove their gates
     Teardown(teardown::Options),
-    /// Say why connections or tasks are stalled: live, or from saved evidence
-    Diagnose(Box<diagnose::Options>),
-    /// Say whether a change slowed a workload
-    Compare(Box<compare::Options>),
-    /// Say when a series of results shifted
-    Trend(Box<trend::Options>),
     /// Becomes the command of `run`, once it is behind the gate
     #[command(hide = true, name = safetimer_supervisor::LAUNCH_COMMAND)]
     Launch {
@@ -117,27 +92,7 @@ pub enum Command {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    /// The lab's stand-in for a service: sends a numbered datagram every millisecond
-    #[command(hide = true)]
-    Witness {
-        sink: SocketAddr,
-        #[arg(value_parser = span)]
-        duration: Duration,
-    },
-    /// Writes the man pages and shell completions
-    #[cfg(feature = "manuals")]
-    #[command(hide = true)]
-    Manuals { share: PathBuf },
-    /// The demo's stand-in for Redis
-    #[command(hide = true, name = safetimer_demo::service::COMMAND)]
-    DemoService { address: SocketAddr },
-    /// The demo's plain timeout: a heartbeat daemon with no fence
-    #[command(hide = true, name = safetimer_demo::plain::COMMAND)]
-    DemoPlain(Plain),
 }
-
-const DEMO_EXITS: &str = "It needs root on Linux, and touches none of this machine's interfaces. \
-It exits with 1 if SafeTimer lets a split-brain write through, and with 2 if it cannot run.";
 
 const RUN_EXITS: &str = "It exits with the command's code, or 75 if the member was fenced. With \
 --role or --restart, it begins again in both cases, until it is told to stop. Its own failures \
@@ -148,39 +103,6 @@ pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Demo {
-    /// The service to fail over; `auto` is Redis if redis-server is in PATH
-    #[arg(long, value_enum, default_value = "auto")]
-    pub service: Service,
-    /// The timeout of both detectors, from 20ms to 500ms
-    #[arg(long, value_name = "DUR", value_parser = span, default_value = "100ms")]
-    pub timeout: Duration,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Service {
-    Auto,
-    Redis,
-    Builtin,
-}
-
-#[derive(Args)]
-pub struct Plain {
-    pub address: SocketAddr,
-    pub peer: SocketAddr,
-    pub peer_name: String,
-    #[arg(value_parser = span)]
-    pub timeout: Duration,
-    /// Start as the holder
-    #[arg(long)]
-    pub first: bool,
-    #[arg(last = true, required = true)]
-    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -298,12 +220,6 @@ pub struct Lease {
     /// Kubernetes: an API server to use in place of the configured one. Repeat it for more
     #[arg(long, value_name = "URL", requires = "lease")]
     pub lease_server: Vec<String>,
-}
-
-/// Whether the command line, which may be wrong in other ways, is one of `run`.
-pub fn is_run() -> bool {
-    let lenient = Arguments::command().ignore_errors(true).try_get_matches();
-    lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"))
 }
 
 fn host(text: &str) -> Result<(Name, IpAddr), String> {

@@ -1,15 +1,5 @@
 //! Each command, as a call into the crate that does the work.
 
-pub mod compare;
-mod demo;
-pub mod diagnose;
-pub mod logging;
-#[cfg(feature = "manuals")]
-mod manuals;
-pub mod metrics;
-pub mod teardown;
-pub mod trend;
-
 use std::io::{Write, stdout};
 use std::path::Path;
 
@@ -19,8 +9,9 @@ use safetimer_agent::{config, log};
 use safetimer_client::{self as client, Request, Terms, Verdict};
 use safetimer_supervisor::{Check, Job, lease};
 
-use crate::arguments::{Arguments, Command, Lease, Places, Run};
-use crate::render;
+use crate::arguments::{Arguments, Command, Lease, Run};
+use crate::globals::Places;
+use crate::{metrics, render, teardown};
 
 const UNPROVEN: u8 = 3;
 
@@ -29,9 +20,6 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
     arguments.logging.apply();
     let places = arguments.places;
     match arguments.command {
-        Command::Demo(options) => return demo::run(&options),
-        Command::DemoService { address } => safetimer_demo::service::serve(address)?,
-        Command::DemoPlain(plain) => demo::plain_daemon(plain)?,
         Command::Init {
             hosts,
             rule,
@@ -91,12 +79,6 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         Command::Doctor(format) => return Ok(doctor(&places, format.json)),
         Command::Metrics(options) => metrics::run(&options, &places)?,
         Command::Teardown(options) => return teardown::run(&options, &places),
-        #[cfg(feature = "manuals")]
-        Command::Manuals { share } => manuals::write(&share)?,
-        Command::Diagnose(options) => return diagnose::run(&options, &places),
-        Command::Compare(options) => return compare::run(&options),
-        Command::Trend(options) => return trend::run(&options),
-        Command::Witness { sink, duration } => drop(safetimer_lab::witness::serve(sink, duration)?),
     }
     Ok(0)
 }
@@ -105,12 +87,6 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
 fn order(run_dir: &Path, request: Request) -> Result<u8> {
     match client::order(run_dir, request) {
         Ok(message) => writeln!(stdout(), "{message}")?,
-        Err(client::Error::Refused(refusal))
-            if refusal.message.contains("unknown variant `reload`") =>
-        {
-            log::write("safetimer: the running agent is of an earlier release, and cannot hand over; run `safetimer maintenance on`, and restart it".into());
-            return Ok(1);
-        }
         Err(client::Error::Refused(refusal)) => {
             log::write_error(format!("safetimer: {}", refusal.message));
             return Ok(1);

@@ -1,23 +1,27 @@
-//! The `safetimer` command: arguments in, text out.
-
-mod arguments;
-mod commands;
-mod render;
+//! `safetimer`: the agent, and the commands that talk to it.
 
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command};
-use clap::Parser;
-use safetimer_agent::log;
+use clap::FromArgMatches;
+use safetimer::arguments::{Arguments, Command};
+use safetimer::exit::{USAGE, finish};
+use safetimer::globals::Logging;
+use safetimer::{commands, companion};
 use safetimer_supervisor::FAILED;
 
-const USAGE: u8 = 2;
-
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let line = companion::parse_leniently();
+    if companion::is_wanted(&line) {
+        if let Ok(logging) = Logging::from_arg_matches(&line) {
+            logging.apply();
+        }
+        return finish(companion::exec(), USAGE);
+    }
+    let matches = companion::whole_command_line().try_get_matches();
+    let arguments = match matches.and_then(|it| Arguments::from_arg_matches(&it)) {
         Ok(arguments) => arguments,
         // Any other code of `run` could be taken for its command's.
-        Err(error) if error.use_stderr() && arguments::is_run() => {
+        Err(error) if error.use_stderr() && line.subcommand_name() == Some("run") => {
             let _ = error.print();
             return FAILED.into();
         }
@@ -27,14 +31,5 @@ fn main() -> ExitCode {
         Command::Run(_) | Command::Launch { .. } => FAILED,
         _ => USAGE,
     };
-    let code = commands::execute(arguments).unwrap_or_else(|error| {
-        let cause = error.root_cause().downcast_ref::<std::io::Error>();
-        if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
-            return 0;
-        }
-        log::write_error(format!("safetimer: {error:#}"));
-        failure
-    });
-    log::flush();
-    code.into()
+    finish(commands::execute(arguments), failure)
 }

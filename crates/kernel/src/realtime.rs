@@ -44,40 +44,26 @@ pub fn lock_memory() -> Result<()> {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
         libc::malloc_trim(0)
     };
-    let (needed, spent) = sort_mappings()?;
-    for Range { start, end } in spent {
-        // SAFETY: nothing has written to these pages, so a later use reads the same from the file.
-        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
-    }
     let on_fault = MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT);
     mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | on_fault).context(ADVICE)?;
-    for Range { start, end } in needed {
+    for Range { start, end } in needed_mappings()? {
         // SAFETY: locking changes no memory.
         Errno::result(unsafe { libc::mlock(start as *const _, end - start) }).context(ADVICE)?;
     }
     Ok(())
 }
 
-type Mappings = Vec<Range<usize>>;
-
-/// Those that the agent may need at any time, and code that it needed only in order to start.
-fn sort_mappings() -> Result<(Mappings, Mappings)> {
+/// All of the program, and libc's code.
+fn needed_mappings() -> Result<Vec<Range<usize>>> {
     let program = std::env::current_exe()?;
-    let (mut needed, mut spent, mut past_data) = (Vec::new(), Vec::new(), false);
-    for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
-        let mut bounds = (line.split(['-', ' '])).map(|hex| usize::from_str_radix(hex, 16));
-        let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) else {
-            continue;
-        };
-        let ours = line.ends_with(&*program.to_string_lossy());
-        let (code, data) = (line.contains(" r-xp "), line.contains(" rw-p "));
-        past_data |= ours && data;
-        // The linker puts the other commands' code last.
-        if ours && (data || !past_data) || code && line.contains("/libc.so") {
-            needed.push(start..end);
-        } else if code && (ours || line.contains("/libm.so")) {
-            spent.push(start..end);
-        }
-    }
-    Ok((needed, spent))
+    let needed = |line: &&str| {
+        line.ends_with(&*program.to_string_lossy())
+            || line.contains(" r-xp ") && line.contains("/libc.so")
+    };
+    let range = |line: &str| {
+        let mut bounds = (line.split(['-', ' '])).map(|hex| usize::from_str_radix(hex, 16).ok());
+        Some(bounds.next()??..bounds.next()??)
+    };
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    Ok(maps.lines().filter(needed).filter_map(range).collect())
 }

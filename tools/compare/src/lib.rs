@@ -3,6 +3,7 @@
 //! [`Dataset::read`] turns files into series. [`Comparison`] and [`Trend`] judge them, serialise as
 //! the commands' JSON, and each make a [`Report`] for people.
 
+pub mod command;
 mod compare;
 mod data;
 mod gather;

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 use safetimer_client::{self as client, Change, Event, Status};
 use safetimer_lab::{Host, Lab, Process, Wire, now};
 
-use crate::report::offset;
-use crate::{Demo, Detector, PATIENCE, PRIMARY, STANDBY, Verdict, judge, plain};
+use crate::report::{Detector, Verdict, offset};
+use crate::{Demo, PATIENCE, PRIMARY, STANDBY, judge, plain};
 
 const ROLE: &str = "db";
 const PLAIN_PORT: u16 = 7000;
@@ -54,7 +54,7 @@ impl<'a> Cluster<'a> {
         for (name, peer) in [(PRIMARY, STANDBY), (STANDBY, PRIMARY)] {
             let host = self.lab.host(name);
             let address = |name| SocketAddr::new(self.lab.host(name).address(), PLAIN_PORT);
-            let mut daemon = self.command(host, &[plain::COMMAND]);
+            let mut daemon = command(host, &self.demo.tools, &[plain::COMMAND]);
             daemon
                 .args([address(name), address(peer)].map(|it| it.to_string()))
                 .args([peer, &self.timeout()])
@@ -67,7 +67,11 @@ impl<'a> Cluster<'a> {
     fn start_safetimer(&mut self, wire: &Wire) -> Result<()> {
         let hosts = [PRIMARY, STANDBY].map(|name| self.lab.host(name));
         let timing = &self.demo.timing;
-        (self.lab).configure(&self.demo.binary, &timing.rule.to_string(), timing.timeout)?;
+        (self.lab).configure(
+            &self.demo.safetimer,
+            &timing.rule.to_string(),
+            timing.timeout,
+        )?;
         for host in self.lab.hosts() {
             self.spawn(host, "the agent", &self.command(host, &["agent"]))?;
         }
@@ -93,11 +97,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn command(&self, host: &Host, arguments: &[&str]) -> Command {
-        let mut command = host.safetimer(&self.demo.binary);
-        // Redis refuses to start under a locale that is not installed.
-        command.env("LC_ALL", "C");
-        command.args(arguments).current_dir(host.dir());
-        command
+        command(host, &self.demo.safetimer, arguments)
     }
 
     /// Starts a daemon that is to run the service. The primary's gets a head start, to win the role.
@@ -108,7 +108,7 @@ impl<'a> Cluster<'a> {
         mut daemon: Command,
         wire: &Wire,
     ) -> Result<()> {
-        let service = (self.demo.service).command_line(&self.demo.binary, host.address());
+        let service = (self.demo.service).command_line(&self.demo.tools, host.address());
         self.spawn(host, what, daemon.arg("--").args(service))?;
         self.wait_until("the service to acknowledge a write", || {
             Ok(!judge::history(&wire.frames()?).writes().is_empty())
@@ -224,4 +224,12 @@ fn pids_below(cgroup: &Path) -> Vec<u32> {
     (listed.lines().filter_map(|pid| pid.parse().ok()))
         .chain(children.flat_map(|child| pids_below(&child)))
         .collect()
+}
+
+fn command(host: &Host, program: &Path, arguments: &[&str]) -> Command {
+    let mut command = host.safetimer(program);
+    // Redis refuses to start under a locale that is not installed.
+    command.env("LC_ALL", "C");
+    command.args(arguments).current_dir(host.dir());
+    command
 }

@@ -7,8 +7,7 @@ use std::time::Duration;
 use safetimer_lab::checker::{History, Write};
 use safetimer_lab::{Frame, Protocol};
 
-use crate::Span;
-use crate::report::{millis, offset};
+use crate::report::{Span, millis, offset};
 use crate::service::PORT;
 
 /// Every acknowledged write, dated by when its reply was first seen.

@@ -1,6 +1,7 @@
 //! What `safetimer demo` does: plays the same faults under a plain timeout and under SafeTimer,
 //! each time in a fresh lab, and judges both from the packets on the wire.
 
+pub mod command;
 pub mod plain;
 pub mod service;
 
@@ -17,13 +18,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetimer_protocol::{Rule, Timing};
 
-pub use report::{Detector, Fault, Report, Run, Scene, Span, Verdict};
+use report::{Detector, Fault, Report, Run};
 use service::Service;
 
 /// The host that has the service when a fault begins.
-pub const PRIMARY: &str = "primary";
+const PRIMARY: &str = "primary";
 /// The host that watches it.
-pub const STANDBY: &str = "standby";
+const STANDBY: &str = "standby";
 /// The third voter of the `quorum` rule. It runs only an agent, and nothing under the plain timeout.
 const WITNESS: &str = "witness";
 
@@ -32,16 +33,17 @@ const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(20)..=Duration:
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What all the runs of one demo have in common.
-pub struct Demo {
-    /// This program, which is also the agent, the plain daemon and the built-in service.
-    binary: PathBuf,
+struct Demo {
+    /// This program, which is also the plain daemon and the built-in service.
+    tools: PathBuf,
+    safetimer: PathBuf,
     service: Service,
     timing: Timing,
 }
 
 impl Demo {
     /// Fails with a list of what this machine lacks.
-    pub fn new(service: Service, timeout: Duration) -> Result<Self> {
+    fn new(service: Service, timeout: Duration) -> Result<Self> {
         ensure!(
             TIMEOUTS.contains(&timeout),
             "the demo's timeout must be between {:?} and {:?}",
@@ -51,15 +53,19 @@ impl Demo {
         if let Err(needs) = safetimer_lab::preflight() {
             bail!("the demo runs as root on Linux, in a lab of private hosts.\nHere, {needs}");
         }
+        let tools = std::env::current_exe().context("cannot find this program's own file")?;
+        let safetimer = tools.with_file_name("safetimer");
+        ensure!(safetimer.exists(), "the demo needs {}", safetimer.display());
         Ok(Self {
-            binary: std::env::current_exe().context("cannot find this program's own file")?,
+            tools,
+            safetimer,
             service,
             timing: timing(timeout),
         })
     }
 
     /// The settings, with no scenes yet.
-    pub fn report(&self) -> Report {
+    fn report(&self) -> Report {
         Report {
             version: report::VERSION,
             service: self.service.name(),
@@ -71,7 +77,7 @@ impl Demo {
     }
 
     /// Plays one fault under one detector.
-    pub fn play(&self, fault: Fault, detector: Detector) -> Result<Run> {
+    fn play(&self, fault: Fault, detector: Detector) -> Result<Run> {
         // Flattened, so that a broken pipe in the lab is not taken for a reader who has left.
         play::play(self, fault, detector).map_err(|error| anyhow!("{error:#}"))
     }

@@ -25,14 +25,18 @@ const FIRST_TERM: u64 = 1;
 /// Real-time like SafeTimer's agent, so that a busy machine favours neither.
 const PRIORITY: i32 = 40;
 
+#[derive(clap::Args)]
 pub struct Settings {
-    pub address: SocketAddr,
-    pub peer: SocketAddr,
-    pub peer_name: String,
-    pub timeout: Duration,
-    /// Whether to start as the holder.
-    pub first: bool,
-    pub command: Vec<OsString>,
+    address: SocketAddr,
+    peer: SocketAddr,
+    peer_name: String,
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Start as the holder
+    #[arg(long)]
+    first: bool,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
 }
 
 enum State {

@@ -10,8 +10,8 @@ use safetimer_lab::{Lab, Process, Wire, now};
 
 use crate::clients::Clients;
 use crate::cluster::Cluster;
-use crate::report::{millis, offset};
-use crate::{Demo, Detector, Fault, PATIENCE, PRIMARY, Run, STANDBY, WITNESS, judge};
+use crate::report::{Detector, Fault, Run, millis, offset};
+use crate::{Demo, PATIENCE, PRIMARY, STANDBY, WITNESS, judge};
 
 /// The schedule, in [beats](Demo::beat).
 const BEFORE: u32 = 2;

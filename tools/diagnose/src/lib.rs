@@ -5,6 +5,8 @@
 mod advice;
 mod capture;
 mod case;
+#[cfg(feature = "command")]
+pub mod command;
 mod endpoint;
 mod finding;
 mod input;

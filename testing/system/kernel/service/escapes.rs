@@ -180,12 +180,13 @@ fn containers_stay_behind_the_gate() -> Result<()> {
     for link in ["bin", "lib", "lib64"] {
         std::os::unix::fs::symlink(format!("usr/{link}"), dir.join("rootfs").join(link))?;
     }
+    let tools = env!("CARGO_BIN_EXE_safetimer-tools");
     let bind = |from, to| serde_json::json!({"source": from, "destination": to, "options": ["bind", "ro"]});
     let bundle = serde_json::json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
         "process": {"cwd": "/", "args": ["/service", "witness", sink, "2min"]},
-        "mounts": [bind("/usr", "/usr"), bind(BINARY, "/service"), {"type": "proc", "destination": "/proc"}],
+        "mounts": [bind("/usr", "/usr"), bind(tools, "/service"), {"type": "proc", "destination": "/proc"}],
         "linux": {"namespaces": [{"type": "pid"}, {"type": "mount"}]},
     });
     fs::write(dir.join("config.json"), bundle.to_string())?;
@@ -193,7 +194,7 @@ fn containers_stay_behind_the_gate() -> Result<()> {
     let podman = format!(
         "podman --root store --runroot run --tmpdir tmp --storage-driver vfs --events-backend none \
          run --network host --ulimit nofile=1024 --ulimit nproc=1024 \
-         -v /usr:/usr:ro -v {BINARY}:/service:ro \
+         -v /usr:/usr:ro -v {tools}:/service:ro \
          --rootfs $PWD/rootfs /service witness {sink} 2min"
     );
     for (name, command) in [("runc", "sh start"), ("podman", &podman)] {

@@ -1,18 +1,17 @@
 //! `safetimer compare`.
 
-pub mod input;
-pub mod output;
-
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use safetimer_compare::{Comparison, Dataset, Gathering, Load, Nights, Progress, Settings};
 
-use input::{Input, fraction};
-use output::Output;
+use super::input::{Input, fraction};
+use super::output::Output;
+use crate::compare::{Comparison, Load, Nights, Settings};
+use crate::data::Dataset;
+use crate::gather::{Gathering, Progress};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,7 +1,9 @@
 //! The demo's timelines and summary, as text.
 
 use safetimer_client::Verdict;
-use safetimer_demo::{Detector, Fault, PRIMARY, Report, Run, STANDBY, Scene};
+
+use crate::report::{Detector, Fault, Report, Run, Scene};
+use crate::{PRIMARY, STANDBY};
 
 const WIDTH: usize = 100;
 /// The columns to the left of a timeline, and the columns in it.

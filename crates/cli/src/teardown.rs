@@ -4,7 +4,7 @@ use anyhow::Result;
 use safetimer_agent::log;
 use safetimer_agent::teardown::{self, Outcome};
 
-use crate::arguments::Places;
+use crate::globals::Places;
 
 #[derive(clap::Args)]
 #[command(

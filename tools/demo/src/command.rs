@@ -4,23 +4,49 @@ mod render;
 
 use std::env;
 use std::io::{IsTerminal, Write, stderr, stdout};
+use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_demo::service::Service;
-use safetimer_demo::{Demo, Detector, Fault, Run, Scene, plain};
+use safetimer_agent::config::parse_duration;
 
-use crate::arguments;
+use crate::Demo;
+use crate::report::{Detector, Fault, Run, Scene};
+use crate::service::Service;
 use render::Style;
 
+#[derive(clap::Args)]
+#[command(
+    after_help = "It needs root on Linux, and touches none of this machine's interfaces. \
+It exits with 1 if SafeTimer lets a split-brain write through, and with 2 if it cannot run."
+)]
+pub struct Options {
+    /// The service to fail over; `auto` is Redis if redis-server is in PATH
+    #[arg(long, value_enum, default_value = "auto")]
+    service: Choice,
+    /// The timeout of both detectors, from 20ms to 500ms
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "100ms")]
+    timeout: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    Auto,
+    Redis,
+    Builtin,
+}
+
 /// Returns the exit code.
-pub fn run(options: &arguments::Demo) -> Result<u8> {
+pub fn run(options: &Options) -> Result<u8> {
     let service = match options.service {
-        arguments::Service::Auto => Service::redis().unwrap_or(Service::Builtin),
-        arguments::Service::Redis => Service::redis()?,
-        arguments::Service::Builtin => Service::Builtin,
+        Choice::Auto => Service::redis().unwrap_or(Service::Builtin),
+        Choice::Redis => Service::redis()?,
+        Choice::Builtin => Service::Builtin,
     };
     let demo = Demo::new(service, options.timeout)?;
-    let (style, json) = (style(), options.format.json);
+    let (style, json) = (style(), options.json);
     let show = |text: String| stdout().write_all(if json { b"" } else { text.as_bytes() });
 
     let mut report = demo.report();
@@ -64,15 +90,4 @@ fn style() -> Style {
         colour: stdout().is_terminal() && variable("NO_COLOR").is_none() && !dumb,
         unicode: locale.is_some_and(|locale| locale.to_lowercase().contains("utf")),
     }
-}
-
-pub fn plain_daemon(arguments: arguments::Plain) -> Result<()> {
-    plain::run(&plain::Settings {
-        address: arguments.address,
-        peer: arguments.peer,
-        peer_name: arguments.peer_name,
-        timeout: arguments.timeout,
-        first: arguments.first,
-        command: arguments.command,
-    })
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use safetimer_compare::{Dataset, Trend};
-
-use super::compare::input::{Input, fraction};
-use super::compare::output::Output;
+use super::input::{Input, fraction};
+use super::output::Output;
+use crate::data::Dataset;
+use crate::trend::Trend;
 
 #[derive(clap::Args)]
 #[command(

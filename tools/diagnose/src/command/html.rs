@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
-use safetimer_diagnose::words::printable;
-use safetimer_diagnose::{Finding, Plot, Report};
 
 use super::plot::{self, MARKS, STALL};
 use super::text::{groups, headline};
+use crate::finding::{Finding, Mark, Plot, Report};
+use crate::words::printable;
 
 /// Of findings that are alike, those past this are listed without evidence or plot.
 const DETAILED: usize = 50;
@@ -60,7 +60,7 @@ fn figure(plot: &Plot) -> Markup {
             figcaption {
                 @for (mark, name, colour) in MARKS {
                     @if plot.points.iter().any(|it| it.mark == mark) {
-                        (key(colour, if plot.estimated && mark == safetimer_diagnose::Mark::Resent { "retry" } else if plot.estimated && mark == safetimer_diagnose::Mark::Sent { "queued" } else { name }))
+                        (key(colour, if plot.estimated && mark == Mark::Resent { "retry" } else if plot.estimated && mark == Mark::Sent { "queued" } else { name }))
                     }
                 }
                 @if !plot.stalls.is_empty() { (key(STALL, "stall")) }

@@ -5,12 +5,14 @@ use std::io::{Write, stderr, stdout};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use safetimer_diagnose::live::Observer;
-use safetimer_diagnose::{Case, Cause, Finding, Settings};
 use serde_json::{Value, json};
 
+use super::abort;
+use super::options::Options;
 use super::text::{Style, groups};
-use super::{Options, abort};
+use crate::case::{Case, Settings};
+use crate::finding::{Cause, Finding};
+use crate::live::Observer;
 
 /// A stall is over once this many surveys in a row lack it, so that a lossy path is reported once.
 const CLEAR_SURVEYS: u32 = 3;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use safetimer_agent::log;
 use safetimer_metrics::{exposition, serve};
 
-use crate::arguments::Places;
+use crate::globals::Places;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use comfy_table::{CellAlignment, presets};
-use safetimer_compare::{Block, Report, Table};
+
+use crate::report::{Block, Report, Table};
 
 const WIDTH: usize = 100;
 

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use plotters::prelude::*;
-use safetimer_diagnose::words::size;
-use safetimer_diagnose::{Mark, Plot, Point};
+
+use crate::finding::{Mark, Plot, Point};
+use crate::words::{number, size};
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart.
 pub const MARKS: [(Mark, &str, RGBColor); 5] = [
@@ -67,7 +68,7 @@ pub fn svg(plot: &Plot, (low, high): (i64, i64)) -> Result<String> {
         chart.draw_series(plot.stalls.iter().map(band))?;
         let bytes = |value: &i64| match high - low {
             _ if *value < 0 => String::new(),
-            ..2_000_000 => safetimer_diagnose::words::number(*value as u64),
+            ..2_000_000 => number(*value as u64),
             _ => size(*value as u64),
         };
         (chart

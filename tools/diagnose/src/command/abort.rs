@@ -3,11 +3,11 @@
 use std::io::{IsTerminal, Write, stderr, stdin};
 
 use anyhow::Result;
-use safetimer_diagnose::live::{Observer, Outcome, Stall};
-use safetimer_diagnose::words::{count, printable};
 use serde_json::{Value, json};
 
-use super::Options;
+use super::options::Options;
+use crate::live::{Observer, Outcome, Stall};
+use crate::words::{count, printable};
 
 fn is_confirmed(options: &Options) -> Result<bool> {
     if options.yes || !stdin().is_terminal() {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use console::{Term, style};
-use safetimer_diagnose::words::{count, printable};
-use safetimer_diagnose::{Finding, Report};
+
+use crate::finding::{Finding, Report};
+use crate::words::{count, printable};
 
 const MAX_WIDTH: usize = 100;
 /// Of findings that are alike, this many are shown in full, and this many by their subject.

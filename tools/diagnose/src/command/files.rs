@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use safetimer_diagnose::live::is_being_written;
-use safetimer_diagnose::words::printable;
-use safetimer_diagnose::{Case, Origin, Unrecognised};
 
-use super::Options;
+use super::options::Options;
+use crate::case::{Case, Origin, Unrecognised};
+use crate::live::is_being_written;
+use crate::words::printable;
 
 const STDIN: &str = "-";
 const MAX_DEPTH: usize = 16;
