@@ -22,6 +22,11 @@
   <!-- The exclusions spare the build a hundred jars that only a running cluster needs. -->
   <dependencies>
     <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <version>2.15.0</version>
+    </dependency>
+    <dependency>
       <groupId>org.javassist</groupId>
       <artifactId>javassist</artifactId>
       <version>3.30.2-GA</version>
@@ -150,8 +155,27 @@
             </goals>
             <configuration>
               <createDependencyReducedPom>false</createDependencyReducedPom>
+              <artifactSet>
+                <includes>
+                  <include>com.google.code.gson:gson</include>
+                  <include>org.javassist:javassist</include>
+                </includes>
+              </artifactSet>
+              <!-- Gson's module descriptor and ProGuard rules name its own package. -->
+              <filters>
+                <filter>
+                  <artifact>com.google.code.gson:gson</artifact>
+                  <excludes>
+                    <exclude>META-INF/**</exclude>
+                  </excludes>
+                </filter>
+              </filters>
               <!-- The jar shares a class path with applications that bring their own copies. -->
               <relocations>
+                <relocation>
+                  <pattern>com.google.gson</pattern>
+                  <shadedPattern>safetimer.hdfs.shaded.gson</shadedPattern>
+                </relocation>
                 <relocation>
                   <pattern>javassist</pattern>
                   <shadedPattern>safetimer.hdfs.shaded.javassist</shadedPattern>

@@ -38,4 +38,12 @@ public class JsonTest {
       assertThrows(text, SafeTimerException.class, () -> Json.readObject(text));
     }
   }
+
+  @Test
+  public void refusesWhatIsNotAnObjectOrNestsTooDeeply() {
+    String deep = "{\"a\":".repeat(10_000) + 1 + "}".repeat(10_000);
+    for (String text : List.of("", "null", "1", "[[\"a\",1]]", deep)) {
+      assertThrows(SafeTimerException.class, () -> Json.readObject(text));
+    }
+  }
 }
