@@ -68,6 +68,14 @@ fn every_spelling_of_a_table_reads_alike() {
 }
 
 #[test]
+fn another_encoding_is_refused_and_not_misread() {
+    Desk::new()
+        .write("a", "time (µs)\n1\n2\n3\n")
+        .write("b", b"time (\xb5s)\n1\n2\n3\n")
+        .refuses("compare a b", "save it as UTF-8");
+}
+
+#[test]
 fn a_long_table_matches_a_wide_one() {
     let wide = table("sort,scan", around(10.0, 5), |_, it| {
         format!("{it},{}", it * 3.0)

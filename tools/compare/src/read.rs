@@ -17,7 +17,7 @@ use std::io::{Read, stdin};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
 use crate::data::{self, Dataset, Label};
 use crate::units::Unit;
@@ -115,11 +115,11 @@ fn file(path: &Path, reading: &Reading) -> Result<Dataset> {
         [0x1f, 0x8b, ..] => bail!("this is compressed; unpack it, or pipe it in as `-`"),
         _ => {}
     }
-    let legacy = Encoding::for_bom(&bytes).is_none() && str::from_utf8(&bytes).is_err();
-    let (text, ..) = if legacy { WINDOWS_1252 } else { UTF_8 }.decode(&bytes);
+    let (text, _, malformed) = UTF_8.decode(&bytes);
+    // Reading on would lose the µ of a unit, or the space that groups digits.
     ensure!(
-        !text.contains('\0'),
-        "this is not text in UTF-8, or in UTF-16 with a byte-order mark"
+        !malformed && !text.contains('\0'),
+        "this is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8"
     );
     parse(&text, reading)
 }
