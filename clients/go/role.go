@@ -52,7 +52,7 @@ func (m *Member) AcquireWithPriority(ctx context.Context, role string, priority 
 	return held, nil
 }
 
-// Yield is closed when the holder should stop: at a handover, or at the end.
+// Yield is closed when the holder should stop: at a switchover, or at the end.
 func (r *Role) Yield() <-chan struct{} { return r.yielded }
 
 // Reason says why Yield is closed, for people. It is empty until then.
@@ -97,7 +97,7 @@ func (r *Role) Release() error {
 
 func (r *Role) listen() {
 	for {
-		news, err := r.conn.await(context.Background(), forever, "yield")
+		notice, err := r.conn.await(context.Background(), forever, "yield")
 		if err != nil {
 			r.conn.close()
 			r.err = err
@@ -105,7 +105,7 @@ func (r *Role) listen() {
 			close(r.done)
 			return
 		}
-		r.yield(optional[string](news, "reason"))
+		r.yield(optional[string](notice, "reason"))
 	}
 }
 

@@ -12,8 +12,8 @@ final class Scheduler {
     Member me = agent.attach();
     try (Role role = me.acquire("scheduler")) {
       System.out.println(me.name() + " leads in epoch " + role.epoch().orElse(0));
-      Future<String> handover = role.onYield();
-      while (!handover.isDone() && me.heartbeat()) {
+      Future<String> switchover = role.onYield();
+      while (!switchover.isDone() && me.heartbeat()) {
         // If this loop hangs, the kernel mutes the process, and a standby takes over.
         me.extend(Duration.ofSeconds(5));
         Report worker = agent.check("worker");

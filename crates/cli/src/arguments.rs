@@ -45,7 +45,7 @@ pub enum Command {
     },
     /// Run this host's daemon, in the foreground
     Agent {
-        /// Take over from the agent that is running, if one is, with no failover
+        /// Replace the agent that is running, if one is, with no failover
         #[arg(long)]
         takeover: bool,
     },
@@ -65,14 +65,14 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         incarnation: Option<String>,
     },
-    /// Hand a role over to a standby, and wait until it holds it
+    /// Move a role to a standby, and wait until it holds it
     Switchover {
         role: Name,
         /// The host that is to take it [default: that of the best standby]
         #[arg(long, value_name = "HOST")]
         to: Option<Name>,
     },
-    /// Hand over this host's roles and take no more, or take them again
+    /// Move this host's roles away and take no more, or take them again
     Maintenance {
         #[arg(value_parser = ["on", "off"])]
         state: String,
@@ -122,7 +122,7 @@ pub struct Run {
     /// Of the standbys, the one with the highest takes a vacant role [default: 100]
     #[arg(long, value_name = "0-255")]
     pub priority: Option<u8>,
-    /// Take the role from a holder of lower priority, by a handover
+    /// Take the role from a holder of lower priority, by a switchover
     #[arg(long)]
     pub preempt: bool,
     /// Stand by for this long before that
@@ -192,7 +192,7 @@ pub struct Lease {
     /// kubernetes://NAMESPACE, with no agent
     #[arg(long, value_name = "URL", conflicts_with = "linger")]
     pub lease: Option<String>,
-    /// How long the lease lasts without a renewal, in whole seconds up to 1h
+    /// How long the lease lasts without a heartbeat, in whole seconds up to 1h
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s")]
     #[arg(requires = "lease")]
     pub lease_term: Duration,

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connection::{Connection, PATIENCE};
-use crate::{Change, Error, Event, Member, Membership, Reply, Request, Subject, Verdict};
+use crate::connection::{Connection, Endpoint};
+use crate::error::Error;
+use crate::events::{Change, Event, Subject, Verdict};
+use crate::membership::Membership;
+use crate::messages::{Reply, Request};
+use crate::status::Member;
 
 /// This host's agent. It holds no connection, so threads may share it, and it works across
 /// restarts of the agent.
 #[derive(Clone, Debug)]
-pub struct Agent {
-    run_dir: PathBuf,
-    pub(crate) patience: Duration,
-}
+pub struct Agent(Endpoint);
 
 /// A verdict, and why it was given.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,21 +68,18 @@ impl Agent {
 
     /// The agent that has this run directory.
     pub fn at(run_dir: impl Into<PathBuf>) -> Self {
-        Self {
-            run_dir: run_dir.into(),
-            patience: PATIENCE,
-        }
+        Self(Endpoint::new(run_dir))
     }
 
     /// Sets how long a call waits beyond the time that the agent announces. The default is 5 s.
-    pub fn with_patience(self, patience: Duration) -> Self {
-        let patience = patience.max(Duration::from_millis(1));
-        Self { patience, ..self }
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.0.patience = patience.max(Duration::from_millis(1));
+        self
     }
 
     /// The member that this process belongs to. It must be running under `safetimer run`.
     pub fn attach(&self) -> Result<Membership, Error> {
-        Membership::attach(self.clone())
+        Membership::attach(self.0.clone())
     }
 
     /// The verdict on one incarnation, or on a name, which is dead only if all of its are.
@@ -101,7 +99,7 @@ impl Agent {
 
     /// The present verdicts and holders, then each change.
     pub fn watch(&self) -> Result<Watch, Error> {
-        self.stream(Request::Watch).map(Watch)
+        self.0.stream(Request::Watch).map(Watch)
     }
 
     pub(crate) fn ask(&self, name: &str, id: Option<&str>) -> Result<Option<Member>, Error> {
@@ -109,30 +107,10 @@ impl Agent {
             member: name.into(),
             incarnation: id.map(Into::into),
         };
-        self.call(request, |reply| match reply {
+        self.0.call(request, |reply| match reply {
             Reply::Answer { about } => Some(about),
             _ => None,
         })
-    }
-
-    pub(crate) fn connect(&self, request: Request) -> Result<Connection, Error> {
-        Connection::open(&self.run_dir, self.patience, request)
-    }
-
-    pub(crate) fn call<T>(
-        &self,
-        request: Request,
-        pick: impl Fn(Reply) -> Option<T>,
-    ) -> Result<T, Error> {
-        self.connect(request)?.find(self.patience, pick)
-    }
-
-    /// Returns once the agent has accepted a request whose replies may take any time.
-    pub(crate) fn stream(&self, request: Request) -> Result<Connection, Error> {
-        let mut connection = self.connect(request)?;
-        let accepted = |reply| matches!(reply, Reply::Wait { .. }).then_some(());
-        connection.find(self.patience, accepted)?;
-        Ok(connection)
     }
 }
 

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
-use crate::{Error, Reply, Request, VERSION, Versioned, line};
+use crate::error::Error;
+use crate::messages::{Reply, Request, VERSION, Versioned, line};
 
 /// Longer than any wait on the agent's side, but for those whose time the agent announces.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANNOUNCED: Duration = Duration::from_secs(60 * 60);
 const MAX_REPLY: usize = 1 << 16;
 /// A status lists every member of the cluster.
@@ -72,6 +73,48 @@ pub fn parse(line: &[u8]) -> Result<Reply, Error> {
     }
 }
 
+/// Where an agent listens, and how long to wait for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
+    run_dir: PathBuf,
+    pub patience: Duration,
+}
+
+impl Endpoint {
+    pub fn new(run_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            run_dir: run_dir.into(),
+            patience: PATIENCE,
+        }
+    }
+
+    pub fn connect(&self, request: Request) -> Result<Connection, Error> {
+        let longest = match request {
+            Request::Status => MAX_STATUS,
+            _ => MAX_REPLY,
+        };
+        Ok(Connection {
+            stream: open_within(&self.run_dir, self.patience, request)?,
+            unread: Vec::new(),
+            searched: 0,
+            longest,
+            received: Instant::now(),
+        })
+    }
+
+    pub fn call<T>(&self, request: Request, pick: impl Fn(Reply) -> Option<T>) -> Result<T, Error> {
+        self.connect(request)?.find(self.patience, pick)
+    }
+
+    /// Returns once the agent has accepted a request whose replies may take any time.
+    pub fn stream(&self, request: Request) -> Result<Connection, Error> {
+        let mut connection = self.connect(request)?;
+        let accepted = |reply| matches!(reply, Reply::Wait { .. }).then_some(());
+        connection.find(self.patience, accepted)?;
+        Ok(connection)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Connection {
     stream: UnixStream,
@@ -84,20 +127,6 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub fn open(run_dir: &Path, patience: Duration, request: Request) -> Result<Self, Error> {
-        let longest = match request {
-            Request::Status => MAX_STATUS,
-            _ => MAX_REPLY,
-        };
-        Ok(Self {
-            stream: open_within(run_dir, patience, request)?,
-            unread: Vec::new(),
-            searched: 0,
-            longest,
-            received: Instant::now(),
-        })
-    }
-
     pub fn send(&self, request: Request) -> Result<(), Error> {
         send(&self.stream, request)
     }

@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::Refusal;
+use crate::messages::Refusal;
 
 /// A call that failed. No failure says that another member is dead.
 #[derive(Debug, thiserror::Error)]

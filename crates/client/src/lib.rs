@@ -17,23 +17,29 @@
 mod agent;
 mod connection;
 mod error;
+mod events;
 mod membership;
 mod messages;
+mod status;
 mod tenure;
 mod totals;
 
 use std::path::Path;
 
+use connection::Endpoint;
+
 pub use agent::{Agent, Report, Watch};
 pub use connection::{open, parse, send, socket_path};
 pub use error::Error;
+pub use events::*;
 pub use membership::Membership;
 pub use messages::*;
+pub use status::*;
 pub use tenure::{Standing, Tenure};
 pub use totals::{Histogram, Totals, VerdictCount};
 
 pub fn status(run_dir: &Path) -> Result<Status, Error> {
-    Agent::at(run_dir).call(Request::Status, |reply| match reply {
+    Endpoint::new(run_dir).call(Request::Status, |reply| match reply {
         Reply::Status(status) => Some(*status),
         _ => None,
     })
@@ -46,7 +52,7 @@ pub fn watch(run_dir: &Path) -> Result<Watch, Error> {
 
 /// Makes a request that changes something, and returns the agent's account of it.
 pub fn order(run_dir: &Path, request: Request) -> Result<String, Error> {
-    Agent::at(run_dir).call(request, |reply| match reply {
+    Endpoint::new(run_dir).call(request, |reply| match reply {
         Reply::Done { message } => Some(message),
         _ => None,
     })

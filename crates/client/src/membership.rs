@@ -3,13 +3,16 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::{Agent, Error, Reply, Request, Tenure};
+use crate::connection::Endpoint;
+use crate::error::Error;
+use crate::messages::{Reply, Request};
+use crate::tenure::Tenure;
 
 /// The incarnation that this process belongs to. Threads may share it, and dropping it changes
 /// nothing.
 #[derive(Debug)]
 pub struct Membership {
-    agent: Agent,
+    agent: Endpoint,
     name: String,
     host: String,
     incarnation: String,
@@ -20,7 +23,7 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub(crate) fn attach(agent: Agent) -> Result<Self, Error> {
+    pub(crate) fn attach(agent: Endpoint) -> Result<Self, Error> {
         let mut connection = agent.connect(Request::Attach)?;
         let (name, host, incarnation, timeout_ms, clock_us) =
             connection.find(agent.patience, |reply| match reply {
@@ -53,7 +56,7 @@ impl Membership {
         &self.host
     }
 
-    /// The id of this life of the member, for peers to pass to [`Agent::check`].
+    /// The id of this life of the member, for peers to pass to [`check`](crate::Agent::check).
     pub fn incarnation(&self) -> &str {
         &self.incarnation
     }

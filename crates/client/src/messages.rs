@@ -1,8 +1,9 @@
 //! One JSON object a line, each way. Readers ignore keys and replies that they do not know.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+
+use crate::events::Event;
+use crate::status::{Member, Status};
 
 pub const VERSION: u32 = 1;
 /// The longest request, in bytes.
@@ -74,7 +75,7 @@ pub enum Request {
         on: bool,
     },
     Unfence,
-    /// Has the agent start its binary again, and hand over to that.
+    /// Has the agent start its binary again, and upgrade to that.
     Reload,
 }
 
@@ -83,7 +84,7 @@ pub enum Request {
 #[serde(default)]
 pub struct Terms {
     pub priority: Option<u8>,
-    /// After standing by for this long, it asks a holder of lower priority to hand over.
+    /// After standing by for this long, it asks a holder of lower priority for a switchover.
     pub preempt_ms: Option<u64>,
     /// It is not given the role until it sends `ready`.
     pub unready: bool,
@@ -178,228 +179,10 @@ pub struct Refusal {
     pub lasting: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Alive,
-    Dead,
-    /// Also any word that this version does not know.
-    #[serde(other)]
-    Suspect,
-}
-
-impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Alive => "alive",
-            Self::Suspect => "suspect",
-            Self::Dead => "dead",
-        }
-    }
-}
-
-/// A line of `safetimer watch --json`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
-    #[serde(flatten)]
-    pub change: Change,
-    /// RFC 3339, in UTC.
-    pub time: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-pub enum Change {
-    Alive(Subject),
-    Suspect(Subject),
-    Dead(Subject),
-    Role(Role),
-    #[serde(other)]
-    Other,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Alive(subject) => write!(f, "alive    {subject}"),
-            Self::Suspect(subject) => write!(f, "suspect  {subject}"),
-            Self::Dead(subject) => write!(f, "dead     {subject}"),
-            Self::Role(Role {
-                role, host, epoch, ..
-            }) => match (host, epoch) {
-                (Some(host), Some(epoch)) => {
-                    write!(f, "role     {role} is held by {host}, with epoch {epoch}")
-                }
-                (Some(host), None) => write!(f, "role     {role} is held by {host}"),
-                (None, _) => write!(f, "role     {role} is vacant"),
-            },
-            Self::Other => f.write_str("(an event that this version does not know)"),
-        }
-    }
-}
-
-/// An incarnation, and the reason for its verdict.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Subject {
-    pub member: String,
-    /// Null for an incarnation that is known only from a question.
-    pub host: Option<String>,
-    pub incarnation: String,
-    /// A stable word for the reason.
-    pub cause: String,
-    pub reason: String,
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (member, incarnation) = (&self.member, &self.incarnation);
-        let host = self.host.as_deref().unwrap_or("an unknown host");
-        write!(f, "{member} on {host} ({incarnation}): {}", self.reason)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    #[serde(flatten)]
-    pub subject: Subject,
-    pub verdict: Verdict,
-    /// Only for this host's running members.
-    pub lease: Option<Lease>,
-    /// Only for a member with a role, until it is dead.
-    pub candidacy: Option<Candidacy>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Candidacy {
-    pub role: String,
-    pub priority: u8,
-    /// `unready`, `standby`, `holder` or `handing-over`.
-    pub state: String,
-}
-
-impl From<Member> for Change {
-    fn from(member: Member) -> Self {
-        match member.verdict {
-            Verdict::Alive => Self::Alive(member.subject),
-            Verdict::Suspect => Self::Suspect(member.subject),
-            Verdict::Dead => Self::Dead(member.subject),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lease {
-    pub left_ms: f64,
-    /// The closest that the lease has come to lapsing.
-    pub least_slack_ms: f64,
-    pub muted_packets: u64,
-    /// What took up the slack then.
-    pub worst_delay: Delay,
-}
-
-/// How late a heartbeat was, by layer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Delay {
-    /// The agent's thread woke late.
-    pub waking_ms: f64,
-    /// It was inside the kernel's network stack.
-    pub sending_ms: f64,
-    /// Queues and the NIC, and under `quorum` the network and the watchers.
-    pub proving_ms: f64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Role {
-    pub role: String,
-    pub host: Option<String>,
-    pub incarnation: Option<String>,
-    pub epoch: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    pub host: String,
-    pub address: String,
-    pub watcher: bool,
-    /// Null for this host, and for one that has never been heard.
-    pub heard_ms_ago: Option<f64>,
-    /// Under `quorum`, the watchers that hear it, of those that answer this host.
-    pub heard_by: Option<Vec<String>>,
-    /// Under `quorum`, whether this watcher answers this host.
-    pub answers: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Barriers {
-    pub working: bool,
-    /// The way that they take, or what is wrong.
-    pub detail: String,
-    pub queues: Option<u32>,
-    pub round_trip_ms: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Warning {
-    pub message: String,
-    /// When it last happened.
-    pub time: String,
-}
-
-/// The gates of this host that cover more than a member's processes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Fences {
-    /// The service addresses that this host holds.
-    pub addresses: Vec<String>,
-    /// The member that has host scope.
-    pub host_scope: Option<String>,
-    /// Whether the host is muted, until `safetimer unfence`.
-    pub host_fenced: bool,
-}
-
-/// What `safetimer status --json` prints.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    pub version: u32,
-    pub host: String,
-    pub rule: String,
-    pub timeout_ms: f64,
-    /// The slack of a heartbeat that is on time.
-    pub slack_ms: f64,
-    pub uptime_s: u64,
-    /// Of any heartbeat since the agent started.
-    pub worst_delay: Delay,
-    /// Whether the heartbeat thread is real-time and the agent locked in memory.
-    pub realtime: bool,
-    pub maintenance: bool,
-    /// Only on a watcher under `sent`.
-    pub barriers: Option<Barriers>,
-    pub hosts: Vec<Host>,
-    pub members: Vec<Member>,
-    pub roles: Vec<Role>,
-    pub fences: Fences,
-    pub warnings: Vec<Warning>,
-    /// Null from an older agent.
-    pub totals: Option<crate::Totals>,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_vacant_role_has_null_host_and_epoch() {
-        let change = Change::Role(Role {
-            role: "db".into(),
-            host: None,
-            incarnation: None,
-            epoch: None,
-        });
-        let time = "2026-01-01T00:00:00Z".into();
-        assert_eq!(
-            serde_json::to_string(&Event { change, time }).unwrap(),
-            r#"{"event":"role","role":"db","host":null,"incarnation":null,"epoch":null,"time":"2026-01-01T00:00:00Z"}"#
-        );
-    }
+    use crate::events::Change;
 
     #[test]
     fn what_a_later_agent_adds_is_skipped() {

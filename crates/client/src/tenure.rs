@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::connection::Connection;
-use crate::{Agent, Error, Reply, Request};
+use crate::connection::{Connection, Endpoint};
+use crate::error::Error;
+use crate::messages::{Reply, Request};
 
 /// A role that this member holds until the incarnation ends.
 #[derive(Debug)]
@@ -29,7 +30,7 @@ pub enum Standing {
 
 impl Tenure {
     pub(crate) fn acquire(
-        agent: &Agent,
+        agent: &Endpoint,
         role: &str,
         priority: Option<u8>,
         limit: Duration,
@@ -63,11 +64,11 @@ impl Tenure {
         if matches!(self.standing, Standing::Ended(_)) {
             return &self.standing;
         }
-        let news = self.connection.find(limit, |reply| match reply {
+        let notice = self.connection.find(limit, |reply| match reply {
             Reply::Yield { reason } => Some(reason),
             _ => None,
         });
-        match news {
+        match notice {
             Ok(reason) => self.standing = Standing::Yielding(reason),
             Err(Error::Slow) => {}
             Err(error) => {

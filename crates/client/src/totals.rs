@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Verdict;
+use crate::events::Verdict;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,9 +14,9 @@ pub struct Totals {
     pub waking_s: Histogram,
     /// The time inside the kernel's network stack, for each heartbeat.
     pub sending_s: Histogram,
-    /// The rest of the delay, for each renewal of a lease.
+    /// The rest of the delay, for each extension of a lease.
     pub proving_s: Histogram,
-    /// The share of the slack that the whole delay took, for each renewal of a lease.
+    /// The share of the slack that the whole delay took, for each extension of a lease.
     pub slack_used: Histogram,
 }
 

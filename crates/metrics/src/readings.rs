@@ -16,9 +16,7 @@ pub fn exposition(status: Option<&Status>) -> String {
         watchers(&mut page, status);
         members(&mut page, status);
         roles(&mut page, status);
-        if let Some(counted) = &status.totals {
-            totals(&mut page, counted);
-        }
+        totals(&mut page, &status.totals);
     }
     page.into_text()
 }
@@ -70,7 +68,7 @@ fn members(page: &mut Page, status: &Status) {
     let mut least = page.family("lease_least_slack_seconds", help);
     for member in &status.members {
         if let Some(lease) = &member.lease {
-            // Until its first renewal, a lease has no figure of its own.
+            // Until its first heartbeat, a lease has no figure of its own.
             let slack = match lease.least_slack_ms {
                 unset if unset > status.timeout_ms => status.slack_ms,
                 slack => slack,
@@ -143,6 +141,6 @@ fn totals(page: &mut Page, totals: &Totals) {
     delays.histogram(&[("layer", "sending")], &totals.sending_s);
     delays.histogram(&[("layer", "proving")], &totals.proving_s);
 
-    let help = "The share of its slack that each renewal of a lease has used; past 1, it lapses.";
+    let help = "The share of its slack that each extension of a lease has used; past 1, it lapses.";
     (page.family("lease_slack_used_ratio", help)).histogram(&[], &totals.slack_used);
 }

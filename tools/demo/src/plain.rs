@@ -1,6 +1,6 @@
 //! The rival: a heartbeat daemon with a timeout, and no fence.
 //!
-//! A heartbeat is the holder's term, which grows at each takeover. The daemon prints its verdicts
+//! A heartbeat is the holder's term, which grows at each failover. The daemon prints its verdicts
 //! as `safetimer watch --json` does, so that the demo reads both alike.
 
 use std::ffi::OsString;
@@ -42,7 +42,7 @@ pub struct Settings {
 enum State {
     /// The next heartbeat is `due`.
     Holding { service: Child, due: Instant },
-    /// Unless the holder is heard, the takeover is `due`.
+    /// Unless the holder is heard, the failover is `due`.
     Standing { due: Instant },
 }
 

@@ -24,7 +24,7 @@ class Role:
         threading.Thread(target=self._listen, name="safetimer-role", daemon=True).start()
 
     def wait_for_yield(self, timeout: float | None = None) -> str | None:
-        """Waits for a handover or the end, and returns the reason; None at the timeout."""
+        """Waits for a switchover or the end, and returns the reason; None at the timeout."""
         with self._changed:
             return self._changed.wait_for(lambda: self._reason, timeout)
 

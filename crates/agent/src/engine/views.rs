@@ -54,7 +54,7 @@ impl Engine {
                 .collect(),
             fences: self.shared.fences.status(),
             warnings: self.warnings.recent(),
-            totals: Some(totals::read(&self.locals)),
+            totals: totals::read(&self.locals),
         }
     }
 

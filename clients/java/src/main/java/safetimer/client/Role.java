@@ -39,7 +39,7 @@ public final class Role implements Closeable {
     return epoch;
   }
 
-  /** Completes, with the reason, when the holder should stop: at a handover, or at the end. */
+  /** Completes, with the reason, when the holder should stop: at a switchover, or at the end. */
   public CompletableFuture<String> onYield() {
     return yielded.thenApplyAsync(reason -> reason);
   }

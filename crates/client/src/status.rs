@@ -1,0 +1,121 @@
+//! What an agent says of its host and of the cluster.
+
+use serde::{Deserialize, Serialize};
+
+use crate::events::{Change, Role, Subject, Verdict};
+use crate::totals::Totals;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub verdict: Verdict,
+    /// Only for this host's running members.
+    pub lease: Option<Lease>,
+    /// Only for a member with a role, until it is dead.
+    pub candidacy: Option<Candidacy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidacy {
+    pub role: String,
+    pub priority: u8,
+    /// `unready`, `standby`, `holder` or `handing-over`.
+    pub state: String,
+}
+
+impl From<Member> for Change {
+    fn from(member: Member) -> Self {
+        match member.verdict {
+            Verdict::Alive => Self::Alive(member.subject),
+            Verdict::Suspect => Self::Suspect(member.subject),
+            Verdict::Dead => Self::Dead(member.subject),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub left_ms: f64,
+    /// The closest that the lease has come to lapsing.
+    pub least_slack_ms: f64,
+    pub muted_packets: u64,
+    /// What took up the slack then.
+    pub worst_delay: Delay,
+}
+
+/// How late a heartbeat was, by layer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delay {
+    /// The agent's thread woke late.
+    pub waking_ms: f64,
+    /// It was inside the kernel's network stack.
+    pub sending_ms: f64,
+    /// Queues and the NIC, and under `quorum` the network and the watchers.
+    pub proving_ms: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub host: String,
+    pub address: String,
+    pub watcher: bool,
+    /// Null for this host, and for one that has never been heard.
+    pub heard_ms_ago: Option<f64>,
+    /// Under `quorum`, the watchers that hear it, of those that answer this host.
+    pub heard_by: Option<Vec<String>>,
+    /// Under `quorum`, whether this watcher answers this host.
+    pub answers: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Barriers {
+    pub working: bool,
+    /// The way that they take, or what is wrong.
+    pub detail: String,
+    pub queues: Option<u32>,
+    pub round_trip_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub message: String,
+    /// When it last happened.
+    pub time: String,
+}
+
+/// The gates of this host that cover more than a member's processes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fences {
+    /// The service addresses that this host holds.
+    pub addresses: Vec<String>,
+    /// The member that has host scope.
+    pub host_scope: Option<String>,
+    /// Whether the host is muted, until `safetimer unfence`.
+    pub host_fenced: bool,
+}
+
+/// What `safetimer status --json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub host: String,
+    pub rule: String,
+    pub timeout_ms: f64,
+    /// The slack of a heartbeat that is on time.
+    pub slack_ms: f64,
+    pub uptime_s: u64,
+    /// Of any heartbeat since the agent started.
+    pub worst_delay: Delay,
+    /// Whether the heartbeat thread is real-time and the agent locked in memory.
+    pub realtime: bool,
+    pub maintenance: bool,
+    /// Only on a watcher under `sent`.
+    pub barriers: Option<Barriers>,
+    pub hosts: Vec<Host>,
+    pub members: Vec<Member>,
+    pub roles: Vec<Role>,
+    pub fences: Fences,
+    pub warnings: Vec<Warning>,
+    pub totals: Totals,
+}
