@@ -247,7 +247,6 @@ mod tests {
             hosts: ["a", "b"].map(|it| it.parse().unwrap()).into(),
             watchers: 1,
             me: HostIndex(0),
-            safeguards: Default::default(),
         };
         let (name, host) = (cluster.hosts[1], Some(HostIndex(1)));
         let member = Member {

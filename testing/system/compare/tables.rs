@@ -68,11 +68,12 @@ fn every_spelling_of_a_table_reads_alike() {
 }
 
 #[test]
-fn another_encoding_is_refused_and_not_misread() {
-    Desk::new()
-        .write("a", "time (µs)\n1\n2\n3\n")
-        .write("b", b"time (\xb5s)\n1\n2\n3\n")
-        .refuses("compare a b", "save it as UTF-8");
+fn windows_1252_reads_like_utf_8() {
+    let desk = Desk::new();
+    desk.write("a", "time (µs)\n1\n2\n3\n");
+    let plain = desk.write("b", "time (µs)\n1\n2\n4\n").json("compare a b");
+    let western = desk.write("b", b"time (\xb5s)\n1\n2\n4\n");
+    assert_eq!(western.json("compare a b")["metrics"], plain["metrics"]);
 }
 
 #[test]

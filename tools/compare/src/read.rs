@@ -17,7 +17,7 @@ use std::io::{Read, stdin};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs::UTF_8;
+use chardetng::EncodingDetector;
 
 use crate::data::{self, Dataset, Label};
 use crate::units::Unit;
@@ -115,11 +115,13 @@ fn file(path: &Path, reading: &Reading) -> Result<Dataset> {
         [0x1f, 0x8b, ..] => bail!("this is compressed; unpack it, or pipe it in as `-`"),
         _ => {}
     }
-    let (text, _, malformed) = UTF_8.decode(&bytes);
-    // Reading on would lose the µ of a unit, or the space that groups digits.
+    let mut detector = EncodingDetector::new();
+    detector.feed(&bytes, true);
+    // What is not Unicode is most likely from a Western spreadsheet, in Windows-1252.
+    let (text, ..) = detector.guess(Some(b"uk"), true).decode(&bytes);
     ensure!(
-        !malformed && !text.contains('\0'),
-        "this is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8"
+        !text.contains('\0'),
+        "this is not text in UTF-8, or in UTF-16 with a byte-order mark"
     );
     parse(&text, reading)
 }

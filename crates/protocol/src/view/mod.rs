@@ -189,7 +189,10 @@ impl View {
             None if arrival.stale => (Verdict::Suspect(Doubt::Unheard), now),
             // An agent that has stalled reads a backlog. Each of those would make the member alive
             // until the next timer, and each change is gossiped.
-            Some(known) if now >= arrival.at + overdue => (known.verdict, arrival.at),
+            Some(Member {
+                verdict: doubt @ Verdict::Suspect(_),
+                ..
+            }) if now >= arrival.at + overdue => (doubt, arrival.at),
             _ => (Verdict::Alive, arrival.at),
         };
         let (host, heard) = (Some(arrival.host), known.map_or(at, |it| it.heard.max(at)));

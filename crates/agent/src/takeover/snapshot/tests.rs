@@ -28,7 +28,6 @@ fn read(address_of_b: &str) -> (Bequest, Resident) {
         hosts: ["a", "new", "b"].map(|it| it.parse().unwrap()).into(),
         watchers: 1,
         me: HostIndex(0),
-        safeguards: Default::default(),
     };
     let addresses = ["192.0.2.1", "192.0.2.9", address_of_b].map(|it| it.parse().unwrap());
     let resident = snapshot.members[0]
