@@ -118,8 +118,8 @@ impl Agent {
         for record in records {
             let cells = Arc::clone(&self.control.cells);
             let (cell, ended) = Cell::seize(&cells, &record)?;
-            if let (Some(id), Ok(name)) = (ended, record.member.parse()) {
-                node.disown(clock::now(), id, name);
+            if let (Some(death), Ok(name)) = (ended, record.member.parse()) {
+                node.disown(clock::now(), death, name);
             }
             spawn("destroy", move || cell.demolish(&cells))?;
         }

@@ -17,7 +17,7 @@ use std::io::{Read, stdin};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use chardetng::EncodingDetector;
 
 use crate::data::{self, Dataset, Label};
 use crate::units::Unit;
@@ -115,8 +115,10 @@ fn file(path: &Path, reading: &Reading) -> Result<Dataset> {
         [0x1f, 0x8b, ..] => bail!("this is compressed; unpack it, or pipe it in as `-`"),
         _ => {}
     }
-    let legacy = Encoding::for_bom(&bytes).is_none() && str::from_utf8(&bytes).is_err();
-    let (text, ..) = if legacy { WINDOWS_1252 } else { UTF_8 }.decode(&bytes);
+    let mut detector = EncodingDetector::new();
+    detector.feed(&bytes, true);
+    // What is not Unicode is most likely from a Western spreadsheet, in Windows-1252.
+    let (text, ..) = detector.guess(Some(b"uk"), true).decode(&bytes);
     ensure!(
         !text.contains('\0'),
         "this is not text in UTF-8, or in UTF-16 with a byte-order mark"

@@ -1,6 +1,6 @@
 //! The rival: a heartbeat daemon with a timeout, and no fence.
 //!
-//! A heartbeat is the holder's term, which grows at each takeover. The daemon prints its verdicts
+//! A heartbeat is the holder's term, which grows at each failover. The daemon prints its verdicts
 //! as `safetimer watch --json` does, so that the demo reads both alike.
 
 use std::ffi::OsString;
@@ -25,20 +25,24 @@ const FIRST_TERM: u64 = 1;
 /// Real-time like SafeTimer's agent, so that a busy machine favours neither.
 const PRIORITY: i32 = 40;
 
+#[derive(clap::Args)]
 pub struct Settings {
-    pub address: SocketAddr,
-    pub peer: SocketAddr,
-    pub peer_name: String,
-    pub timeout: Duration,
-    /// Whether to start as the holder.
-    pub first: bool,
-    pub command: Vec<OsString>,
+    address: SocketAddr,
+    peer: SocketAddr,
+    peer_name: String,
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Start as the holder
+    #[arg(long)]
+    first: bool,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
 }
 
 enum State {
     /// The next heartbeat is `due`.
     Holding { service: Child, due: Instant },
-    /// Unless the holder is heard, the takeover is `due`.
+    /// Unless the holder is heard, the failover is `due`.
     Standing { due: Instant },
 }
 

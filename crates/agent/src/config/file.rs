@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetimer_kernel::routing;
-use safetimer_protocol::{
-    Cluster, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Safeguards, Timing,
-};
+use safetimer_protocol::{Cluster, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Timing};
 use serde::Deserialize;
 
 use super::allow::Allow;
@@ -162,7 +160,6 @@ impl Config {
             hosts: self.hosts.iter().map(|(name, _)| *name).collect(),
             watchers: self.watchers,
             me,
-            safeguards: Safeguards::default(),
         }
     }
 

@@ -137,7 +137,7 @@ impl Engine {
     }
 
     pub fn run(&mut self, signals: &SignalFd) -> Exit {
-        while !(self.stopping.has_begun() && self.locals.all().is_empty()) {
+        while !self.may_exit() {
             self.turn(signals);
             if std::mem::take(&mut self.paused) {
                 return Exit::Paused;
@@ -204,9 +204,22 @@ impl Engine {
         self.tend();
     }
 
+    fn may_exit(&self) -> bool {
+        if !self.stopping.has_begun() || !self.locals.all().is_empty() {
+            return false;
+        }
+        let wait = self.node.needed_until().since(clock::now());
+        let micros = (wait + CLEARING_AWAY).as_micros();
+        notify(&format!("EXTEND_TIMEOUT_USEC={micros}"));
+        wait.is_zero() || self.stopping.is_urgent
+    }
+
     fn deadline(&self) -> Instant {
         let mut deadline = self.node.poll_timeout().min(self.locals.next_examination());
         deadline = deadline.min(self.stopping.next_deadline());
+        if self.stopping.has_begun() && self.locals.all().is_empty() {
+            deadline = deadline.min(self.node.needed_until());
+        }
         if self.unstored {
             deadline = deadline.min(self.stored + STORE_GAP);
         }
@@ -248,6 +261,7 @@ impl Engine {
                 continue;
             }
             if self.stopping.has_begun() {
+                self.stopping.is_urgent = true;
                 self.end_all(Cause::AgentStopped);
             } else {
                 self.begin_to_stop();
@@ -261,6 +275,7 @@ impl Engine {
             .iter()
             .map(|(id, it)| (*id, it.member.join.terms.stop_ms.map(Duration::from_millis)));
         let wait = self.stopping.begin(now, spans);
+        self.node.begin_to_stop(now);
         for &id in locals.keys() {
             self.node.withdraw(now, id);
             let reason = "the agent is stopping".into();
@@ -571,7 +586,7 @@ impl Engine {
             roles: Vec::from_iter(self.node.roles().into_iter().map(|it| view.role(it))),
             fences: self.outlets.fences.status(),
             warnings: self.warnings.recent(),
-            totals: Some(totals),
+            totals,
         })
     }
 }
