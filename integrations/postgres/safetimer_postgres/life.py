@@ -11,7 +11,7 @@ import safetimer
 
 from .peer import Peer
 from .policy import Status
-from .record import Record, Store
+from .record import Part, Record, Store
 from .server import Server
 from .settings import Settings
 from .trouble import TroubleError, say
@@ -57,8 +57,11 @@ class Life:
     def tell_position(self) -> None:
         """Tells the other host where the stopped server's WAL ends. A new host has none."""
         timeline = last_record = 0
-        with suppress(TroubleError, OSError):
+        try:
             timeline, last_record = Wal(self.server).position()
+        except (TroubleError, OSError) as error:
+            if self.store.record.part in (Part.PRIMARY, Part.STANDBY):
+                say(f"cannot tell where this host's WAL ends: {error}")
         self.peer.status = replace(self.peer.status, timeline=timeline, last_record=last_record)
 
     def report(self, state: str, detail: str) -> None:

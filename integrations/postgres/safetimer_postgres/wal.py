@@ -78,7 +78,9 @@ class Wal:
         # Reading a whole file is slow, and its last few pages nearly always do.
         for start in [self._tail(timeline, it) for it in starts[:1]] + starts:
             span = ("-s", format_lsn(start), "-e", format_lsn(starts[0] + self._size))
-            done = self._server.attempt("pg_waldump", "-p", self._directory, "-t", timeline, *span)
+            # Unless it is given names, it takes the size of a segment from any file, even of zeros.
+            names = (self._file_name(timeline, it) for it in (start, starts[0]))
+            done = self._server.attempt("pg_waldump", "-p", self._directory, *span, *names)
             if records := RECORD.findall(done.stdout):
                 return parse_lsn(records[-1])
             if done.returncode and not any(it in done.stderr for it in END_OF_WAL):
