@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from . import files
-from .configuration import VERSIONS
+from .configuration import NO_TARGET, VERSIONS
 from .orders import account, become_owner
 from .record import Part, Record, Store
 from .server import DATABASE_USER, Server, environment, major_version
@@ -46,7 +46,7 @@ def locate(config_dir: Path, bin_dir: Path | None, user: str) -> tuple[Path, Pat
             raise TroubleError(f"there is no {bin_dir / name}; install it, or pass --bin-dir")
     owner = account(user)
     asked = subprocess.run(
-        [bin_dir / "postgres", "-D", config_dir, "-C", "data_directory"],
+        [bin_dir / "postgres", "-D", config_dir, "-C", "data_directory", *NO_TARGET],
         capture_output=True,
         text=True,
         user=owner.pw_uid,

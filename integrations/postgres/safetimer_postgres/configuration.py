@@ -13,6 +13,10 @@ wal_keep_size = '1GB'
 wal_receiver_status_interval = '1s'
 """
 
+# A point-in-time restore leaves these behind. With one, a standby ends or is promoted by itself.
+# With two, the server does not even tell its settings.
+NO_TARGET = tuple(f"--recovery_target{it}=" for it in ("", "_lsn", "_name", "_time", "_xid"))
+
 # No file and no ALTER SYSTEM can override these, since they are on the command line. None can be
 # set for a database or a role.
 FIXED = (

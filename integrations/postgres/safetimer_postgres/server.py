@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import configuration, files
-from .configuration import quoted
+from .configuration import NO_TARGET, quoted
 from .settings import Settings
 from .trouble import TroubleError
 
@@ -82,7 +82,9 @@ class Server:
         quiet = ["--exit_on_error=on", "--log_statement=none", "--log_min_error_statement=panic"]
         # Only the end of its log is reported, and that must be the error.
         quiet += ["--log_checkpoints=off"]
-        where = ("--single", "-D", self.settings.config_dir)
+        where = ("--single", "-D", self.settings.config_dir, *NO_TARGET)
+        # standby.signal outranks a restore's leftover, which would now begin a new timeline.
+        (self.data / "recovery.signal").unlink(missing_ok=True)
         barred = self.is_barred()
         try:
             if barred:
@@ -107,7 +109,8 @@ class Server:
 
     def setting(self, name: str, *options: str) -> str:
         """What the configuration files give for it, with these options on the command line."""
-        return self.tool("postgres", "-D", self.settings.config_dir, "-C", name, *options).strip()
+        question = ("-D", self.settings.config_dir, "-C", name, *NO_TARGET)
+        return self.tool("postgres", *question, *options).strip()
 
     def conninfo(self, host: str, port: int) -> str:
         passfile = self._state / "pgpass"
@@ -147,7 +150,7 @@ class Server:
         """Starts a standby, which is the only way that the server is ever started."""
         self.bar_primary()
         # With `latest`, it would follow any timeline that a restored backup had put in the archive.
-        options = [*self.configure(), f"--recovery_target_timeline={timeline}"]
+        options = [*self.configure(), *NO_TARGET, f"--recovery_target_timeline={timeline}"]
         options += [f"--primary_conninfo={conninfo}"]
         # With the agent dead, nothing else would end a fenced server, whose Unix socket is open.
         command = ["setpriv", "--pdeathsig", "QUIT"]
