@@ -4,15 +4,14 @@ import os
 import re
 import secrets
 import signal
-import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from . import files
-from .configuration import NO_TARGET, VERSIONS
-from .orders import account, become_owner
+from .configuration import NO_TARGET, SUPPORTED, VERSIONS
+from .orders import become_owner, run_as
 from .record import Part, Record, Store
-from .server import DATABASE_USER, Server, environment, major_version
+from .server import DATABASE_USER, Server, major_version
 from .settings import Settings
 from .trouble import TroubleError, say
 
@@ -44,17 +43,7 @@ def locate(config_dir: Path, bin_dir: Path | None, user: str) -> tuple[Path, Pat
     for name in ("postgres", *TOOLS):
         if not (bin_dir / name).exists():
             raise TroubleError(f"there is no {bin_dir / name}; install it, or pass --bin-dir")
-    owner = account(user)
-    asked = subprocess.run(
-        [bin_dir / "postgres", "-D", config_dir, "-C", "data_directory", *NO_TARGET],
-        capture_output=True,
-        text=True,
-        user=owner.pw_uid,
-        group=owner.pw_gid,
-        extra_groups=[],
-        cwd="/",
-        env=environment(),
-    )
+    asked = run_as(user, bin_dir / "postgres", "-D", config_dir, "-C", "data_directory", *NO_TARGET)
     if asked.returncode:
         raise TroubleError(f"PostgreSQL cannot read its configuration: {asked.stderr.strip()}")
     return Path(asked.stdout.strip()).resolve(), bin_dir
@@ -115,8 +104,7 @@ def convert(settings: Settings, store: Store, empty_unlogged: bool) -> None:
 def check_cluster(server: Server, empty_unlogged: bool) -> None:
     version = server.version()
     if version not in VERSIONS:
-        supported = f"only {VERSIONS[0]} to {VERSIONS[-1]} are supported"
-        raise TroubleError(f"{server.data} is of PostgreSQL {version}, and {supported}")
+        raise TroubleError(f"{server.data} is of PostgreSQL {version}, and {SUPPORTED}")
     if (programs := int(server.setting("server_version_num")) // 10000) != version:
         raise TroubleError(
             f"{server.data} is of PostgreSQL {version}, but {server.settings.bin_dir} has "

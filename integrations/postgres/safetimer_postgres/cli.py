@@ -9,7 +9,7 @@ from pathlib import Path
 
 import safetimer
 
-from . import adoption, orders, settings
+from . import adoption, configuration, orders, settings
 from .keeper import keep
 from .peer import ask
 from .settings import Settings
@@ -69,6 +69,8 @@ def init(options: argparse.Namespace) -> None:
 
 
 def run(chosen: Settings) -> None:
+    asked = orders.run_as(chosen.user, Path(chosen.bin_dir, "postgres"), "--version")
+    configuration.refuse_unsupported(chosen.bin_dir, asked.stdout + asked.stderr)
     orders.make_state_dir(chosen)
     command = ["safetimer", "run", "--name", chosen.member(chosen.sides()[0])]
     command += ["--role", chosen.role, "--address", chosen.address, "--user", chosen.user]

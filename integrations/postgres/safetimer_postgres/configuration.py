@@ -1,10 +1,14 @@
 """What the recipe adds to PostgreSQL's own settings."""
 
 import os
+import re
 from importlib import resources
 from pathlib import Path
 
+from .trouble import TroubleError
+
 VERSIONS = range(15, 19)
+SUPPORTED = f"only {VERSIONS[0]} to {VERSIONS[-1]} are supported"
 
 # postgresql.conf can override these.
 DEFAULTS = """\
@@ -39,6 +43,15 @@ FIXED = (
 def quoted(text: object) -> str:
     """For postgresql.conf and for connection strings."""
     return "'" + str(text).replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def refuse_unsupported(bin_dir: str, banner: str) -> None:
+    """`banner` is from `postgres --version`. In another version, guard.c's constants may differ."""
+    found = re.search(r"\(PostgreSQL\) (\d+)", banner)
+    if not found:
+        raise TroubleError(f"{bin_dir}/postgres does not tell its version: {banner.strip()}")
+    if int(found[1]) not in VERSIONS:
+        raise TroubleError(f"{bin_dir} has PostgreSQL {found[1]}, and {SUPPORTED}")
 
 
 def fixed(version: int) -> list[str]:

@@ -2,13 +2,14 @@
 
 import os
 import pwd
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 from . import files
 from .peer import ask
 from .record import Part, Record, Store
-from .server import Server
+from .server import Server, environment
 from .settings import Settings
 from .trouble import TroubleError
 
@@ -18,6 +19,20 @@ def account(user: str) -> pwd.struct_passwd:
         return pwd.getpwnam(user)
     except KeyError:
         raise TroubleError(f"there is no user {user!r}") from None
+
+
+def run_as(user: str, *command: str | Path) -> subprocess.CompletedProcess[str]:
+    owner = account(user)
+    return subprocess.run(
+        command,
+        capture_output=True,
+        errors="replace",
+        user=owner.pw_uid,
+        group=owner.pw_gid,
+        extra_groups=os.getgrouplist(user, owner.pw_gid),
+        cwd="/",
+        env=environment(),
+    )
 
 
 def make_state_dir(settings: Settings) -> None:

@@ -138,6 +138,8 @@ class Server:
 
     def configure(self) -> list[str]:
         """Writes the server's configuration, and returns the options that go with it."""
+        # The programs may have been replaced since `run` began.
+        configuration.refuse_unsupported(self.settings.bin_dir, self.tool("postgres", "--version"))
         own = self.setting("shared_preload_libraries")
         self._libraries = f"{own}{',' if own else ''}/proc/self/fd/{self._guard}"
         self.wait_for_standby("")
