@@ -28,6 +28,10 @@ def parse_forks(content: bytes) -> dict[int, int]:
         raise TroubleError("a timeline's history file in pg_wal is damaged") from None
 
 
+def format_forks(forks: dict[int, int]) -> str:
+    return "".join(f"{it}\t{format_lsn(lsn)}\n" for it, lsn in forks.items())
+
+
 @dataclass(frozen=True)
 class History:
     system: str
@@ -36,8 +40,20 @@ class History:
 
     def includes(self, other: "History") -> bool:
         """Two servers can give one number to different timelines, so the forks must agree too."""
-        earlier = {it: lsn for it, lsn in self.forks.items() if it < other.timeline}
+        earlier = self.ancestor(other.timeline).forks
         return other.timeline in (*self.forks, self.timeline) and other.forks == earlier
+
+    def passes(self, timeline: int, lsn: int) -> bool:
+        """Whether that byte of that timeline is in this one, or on the way to it."""
+        return timeline == self.timeline or lsn < self.forks.get(timeline, -1)
+
+    def since(self, timeline: int) -> set[int]:
+        """The timelines that come after that one."""
+        return {it for it in (*self.forks, self.timeline) if it > timeline}
+
+    def ancestor(self, timeline: int) -> "History":
+        earlier = {it: lsn for it, lsn in self.forks.items() if it < timeline}
+        return History(self.system, timeline, earlier)
 
 
 @dataclass(frozen=True)
@@ -45,11 +61,13 @@ class Copy:
     """A stopped data directory.
 
     `reach` has the last byte that it is known to hold of each timeline that it has yet to leave,
-    be that in its WAL or in its pages.
+    be that in its WAL or in its pages. `strays` are later timelines that are not in its history,
+    but of which it has WAL files.
     """
 
     history: History
     reach: dict[int, int]
+    strays: frozenset[int] = frozenset()
 
 
 class Kinship(Enum):
@@ -68,4 +86,7 @@ def kinship(copy: Copy, primary: History) -> Kinship:
         return Kinship.BRANCHED
     if any(copy.reach.get(timeline, -1) >= fork for timeline, fork in primary.forks.items()):
         return Kinship.OVERRAN
+    # The server would take those files for the primary's.
+    if copy.strays & primary.since(0):
+        return Kinship.BRANCHED
     return Kinship.ANCESTOR

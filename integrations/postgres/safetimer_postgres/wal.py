@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from . import files
-from .history import Copy, History, format_lsn, history_name, parse_forks, parse_lsn
+from .history import Copy, History, format_forks, format_lsn, history_name, parse_forks, parse_lsn
 from .server import Server
 from .trouble import TroubleError
 
@@ -47,28 +47,40 @@ class Wal:
         self._checkpoint_timeline = int(control["Latest checkpoint's TimeLineID"])
         self._replayed = parse_lsn(control["Minimum recovery ending location"])
         self._replayed_timeline = int(control["Min recovery ending loc's timeline"])
+        # A promotion puts its timeline in the control file before it accepts any write.
+        self._current = max(self._checkpoint_timeline, self._replayed_timeline)
+        self._marks = [(self._checkpoint_timeline, self._checkpoint)]
+        if self._replayed:
+            self._marks.append((self._replayed_timeline, self._replayed - 1))
 
     def history(self) -> History:
-        """That of the newest timeline here."""
-        known = [int(it.stem, 16) for it in self._directory.glob("[0-9A-F]" * 8 + ".history")]
-        timeline = max(self._checkpoint_timeline, self._replayed_timeline, *known)
-        content = self.read(history_name(timeline))
-        return History(self._system, timeline, parse_forks(content))
+        """That of the newest timeline that the data can reach without leaving any WAL behind.
+
+        A server with a `restore_command` fetches the history files of timelines that are not its
+        own. One that does fit may be from a promotion that was interrupted.
+        """
+        for later in self._futures():
+            left = (it for it in later.forks if it >= self._current)
+            if all(later.passes(it, self.last_record(it)) for it in left):
+                return later
+        return self._history_of(self._current)
 
     def survey(self) -> Copy:
         history = self.history()
-        current = max(self._checkpoint_timeline, self._replayed_timeline)
-        ahead = (it for it in (*history.forks, history.timeline) if it >= current)
+        names = self._directory.glob("[0-9A-F]" * 24)
+        later = {int(it.name[:8], 16) for it in names if int(it.name[:8], 16) > self._current}
+        written = {it for it in later if self._segments(it)}
+        # No other history file may hide a timeline on which the copy could have gone its own way.
+        hidden = written - history.since(self._current)
+        history = next((it for it in self._futures() if hidden & it.since(self._current)), history)
+        ahead = history.since(self._current - 1)
         reach = {timeline: self.last_record(timeline) for timeline in ahead}
-        for timeline, lsn in (
-            (self._checkpoint_timeline, self._checkpoint),
-            (self._replayed_timeline, self._replayed - 1),
-        ):
+        for timeline, lsn in self._marks:
             reach[timeline] = max(reach.get(timeline, 0), lsn)
-        return Copy(history, reach)
+        return Copy(history, reach, frozenset(written - ahead))
 
     def position(self) -> tuple[int, int]:
-        """The newest timeline, and its last record."""
+        """The timeline of `history`, and its last record."""
         timeline = self.history().timeline
         return timeline, self.last_record(timeline)
 
@@ -119,11 +131,35 @@ class Wal:
         """A server cannot be started towards a timeline whose history it lacks."""
         if content != self.read(history_name(history.timeline)):
             files.replace(self._directory / history_name(history.timeline), content)
+        # A standby asks for no history file that it has, even if that is another server's.
+        for timeline in history.forks.keys() - {1}:
+            forks = history.ancestor(timeline).forks
+            with suppress(TroubleError):
+                if self._history_of(timeline).forks == forks:
+                    continue
+            files.replace(self._directory / history_name(timeline), format_forks(forks))
         # The primary skips any number that is taken in the archive. A standby would ask it for
         # that timeline's history for ever, unless it has a file of the name.
         for skipped in set(range(2, history.timeline)) - history.forks.keys():
             if not (path := self._directory / history_name(skipped)).exists():
                 files.replace(path, "# This timeline is not in the cluster's past.\n")
+
+    def _history_of(self, timeline: int) -> History:
+        return History(self._system, timeline, parse_forks(self.read(history_name(timeline))))
+
+    def _futures(self) -> Iterator[History]:
+        """The later timelines here that the control file allows, newest first."""
+        own = self._history_of(self._current)
+        known = (int(it.stem, 16) for it in self._directory.glob("[0-9A-F]" * 8 + ".history"))
+        for timeline in sorted((it for it in known if it > self._current), reverse=True):
+            try:
+                later = self._history_of(timeline)
+            except TroubleError:
+                continue
+            # The file of a timeline that a standby only passes through may be missing.
+            agrees = later.includes(own) or not own.forks
+            if agrees and all(later.passes(*mark) for mark in self._marks):
+                yield later
 
     def _first_checkpoint(self) -> tuple[int, int]:
         """The timeline and LSN of the checkpoint from which the server would start."""
