@@ -4,31 +4,41 @@
 // and ALTER SYSTEM outranks every file that can be reloaded. Only code in the server can claim a
 // higher rank. Undoing such a setting from outside would come too late for the first commits.
 //
+// The server gives up a whole reload for one error in any of the operator's files, and has no hook
+// that runs before that. So this module is also in LD_PRELOAD, and takes the standby's name from
+// the recipe's file as each process opens it.
+//
 // One build serves every supported version, and needs no server headers, because it uses none of
 // the server's structures. What it does use is declared here, and tested on each version.
 
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
-// From utils/guc.h: GucContext, GucSource, and GUC_DISALLOW_IN_AUTO_FILE.
+// From utils/guc.h: GucContext and GucSource.
 enum { CONTEXT_SIGHUP = 2 };
 enum { SOURCE_CLIENT = 9, SOURCE_OVERRIDE = 10, SOURCE_SESSION = 13 };
-enum { NO_ALTER_SYSTEM_UNTIL_15 = 0x0800, NO_ALTER_SYSTEM = 0x2000 };
 
-extern int ParallelWorkerNumber;
-extern void (*ClientAuthentication_hook)(void *port, int status);
-const char *GetConfigOption(const char *name, bool missing_ok, bool restrict_privileged);
-void SetConfigOption(const char *name, const char *value, int context, int source);
-void DefineCustomStringVariable(const char *name, const char *summary, const char *description,
-                                char **value, const char *initial, int context, int flags,
-                                bool (*check)(char **, void **, int),
-                                void (*assign)(const char *, void *), const char *(*show)(void));
+// Programs that lack these come before the server, and load this too: `setpriv`, or any wrapper.
+#define SERVER extern __attribute__((weak))
+SERVER char *ConfigFileName;
+SERVER void (*ClientAuthentication_hook)(void *port, int status);
+SERVER bool IsInParallelMode(void);
+SERVER void SetConfigOption(const char *name, const char *value, int context, int source);
 
 typedef const void *(*magic_function)(void);
-magic_function load_external_function(const char *file, const char *name, bool required,
-                                      void **handle);
+SERVER magic_function load_external_function(const char *file, const char *name, bool required,
+                                             void **handle);
 
-static char *standby;
+// The first line of the recipe's file is this, and then the value.
+static const char STANDBY_LINE[] = "# Commits wait for: ";
+
+static bool has_read_standby;
 static void (*next_authentication_hook)(void *port, int status);
 
 // The server demands a description of the structures that a module was built for. This one fits
@@ -37,11 +47,37 @@ const void *Pg_magic_func(void) {
     return load_external_function("$libdir/plpgsql", "Pg_magic_func", true, NULL)();
 }
 
-static void assign_standby(const char *names, void *extra) {
-    (void)extra;
-    // A parallel worker commits nothing, and is in the midst of copying its leader's settings.
-    if (ParallelWorkerNumber < 0)
-        SetConfigOption("synchronous_standby_names", names, CONTEXT_SIGHUP, SOURCE_OVERRIDE);
+static void read_standby(FILE *file) {
+    char line[256] = "";
+    if (pread(fileno(file), line, sizeof line - 1, 0) < 0)
+        return;
+    char *end = strchr(line, '\n');
+    // A parallel query can read the file, through pg_file_settings, but cannot change a setting.
+    if (!end || strncmp(line, STANDBY_LINE, strlen(STANDBY_LINE)) || IsInParallelMode())
+        return;
+    *end = '\0';
+    SetConfigOption("synchronous_standby_names", line + strlen(STANDBY_LINE), CONTEXT_SIGHUP,
+                    SOURCE_OVERRIDE);
+    has_read_standby = true;
+}
+
+static FILE *open_with(const char *function, const char *path, const char *mode) {
+    FILE *(*next)(const char *, const char *) = dlsym(RTLD_NEXT, function);
+    FILE *file = next(path, mode);
+    if (file && &ConfigFileName && ConfigFileName && !strcmp(path, ConfigFileName))
+        read_standby(file);
+    return file;
+}
+
+FILE *fopen(const char *path, const char *mode) { return open_with("fopen", path, mode); }
+FILE *fopen64(const char *path, const char *mode) { return open_with("fopen64", path, mode); }
+
+// The server's own commands, such as archive_command, may not have the descriptor.
+static void leave_preload_list(void) {
+    char *list = getenv("LD_PRELOAD");
+    char *own = list ? strstr(list, "/proc/self/fd/") : NULL;
+    if (own)
+        memset(own, ' ', strcspn(own, ": "));
 }
 
 // This is RESET. It brings the rank down to that of a client, whose own options are applied next.
@@ -52,7 +88,13 @@ static void on_authentication(void *port, int status) {
 }
 
 void _PG_init(void) {
-    bool old = atoi(GetConfigOption("server_version_num", false, false)) < 160000;
+    if (!has_read_standby) {
+        fputs("safetimer-postgres: the server ignores LD_PRELOAD, so commits would not wait for a "
+              "standby; take any file capabilities off `postgres`\n",
+              stderr);
+        exit(1);
+    }
+    leave_preload_list();
 
     // The default, which outranks all that is stored for a database or a role.
     SetConfigOption("synchronous_commit", "on", CONTEXT_SIGHUP, SOURCE_CLIENT);
@@ -61,9 +103,4 @@ void _PG_init(void) {
     SetConfigOption("synchronous_commit", "on", CONTEXT_SIGHUP, SOURCE_SESSION);
     next_authentication_hook = ClientAuthentication_hook;
     ClientAuthentication_hook = on_authentication;
-
-    DefineCustomStringVariable("safetimer.standby", "The standby for which commits wait.", NULL,
-                               &standby, "", CONTEXT_SIGHUP,
-                               old ? NO_ALTER_SYSTEM_UNTIL_15 : NO_ALTER_SYSTEM, NULL,
-                               assign_standby, NULL);
 }

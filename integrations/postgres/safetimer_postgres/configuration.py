@@ -62,10 +62,11 @@ def text(config_dir: str, libraries: str, standby: str) -> str:
     """The file that the server reads in place of postgresql.conf."""
     names = f'"{standby}"' if standby else ""
     return (
+        # guard.c reads this line, even when the server rejects the rest.
+        f"# Commits wait for: {names}\n"
         f"{DEFAULTS}include {quoted(Path(config_dir, 'postgresql.conf'))}\n"
         # Every reload would log an error if this differed from the command line.
         f"shared_preload_libraries = {quoted(libraries)}\n"
-        f"safetimer.standby = {quoted(names)}\n"
     )
 
 

@@ -54,7 +54,7 @@ class Server:
                 capture_output=True,
                 errors="replace",
                 timeout=limit or None,
-                env=environment() | {"LANGUAGE": "C"},
+                env=self._environment(name) | {"LANGUAGE": "C"},
                 pass_fds=self._inherited,
             )
         except subprocess.TimeoutExpired:
@@ -160,7 +160,7 @@ class Server:
         self.process = subprocess.Popen(
             command + options,
             stdin=subprocess.DEVNULL,
-            env=environment(),
+            env=self._environment("postgres"),
             pass_fds=self._inherited,
         )
 
@@ -205,6 +205,10 @@ class Server:
             line.sendall(SSL_REQUEST)
             return bool(line.recv(1))
         return False
+
+    def _environment(self, program: str) -> dict[str, str]:
+        preload = f"/proc/self/fd/{self._guard} {os.environ.get('LD_PRELOAD', '')}"
+        return environment() | ({"LD_PRELOAD": preload} if program == "postgres" else {})
 
     def _lock_file(self) -> list[str]:
         lines = []

@@ -28,8 +28,8 @@ fn no_stored_setting_lets_a_commit_be_acknowledged_and_lost() -> Result<()> {
         }
         a.sql("alter system set fsync = off")?;
         a.sql("alter system set synchronous_standby_names = ''")?;
-        ensure!(a.sql("alter system set safetimer.standby = ''").is_err());
-        a.shell("echo \"full_page_writes = off\nsafetimer.standby = ''\" >/mnt/data/more.conf")?;
+        let more = "full_page_writes = off\nsynchronous_standby_names = ''";
+        a.shell(&format!("echo \"{more}\" >/mnt/data/more.conf"))?;
         a.append("postgresql.conf", "include 'more.conf'\nwork_mem = 7MB\n")?;
         a.sql("select pg_reload_conf()")?;
         eventually("it has reloaded", || Ok(a.sql("show work_mem")? == "7MB"))?;
