@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 STALL = 3.0
+REMINDER = 1.0
 CLOSE_ENOUGH = 16 << 20
 
 # A standby that has run past a fork reports positions on its own branch. It is sent nothing
@@ -13,6 +14,7 @@ CLOSE_ENOUGH = 16 << 20
 QUERY = """select json_build_object(
   'flushed', pg_current_wal_flush_lsn() - '0/0',
   'names', current_setting('synchronous_standby_names'),
+  'waiting', (select count(*) from pg_stat_activity where wait_event = 'SyncRep'),
   'standbys', (select json_object_agg(application_name, json_build_array(
       least(coalesce(flush_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0',
       least(coalesce(replay_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0') order by backend_start)
@@ -21,16 +23,20 @@ QUERY = """select json_build_object(
 
 @dataclass(frozen=True)
 class Replication:
-    """`standbys` has how far each streaming standby has flushed, and how far it has replayed."""
+    """`standbys` has how far each streaming standby has flushed, and how far it has replayed.
+
+    `waiting` counts the commits that wait for a standby.
+    """
 
     flushed: int
     names: str
     standbys: dict[str, list[int]]
+    waiting: int = 0
 
     @staticmethod
     def parse(text: str) -> "Replication":
         table = json.loads(text)
-        return Replication(table["flushed"], table["names"], table["standbys"] or {})
+        return Replication(table["flushed"], table["names"], table["standbys"] or {}, table["waiting"])
 
 
 class Primary(Protocol):
@@ -55,6 +61,8 @@ class Partner:
 
     def _forget(self) -> None:
         self.name = ""
+        self._seen_alone = False
+        self._remind_at: float | None = None
         self._promised = False
         self._dismissed = False
         self._settled: Callable[[], bool] | None = None
@@ -69,7 +77,11 @@ class Partner:
             return "commits wait until the stalled standby has ended"
         if self._promised:
             return "its standby is in sync"
-        return "its standby is catching up" if self.name else "it has no standby, and commits alone"
+        if self.name:
+            return "its standby is catching up"
+        if self._seen_alone:
+            return "it has no standby, and commits alone"
+        return "it has no standby, but commits may still wait for one"
 
     def bury(self) -> None:
         """Goes on alone if the standby is proven dead. Nothing else undoes a promise."""
@@ -82,6 +94,8 @@ class Partner:
             if peer in seen.standbys and seen.flushed - seen.standbys[peer][0] < CLOSE_ENOUGH:
                 self.name, self._progress = peer, (0, now)
                 self._primary.wait_for_standby(peer)
+            else:
+                self._confirm_alone(now, seen)
             return
         flushed, replayed = seen.standbys.get(self.name, (0, 0))
         in_force = seen.names == f'"{self.name}"'
@@ -94,6 +108,17 @@ class Partner:
             self._go_alone()
         elif in_force:
             self._approach(seen.flushed, replayed)
+
+    def _confirm_alone(self, now: float, seen: Replication) -> None:
+        # The setting is the postmaster's. It is the checkpointer that lets the commits go.
+        self._seen_alone = not seen.names and not seen.waiting
+        if self._seen_alone:
+            self._remind_at = None
+        elif self._remind_at is None:
+            self._remind_at = now + REMINDER
+        elif now >= self._remind_at:
+            self._remind_at = now + REMINDER
+            self._primary.wait_for_standby("")
 
     def _approach(self, flushed: int, replayed: int) -> None:
         if self._settled is None:

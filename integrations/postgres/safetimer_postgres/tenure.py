@@ -1,5 +1,6 @@
 """A host's time as primary."""
 
+import math
 import secrets
 import threading
 import time
@@ -28,14 +29,13 @@ class Tenure:
         port = life.server.port()
         # pg_rewind takes the source's timeline from its last checkpoint.
         checkpointed = self.begin_checkpoints()
-        next_look = next_stamp = 0.0
+        looked_at = next_stamp = -math.inf
         complaint = ""
         while True:
             now = time.monotonic()
             self._partner.bury()
-            if now >= next_look:
-                complaint = self._look()
-                next_look = now + (1 if self._partner.vouches_for() else 0.2)
+            if now - looked_at >= (1 if self._partner.vouches_for() else 0.2):
+                complaint, looked_at = self._look(), now
             if now >= next_stamp:
                 life.stamp()
                 next_stamp = now + STAMP_INTERVAL

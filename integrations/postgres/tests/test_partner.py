@@ -1,6 +1,6 @@
 import unittest
 
-from safetimer_postgres.partner import STALL, Partner, Replication
+from safetimer_postgres.partner import REMINDER, STALL, Partner, Replication
 
 
 class Primary:
@@ -74,6 +74,21 @@ class Promises(unittest.TestCase):
         self.primary.dead = self.primary.succeeded = True
         self.partner.bury()
         self.assertEqual((self.primary.names, self.primary.alone), ('"b1"', False))
+
+    def test_commits_are_said_to_pass_only_once_seen_to_and_the_server_is_told_until_then(self):
+        self.promise()
+        self.primary.dead = True
+        self.partner.bury()
+        for names, waiting in (('"b1"', 0), ("", 2)):
+            self.assertNotIn("commits alone", self.partner.describe())
+            self.primary.names = "not told"
+            for _ in range(2):
+                self.now += REMINDER
+                self.partner.observe(self.now, Replication(100, names, {}, waiting), "")
+            self.assertEqual(self.primary.names, "")
+        self.assertNotIn("commits alone", self.partner.describe())
+        self.look(100, None)
+        self.assertIn("commits alone", self.partner.describe())
 
     def test_an_idle_standby_is_not_stalled(self):
         self.promise()
