@@ -21,7 +21,7 @@
 #include <unistd.h>
 
 // From utils/guc.h: GucContext and GucSource.
-enum { CONTEXT_SIGHUP = 2 };
+enum { CONTEXT_POSTMASTER = 1, CONTEXT_SIGHUP = 2 };
 enum { SOURCE_CLIENT = 9, SOURCE_OVERRIDE = 10, SOURCE_SESSION = 13 };
 
 // Programs that lack these come before the server, and load this too: `setpriv`, or any wrapper.
@@ -29,6 +29,7 @@ enum { SOURCE_CLIENT = 9, SOURCE_OVERRIDE = 10, SOURCE_SESSION = 13 };
 SERVER char *ConfigFileName;
 SERVER void (*ClientAuthentication_hook)(void *port, int status);
 SERVER bool IsInParallelMode(void);
+SERVER const char *GetConfigOption(const char *name, bool missing_ok, bool restrict_privileged);
 SERVER void SetConfigOption(const char *name, const char *value, int context, int source);
 
 typedef const void *(*magic_function)(void);
@@ -80,11 +81,27 @@ static void leave_preload_list(void) {
         memset(own, ' ', strcspn(own, ": "));
 }
 
-// This is RESET. It brings the rank down to that of a client, whose own options are applied next.
+// pg_rewind cannot talk to a WAL sender, so the recipe's role may use the reserved connections.
+// Outside the server's structures, only the process's title says yet who has logged in.
+static void share_reserved_connections(void) {
+    const char *cluster = GetConfigOption("cluster_name", false, false);
+    char title[128];
+    snprintf(title, sizeof title, "postgres: %s%ssafetimer postgres ", cluster,
+             *cluster ? ": " : "");
+    if (strncmp(program_invocation_name, title, strlen(title)))
+        return;
+    SetConfigOption("superuser_reserved_connections", "0", CONTEXT_POSTMASTER, SOURCE_OVERRIDE);
+    // This one came with version 16.
+    if (GetConfigOption("reserved_connections", true, false))
+        SetConfigOption("reserved_connections", "0", CONTEXT_POSTMASTER, SOURCE_OVERRIDE);
+}
+
 static void on_authentication(void *port, int status) {
     if (next_authentication_hook)
         next_authentication_hook(port, status);
+    // This is RESET. It brings the rank down to that of a client, whose own options come next.
     SetConfigOption("synchronous_commit", NULL, CONTEXT_SIGHUP, SOURCE_SESSION);
+    share_reserved_connections();
 }
 
 void _PG_init(void) {

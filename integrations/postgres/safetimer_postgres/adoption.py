@@ -11,7 +11,7 @@ from . import files
 from .configuration import NO_TARGET, SUPPORTED, VERSIONS
 from .orders import become_owner, run_as
 from .record import Part, Record, Store
-from .server import DATABASE_USER, Server, major_version
+from .server import DATABASE_USER, GRANT_CONNECT, Server, major_version
 from .settings import Settings
 from .trouble import TroubleError, say
 
@@ -96,7 +96,7 @@ def convert(settings: Settings, store: Store, empty_unlogged: bool) -> None:
             f"create role {DATABASE_USER}; end if; end $$; "
             f"alter role {DATABASE_USER} login replication password '{settings.password}'; "
             f"grant execute on function {FUNCTIONS} to {DATABASE_USER}; "
-            f"grant pg_read_all_stats to {DATABASE_USER}\n"
+            f"{GRANT_CONNECT}; grant pg_read_all_stats to {DATABASE_USER}\n"
         )
         undo.pop_all()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import files
 from .record import Part, Store
-from .server import Server
+from .server import AS_SENDER, Server
 from .trouble import TroubleError, say
 
 
@@ -36,7 +36,7 @@ def copy(server: Server, source: str) -> None:
     if draft.exists():
         shutil.rmtree(draft)
     query = "--command=select sum(pg_database_size(oid)) from pg_database"
-    needed = int(server.tool("psql", "-XAtw", source, query))
+    needed = int(server.tool("psql", "-XAtw", f"{source} {AS_SENDER}", query))
     if needed > shutil.disk_usage(data.parent).free:
         raise TroubleError(f"a copy needs {needed >> 20} MiB free in {data.parent}")
     server.tool("pg_basebackup", "-D", draft, "-d", source, "--checkpoint=fast", "--no-password")

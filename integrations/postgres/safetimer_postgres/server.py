@@ -19,6 +19,13 @@ SSL_REQUEST = struct.pack("!II", 8, 80877103)
 
 # What is stored for the database `postgres`, or for a role, must not upset the recipe's sessions.
 SESSION = "options='-c search_path=pg_catalog -c statement_timeout=0 -c role=none'"
+# Such a session takes a WAL sender's slot, and not one of max_connections. pg_hba.conf treats it
+# as any other session in its database.
+AS_SENDER = f"replication=database {SESSION}"
+# PUBLIC has this right only until somebody revokes it.
+GRANT_CONNECT = f"grant connect on database postgres to {DATABASE_USER}"
+# psql's exit code.
+NO_CONNECTION = 2
 
 
 def environment() -> dict[str, str]:
@@ -32,6 +39,13 @@ def major_version(data: Path) -> int:
         return int((data / "PG_VERSION").read_text().partition(".")[0])
     except (OSError, ValueError) as error:
         raise TroubleError(f"{data} is not a PostgreSQL data directory: {error}") from None
+
+
+def output(name: str, done: subprocess.CompletedProcess[str]) -> str:
+    if done.returncode:
+        complaint = " ".join(done.stderr.split())[-400:]
+        raise TroubleError(f"{name} failed with code {done.returncode}: {complaint}")
+    return done.stdout
 
 
 class Server:
@@ -61,18 +75,19 @@ class Server:
             raise TroubleError(f"{name} took more than {limit:g} s") from None
 
     def tool(self, name: str, *arguments: object, script: str = "", limit: float = 0) -> str:
-        done = self.attempt(name, *arguments, script=script, limit=limit)
-        if done.returncode:
-            complaint = " ".join(done.stderr.split())[-400:]
-            raise TroubleError(f"{name} failed with code {done.returncode}: {complaint}")
-        return done.stdout
+        return output(name, self.attempt(name, *arguments, script=script, limit=limit))
 
     def sql(self, *statements: str, limit: float = 2) -> str:
         port, directory = self._lock_file()[3:5]
-        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres {SESSION}"
-        commands = (f"--command={statement}" for statement in statements)
+        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres"
+        commands = [f"--command={statement}" for statement in statements]
         flags = ("-XAtqw", "--set=ON_ERROR_STOP=1")
-        return self.tool("psql", *flags, target, *commands, limit=limit).strip()
+        # Clients that are superusers can fill even the reserved slots.
+        for session in (SESSION, AS_SENDER):
+            done = self.attempt("psql", *flags, f"{target} {session}", *commands, limit=limit)
+            if done.returncode != NO_CONNECTION:
+                break
+        return output("psql", done).strip()
 
     def single_user(self, script: str = "") -> None:
         """Recovers from any crash, runs the script and shuts down, with no socket open."""

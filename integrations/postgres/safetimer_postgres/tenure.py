@@ -13,9 +13,14 @@ import safetimer
 from .life import Life
 from .partner import QUERY, Partner, Replication
 from .record import Part
+from .server import DATABASE_USER, GRANT_CONNECT
 from .trouble import TroubleError, say
 
 STAMP_INTERVAL = 10.0
+GRANT_RETRY = 10.0
+OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
+  where datname = 'postgres' and privilege_type = 'CONNECT'
+  and grantee = '{DATABASE_USER}'::regrole"""
 
 
 class Tenure:
@@ -27,6 +32,7 @@ class Tenure:
         life = self._life
         self._promote()
         port = life.server.port()
+        threading.Thread(target=self._grant_connect, daemon=True).start()
         # pg_rewind takes the source's timeline from its last checkpoint.
         checkpointed = self.begin_checkpoints()
         looked_at = next_stamp = -math.inf
@@ -66,6 +72,18 @@ class Tenure:
         while life.server.phase() != "ready":
             life.pause(0.02)
         life.server.bar_primary()
+
+    def _grant_connect(self) -> None:
+        """The first release's `init` did not."""
+        while True:
+            try:
+                if not self._life.server.sql(OWN_GRANT):
+                    writable = "set default_transaction_read_only = off"
+                    self._life.server.sql(writable, GRANT_CONNECT, limit=0)
+                return
+            except TroubleError as error:
+                say(f"cannot let {DATABASE_USER} connect: {error}")
+                time.sleep(GRANT_RETRY)
 
     def _look(self) -> str:
         try:

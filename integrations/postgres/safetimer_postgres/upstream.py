@@ -1,7 +1,7 @@
 """The primary's server, as the host that is about to follow it sees it."""
 
 from .history import History, Kinship, history_name, kinship, parse_forks
-from .server import SESSION, Server
+from .server import AS_SENDER, Server
 from .wal import Extent, Wal
 
 PATIENCE = 30.0
@@ -38,7 +38,7 @@ class Upstream:
         """Empty if there is no such file in its pg_wal."""
         size = f"least({length}, (pg_stat_file('pg_wal/{name}', true)).size)"
         content = f"pg_read_binary_file('pg_wal/{name}', {offset}, {size}, true)"
-        return bytes.fromhex(self._ask(SESSION, f"select encode({content}, 'hex')"))
+        return bytes.fromhex(self._ask(AS_SENDER, f"select encode({content}, 'hex')"))
 
     def _ask(self, options: str, command: str) -> str:
         target = f"{self.conninfo} {options}"
