@@ -10,6 +10,7 @@ from .life import Life, OverError
 from .partner import STALL
 from .policy import CLONE, Status, Step, decide, is_behind
 from .record import Part
+from .senders import COPY_PREFIX
 from .settings import Settings
 from .tenure import Tenure
 from .trouble import TroubleError, say
@@ -117,7 +118,8 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
             rejoin.rewind(server, life.store, upstream.conninfo)
     elif step is Step.COPY:
         life.report("copying", reason)
-        rejoin.copy(server, upstream.conninfo)
+        name = f"{COPY_PREFIX}{life.member.incarnation}"
+        rejoin.copy(server, f"{upstream.conninfo} application_name={name}")
     server.bar_primary()
     wal = Wal(server)
     if (found := upstream.kinship(wal)) is not Kinship.ANCESTOR:

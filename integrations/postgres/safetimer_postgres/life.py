@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import safetimer
 
+from . import senders
 from .peer import Peer
 from .policy import Status
 from .record import Part, Record, Store
@@ -34,6 +35,7 @@ class Life:
         self.server.refuse_stranger()
         self._agent = safetimer.Agent()
         self.member = self._agent.attach()
+        self.senders = senders.Senders(self.server, self.peer_is_dead)
         record = self.store.record
         self.peer = Peer(settings, Status(self.member.incarnation, record.lineage, record.epoch))
         self.granted = False
@@ -95,10 +97,12 @@ class Life:
             # Clients are still served meanwhile, and the shutdown then has little to write.
             with suppress(TroubleError):
                 self.server.sql("checkpoint", limit=30)
+            with suppress(TroubleError):
+                self.senders.note(self.server.sql(senders.QUERY).splitlines())
             with suppress(OSError):
                 self.store.stamp()
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
-        self.server.stop(cleanly=primary)
+        self.server.stop(cleanly=primary, meanwhile=self.senders.end_orphans)
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""

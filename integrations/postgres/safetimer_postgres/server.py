@@ -5,6 +5,7 @@ import signal
 import socket
 import struct
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -196,10 +197,22 @@ class Server:
         if self.process:
             self.process.send_signal(number)
 
-    def stop(self, *, cleanly: bool) -> None:
+    def signal_sender(self, pid: int, number: int) -> None:
+        """Does nothing unless that process is still one of this server's WAL senders."""
+        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
+            title = Path(f"/proc/{pid}/cmdline").read_bytes()
+            if self.process and int(parent) == self.process.pid and b" walsender " in title:
+                signal.pidfd_send_signal(handle.fileno(), number)
+
+    def stop(self, *, cleanly: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
         if self.process:
             self.signal(signal.SIGINT if cleanly else signal.SIGQUIT)
-            self.process.wait()
+            while self.process.returncode is None:
+                try:
+                    self.process.wait(0.1)
+                except subprocess.TimeoutExpired:
+                    meanwhile()
             self.process = None
 
     def phase(self) -> str:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import safetimer
 
+from . import senders
 from .life import Life
 from .partner import QUERY, Partner, Replication
 from .record import Part
@@ -87,11 +88,13 @@ class Tenure:
 
     def _look(self) -> str:
         try:
-            seen = Replication.parse(self._life.server.sql(QUERY))
+            table, *rows = self._life.server.sql(QUERY, senders.QUERY).splitlines()
         except TroubleError as error:
             return f"; {error}"
-        heard = self._life.peer.heard()
+        seen, heard = Replication.parse(table), self._life.peer.heard()
         self._partner.observe(time.monotonic(), seen, heard.status.incarnation if heard else "")
+        self._life.senders.note(rows)
+        self._life.senders.end_orphans()
         return ""
 
     def wait_for_standby(self, name: str) -> None:
