@@ -70,8 +70,12 @@ static FILE *open_with(const char *function, const char *path, const char *mode)
     return file;
 }
 
-FILE *fopen(const char *path, const char *mode) { return open_with("fopen", path, mode); }
-FILE *fopen64(const char *path, const char *mode) { return open_with("fopen64", path, mode); }
+FILE *fopen(const char *path, const char *mode) {
+    return open_with("fopen", path, mode);
+}
+FILE *fopen64(const char *path, const char *mode) {
+    return open_with("fopen64", path, mode);
+}
 
 // The server's own commands, such as archive_command, may not have the descriptor.
 static void leave_preload_list(void) {

@@ -36,7 +36,9 @@ class Replication:
     @staticmethod
     def parse(text: str) -> "Replication":
         table = json.loads(text)
-        return Replication(table["flushed"], table["names"], table["standbys"] or {}, table["waiting"])
+        return Replication(
+            table["flushed"], table["names"], table["standbys"] or {}, table["waiting"]
+        )
 
 
 class Primary(Protocol):

@@ -1,6 +1,7 @@
 """PostgreSQL's server and tools, on this host's data directory."""
 
 import os
+import select
 import signal
 import socket
 import struct
@@ -208,11 +209,12 @@ class Server:
     def stop(self, *, cleanly: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
         if self.process:
             self.signal(signal.SIGINT if cleanly else signal.SIGQUIT)
-            while self.process.returncode is None:
-                try:
-                    self.process.wait(0.1)
-                except subprocess.TimeoutExpired:
-                    meanwhile()
+            if self.process.returncode is None:
+                # `wait` with a timeout polls, which would lengthen a switchover.
+                with open(os.pidfd_open(self.process.pid), "rb", buffering=0) as handle:
+                    while not select.select([handle], [], [], 0.1)[0]:
+                        meanwhile()
+            self.process.wait()
             self.process = None
 
     def phase(self) -> str:
