@@ -7,9 +7,11 @@ mod faults;
 mod host;
 mod version;
 
+mod connections;
 mod durability;
 mod failover;
 mod history;
+mod leftovers;
 mod promotion;
 mod rejoining;
 mod replay;
