@@ -1,5 +1,6 @@
 """A host's time as primary."""
 
+import math
 import secrets
 import threading
 import time
@@ -9,12 +10,18 @@ from dataclasses import replace
 
 import safetimer
 
+from . import senders
 from .life import Life
 from .partner import QUERY, Partner, Replication
 from .record import Part
+from .server import DATABASE_USER, GRANT_CONNECT
 from .trouble import TroubleError, say
 
 STAMP_INTERVAL = 10.0
+GRANT_RETRY = 10.0
+OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
+  where datname = 'postgres' and privilege_type = 'CONNECT'
+  and grantee = '{DATABASE_USER}'::regrole"""
 
 
 class Tenure:
@@ -26,16 +33,16 @@ class Tenure:
         life = self._life
         self._promote()
         port = life.server.port()
+        threading.Thread(target=self._grant_connect, daemon=True).start()
         # pg_rewind takes the source's timeline from its last checkpoint.
         checkpointed = self.begin_checkpoints()
-        next_look = next_stamp = 0.0
+        looked_at = next_stamp = -math.inf
         complaint = ""
         while True:
             now = time.monotonic()
             self._partner.bury()
-            if now >= next_look:
-                complaint = self._look()
-                next_look = now + (1 if self._partner.vouches_for() else 0.2)
+            if now - looked_at >= (1 if self._partner.vouches_for() else 0.2):
+                complaint, looked_at = self._look(), now
             if now >= next_stamp:
                 life.stamp()
                 next_stamp = now + STAMP_INTERVAL
@@ -67,13 +74,27 @@ class Tenure:
             life.pause(0.02)
         life.server.bar_primary()
 
+    def _grant_connect(self) -> None:
+        """The first release's `init` did not."""
+        while True:
+            try:
+                if not self._life.server.sql(OWN_GRANT):
+                    writable = "set default_transaction_read_only = off"
+                    self._life.server.sql(writable, GRANT_CONNECT, limit=0)
+                return
+            except TroubleError as error:
+                say(f"cannot let {DATABASE_USER} connect: {error}")
+                time.sleep(GRANT_RETRY)
+
     def _look(self) -> str:
         try:
-            seen = Replication.parse(self._life.server.sql(QUERY))
+            table, *rows = self._life.server.sql(QUERY, senders.QUERY).splitlines()
         except TroubleError as error:
             return f"; {error}"
-        heard = self._life.peer.heard()
+        seen, heard = Replication.parse(table), self._life.peer.heard()
         self._partner.observe(time.monotonic(), seen, heard.status.incarnation if heard else "")
+        self._life.senders.note(rows)
+        self._life.senders.end_orphans()
         return ""
 
     def wait_for_standby(self, name: str) -> None:
