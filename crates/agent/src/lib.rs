@@ -15,7 +15,6 @@
 //! | `takeover` | hands everything over to a new agent | that agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
 
-mod cell;
 pub mod config;
 mod control;
 pub mod doctor;

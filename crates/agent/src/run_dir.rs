@@ -63,7 +63,7 @@ impl Doors {
     pub fn keep(&mut self, shared: &Shared) {
         let sockets = [safetimer_client::socket_path, takeover::socket_path];
         let listens = sockets.iter().all(|path| path(&self.run_dir).exists());
-        if self.holds_lock() && listens && shared.store.is_whole() {
+        if self.holds_lock() && listens && shared.store.records.is_whole() {
             return;
         }
         match self.restore(shared) {
@@ -86,7 +86,7 @@ impl Doors {
         if !self.holds_lock() {
             self.lock = lock(&self.run_dir, "stop it")?;
         }
-        shared.store.restore()?;
+        shared.store.records.restore()?;
         shared.fences.pin_again();
         *self = Self::open(&self.run_dir, self.lock.try_clone()?)?;
         shared.listeners.post(self.control.try_clone()?);

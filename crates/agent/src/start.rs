@@ -19,9 +19,9 @@ use safetimer_kernel::port::Port;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges, realtime};
+use safetimer_member::{GateRecord, Seized};
 use safetimer_protocol::{Cluster, HostIndex, Instant, Ledger, Member, Node};
 
-use crate::cell::Cell;
 use crate::config::Allow;
 use crate::control::{self, Connection, Connections, Roster, Tally};
 use crate::engine::{Engine, Message};
@@ -34,7 +34,7 @@ use crate::nic::{Errand, Nic, Routes};
 use crate::quorum::{self, Backers};
 use crate::run_dir::{self, Doors};
 use crate::setup::{Places, Setup};
-use crate::store::{self, GateRecord, Store};
+use crate::store::{self, Store};
 use crate::takeover::{self, Predecessor};
 use crate::{heartbeat, late_packets, log, own_gates, spawn};
 
@@ -83,6 +83,12 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn lineage(&self) -> Result<&Arc<Lineage>> {
+        (self.lineage.as_ref()).map_err(|why| {
+            anyhow::anyhow!("this host cannot keep a member behind its gate: {why:#}")
+        })
+    }
+
     /// Never blocks or allocates. A send that fails is a packet that the network lost.
     pub fn send(&self, to: HostIndex, packet: &[u8]) {
         let address = self.addresses[to.0];
@@ -283,15 +289,22 @@ fn succeed(shared: &Arc<Shared>) -> Result<Node> {
     Ok(node)
 }
 
-/// Shuts these gates of an earlier agent, and has their cells cleared away.
+/// Shuts these gates of an earlier agent, and has their cgroups destroyed.
 pub(crate) fn seize(shared: &Arc<Shared>, node: &mut Node, records: Vec<GateRecord>) -> Result<()> {
     for record in records {
-        let (cell, ended) = Cell::seize(shared, &record)?;
-        if let (Some(id), Ok(name)) = (ended, record.member.parse()) {
+        let seized = Seized::shut(record)?;
+        shared.gates_shut.ring();
+        let ended = seized.gate.as_ref().and_then(|gate| gate.incarnation());
+        if let (Some(id), Ok(name)) = (ended, seized.record.member.parse()) {
             node.disown(clock::now(), id, name);
         }
         let shared = Arc::clone(shared);
-        spawn("demolish", move || cell.demolish(&shared))?;
+        spawn("destroy", move || {
+            let (hierarchy, records) = (&shared.hierarchy, &shared.store.records);
+            if let Err(error) = seized.destroy(hierarchy, records, Instant::NEVER) {
+                log!("warning: {error:#}; what is left of the member stays muted");
+            }
+        })?;
     }
     Ok(())
 }

@@ -1,23 +1,19 @@
 //! What an agent leaves in the run directory for the next one: where its gates are, and which
 //! members it knew. The promise holds without either; they make a restart quicker and tidier.
 
-use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use safetimer_kernel::cgroup::Cgroup;
-use safetimer_kernel::gate::Gate;
-use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Name, Verdict};
+use safetimer_member::{GateRecord, GateRecords};
+use safetimer_protocol::{Cause, Cluster, Doubt, Incarnation, Instant, Member, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::log;
-use crate::mailbox::lock;
 
 const FORMAT: u32 = 1;
 const MAINTENANCE: &str = "maintenance";
@@ -27,27 +23,6 @@ struct Versioned<T> {
     version: u32,
     #[serde(flatten)]
     content: T,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GateRecord {
-    pub token: u64,
-    pub member: String,
-    pub map_id: u32,
-    pub cgroup: PathBuf,
-    pub cgroup_id: u64,
-}
-
-impl GateRecord {
-    pub fn of(member: Name, gate: &Gate, cgroup: &Cgroup) -> Self {
-        Self {
-            token: gate.token(),
-            member: member.to_string(),
-            map_id: gate.map_id(),
-            cgroup: cgroup.path().into(),
-            cgroup_id: cgroup.id(),
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,60 +44,20 @@ struct KnownMember {
 }
 
 pub struct Store {
-    gates: PathBuf,
+    pub records: Arc<GateRecords>,
     members: PathBuf,
-    /// What should be in `gates`, in case someone deletes it.
-    records: Mutex<BTreeMap<u64, GateRecord>>,
 }
 
 impl Store {
     pub fn open(run_dir: &Path) -> Result<Self> {
-        let store = Self {
-            gates: run_dir.join("gates"),
-            members: run_dir.join("members.json"),
-            records: Mutex::default(),
-        };
-        store.restore()?;
-        Ok(store)
+        let records = Arc::new(GateRecords::of_agent(run_dir));
+        records.restore()?;
+        let members = run_dir.join("members.json");
+        Ok(Self { records, members })
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.gates.exists()
-    }
-
-    /// Makes the gates' directory, and writes each record that this agent knows.
-    pub fn restore(&self) -> Result<()> {
-        let created = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.gates);
-        created.with_context(|| format!("cannot create {}", self.gates.display()))?;
-        (lock(&self.records).values()).try_for_each(|it| save(&self.gate_path(it.token), it))
-    }
-
-    pub fn save_gate(&self, record: &GateRecord) -> Result<()> {
-        let mut records = lock(&self.records);
-        save(&self.gate_path(record.token), record)?;
-        records.insert(record.token, record.clone());
-        Ok(())
-    }
-
-    pub fn remove_gate(&self, token: u64) -> io::Result<()> {
-        lock(&self.records).remove(&token);
-        fs::remove_file(self.gate_path(token))
-    }
-
-    fn gate_path(&self, token: u64) -> PathBuf {
-        self.gates.join(format!("{token:016x}.json"))
-    }
-
-    /// A record that cannot be read is left where it is. Its gate has closed by itself.
     pub fn gates(&self) -> Result<Vec<GateRecord>> {
-        let paths = fs::read_dir(&self.gates)?.filter_map(|entry| Some(entry.ok()?.path()));
-        let records = paths.filter(|path| path.extension().is_some_and(|it| it == "json"));
-        let records: Vec<GateRecord> = records.filter_map(|path| load_or_warn(&path)).collect();
-        lock(&self.records).extend(records.iter().map(|it| (it.token, it.clone())));
-        Ok(records)
+        self.records.list(|error| log!("warning: {error:#}"))
     }
 
     pub fn save_members(
@@ -263,24 +198,5 @@ mod tests {
             .unwrap();
         assert_eq!(store.members(&cluster, &with_b_at(2))[0].host, host);
         assert_eq!(store.members(&cluster, &with_b_at(3))[0].host, None);
-    }
-
-    #[test]
-    fn version_1_gate_records_are_read_and_damaged_ones_are_kept() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path()).unwrap();
-        let record = r#"{"version":1,"token":18446744073709551615,"member":"db","map_id":4,
-                         "cgroup":"/x/safetimer-db","cgroup_id":9}"#;
-        fs::write(store.gate_path(u64::MAX), record).unwrap();
-        fs::write(store.gate_path(2), "{").unwrap();
-        let expected = GateRecord {
-            token: u64::MAX,
-            member: "db".into(),
-            map_id: 4,
-            cgroup: "/x/safetimer-db".into(),
-            cgroup_id: 9,
-        };
-        assert_eq!(store.gates().unwrap(), [expected]);
-        assert!(store.gate_path(2).exists());
     }
 }

@@ -1,4 +1,4 @@
-//! Clearing away all that an agent has put in the kernel, whatever has become of the agent.
+//! Clearing away all that an agent or `run --lease` has put in the kernel, whatever has become of it.
 //!
 //! No gate is ever opened or detached while something is behind it. The kernel drops a member's
 //! gate by itself, once its cgroup and its last socket have gone.
@@ -8,19 +8,20 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::hooks::Settings;
+use safetimer_kernel::process::{self, Process};
 use safetimer_kernel::voter::Voter;
-use safetimer_kernel::{privileges, sockets};
+use safetimer_kernel::{clock, privileges};
+use safetimer_member::{GateRecords, Seized};
 
 use crate::config::Config;
-use crate::fence;
-use crate::store::{GateRecord, Store};
+use crate::{fence, log};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -56,21 +57,9 @@ pub fn run(config_path: &Path, run_dir: &Path) -> Result<Outcome> {
         return Ok(refused);
     }
     let _lock = displace_agent(run_dir)?;
-    let store = Store::open(run_dir)?;
-    let mut cells = Vec::new();
-    for record in store.gates()? {
-        let gate = Gate::find(record.map_id, record.token)?;
-        gate.iter().for_each(Gate::shut);
-        cells.push((record, gate));
-    }
-    for (record, gate) in cells {
-        // With no gate left there is no socket left, and after a reboot the id is another cgroup's.
-        if gate.is_some() {
-            let name = &record.member;
-            clear_cell(&record).with_context(|| format!("the member {name} stays muted"))?;
-        }
-        store.remove_gate(record.token)?;
-    }
+    let leases = GateRecords::of_leases(run_dir);
+    stop_lease_members(&leases)?;
+    destroy_members(&[GateRecords::of_agent(run_dir), leases])?;
     late::sweep()?;
     remove_voter(config_path)?;
     let _none_left_over = fs::remove_file(safetimer_client::socket_path(run_dir));
@@ -94,7 +83,7 @@ fn displace_agent(run_dir: &Path) -> Result<File> {
         if lock.try_lock().is_ok() {
             return Ok(lock);
         }
-        for agent in agents(&path)? {
+        for agent in holders(&path) {
             for signal in signals {
                 let _already_gone = kill(agent, *signal);
             }
@@ -110,7 +99,7 @@ fn displace_agent(run_dir: &Path) -> Result<File> {
 }
 
 /// The processes that hold the lock. One that merely has its file open is left alone.
-fn agents(lock: &Path) -> Result<Vec<Pid>> {
+fn holders(lock: &Path) -> Vec<Pid> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let holds_it = |pid: &Pid| {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
@@ -122,21 +111,58 @@ fn agents(lock: &Path) -> Result<Vec<Pid>> {
                 && fs::read_to_string(info).is_ok_and(|it| it.contains("FLOCK"))
         })
     };
-    let entries = fs::read_dir("/proc")?.flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    Ok(pids.map(Pid::from_raw).filter(holds_it).collect())
+    process::all().into_iter().filter(holds_it).collect()
 }
 
-fn clear_cell(record: &GateRecord) -> Result<()> {
-    let hierarchy = Hierarchy::find()?;
-    let cgroup = hierarchy.reopen(&record.cgroup, record.cgroup_id);
-    if let Some(cgroup) = &cgroup {
-        cgroup.kill().context("cannot kill its processes")?;
-        let emptied = wait_until(|| !cgroup.occupancy().populated);
-        ensure!(emptied, "its processes do not die");
+/// `run --lease` needs no agent, and would start its member again. A stop in order also lets the
+/// member save its data, and release its lease.
+fn stop_lease_members(leases: &GateRecords) -> Result<()> {
+    let mut stopping = Vec::new();
+    for record in leases.list(drop)? {
+        for keeper in holders(&leases.path(&record)) {
+            let Some(run) = supervisor_of(keeper) else {
+                continue;
+            };
+            let _already_gone = (run.signal(Signal::SIGTERM))
+                .and(run.signal(Signal::SIGCONT))
+                .and(kill(keeper, Signal::SIGCONT));
+            stopping.push((record.clone(), run));
+        }
     }
-    sockets::destroy_in_cgroup(record.cgroup_id).context("cannot destroy its sockets")?;
-    (cgroup.map_or(Ok(()), |it| it.remove())).context("cannot remove its cgroup")
+    for (record, run) in stopping {
+        let gate = Gate::find(record.map_id, record.token)?;
+        // The gate of one that is stopping closes at its `--stop-timeout`.
+        let is_open = || (gate.as_ref()).is_some_and(|it| clock::now() <= it.valid_until());
+        let cgroup = Hierarchy::find()?.around(run.pid()).ok();
+        let is_frozen = || cgroup.as_ref().is_some_and(|it| it.occupancy().frozen);
+        while !wait_until(|| run.has_exited()) && is_open() && !is_frozen() {}
+    }
+    Ok(())
+}
+
+/// The `safetimer run` that started this `safetimer-lease`. An orphan's parent is someone else.
+fn supervisor_of(keeper: Pid) -> Option<Process> {
+    let keeper = Process::open(keeper).ok()?;
+    let parent = Process::open(keeper.status().ok()?.parent?).ok()?;
+    (keeper.name()? == "safetimer-lease" && parent.name()? == "safetimer").then_some(parent)
+}
+
+/// Every gate is shut before the first step that can wait or fail.
+fn destroy_members(kinds: &[GateRecords]) -> Result<()> {
+    let mut members = Vec::new();
+    for records in kinds {
+        for record in records.list(|error| log!("warning: {error:#}"))? {
+            members.push((Seized::shut(record)?, records));
+        }
+    }
+    for (member, records) in members {
+        let muted = format!(
+            "the member in {} stays muted",
+            member.record.cgroup.display()
+        );
+        (member.destroy(&Hierarchy::find()?, records, clock::now() + PATIENCE)).context(muted)?;
+    }
+    Ok(())
 }
 
 /// On a kernel with no tcx, the voter of an agent that was killed goes on voting.

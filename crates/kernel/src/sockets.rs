@@ -100,11 +100,6 @@ fn destroy(socket: &Socket) -> io::Result<()> {
 
 /// Destroys the TCP sockets that a cgroup's dead processes left behind. Their gate keeps them mute
 /// either way; this frees their ports, and lets peers get a reset instead of waiting.
-pub fn destroy_in_cgroup(cgroup_id: u64) -> io::Result<()> {
-    destroy_in_cgroups(&[cgroup_id])
-}
-
-/// As [`destroy_in_cgroup`], for a cgroup and those that were below it.
 pub fn destroy_in_cgroups(ids: &[u64]) -> io::Result<()> {
     let sockets = list(IPPROTO_TCP, StateFlags::all() - StateFlags::TIME_WAIT)?;
     let mut left = sockets

@@ -6,7 +6,6 @@
 //! | `election` | requests to the coordinator | the network, files, credential plugins |
 
 mod address;
-mod cell;
 mod election;
 mod member;
 mod permit;
@@ -16,12 +15,14 @@ mod term;
 mod vigil;
 
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::process;
+use safetimer_member::GateRecords;
 use safetimer_supervisor::lease::{PROGRAM, SERVE, SWEEP};
 
 const USAGE: &str = "Holds a role in etcd or Kubernetes. It is started by `safetimer run --lease`, \
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     let verb = arguments.first().and_then(|verb| verb.to_str());
     let outcome = match (verb, arguments.get(1)) {
         (Some(SERVE), Some(fd)) => serve(&fd.to_string_lossy()),
-        (Some(SWEEP), Some(dir)) => Hierarchy::find().map(|it| cell::sweep(&it, dir.as_ref())),
+        (Some(SWEEP), Some(dir)) => sweep(dir.as_ref()),
         (Some("--version" | "-V"), None) => {
             println!("{PROGRAM} {}", env!("CARGO_PKG_VERSION"));
             Ok(())
@@ -51,6 +52,11 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+fn sweep(run_dir: &Path) -> Result<()> {
+    member::sweep(&Hierarchy::find()?, &GateRecords::of_leases(run_dir));
+    Ok(())
 }
 
 fn serve(fd: &str) -> Result<()> {

@@ -12,15 +12,17 @@ use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock::{self, Alarm};
 use safetimer_kernel::fence::late;
 use safetimer_kernel::lineage::{Lineage, Waker};
-use safetimer_member::{Confinement, Deputy, Step, Watched};
+use safetimer_member::{Deputy, GateRecords, GatedCgroup, Seized, Step, Watched};
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 
-use crate::cell::{self, Cell};
 use crate::election::{Election, Event};
 use crate::permit::{Lapse, Permit};
 use crate::session::Session;
 use crate::store::Coordinator;
 use crate::term::Term;
+
+/// A process that outlasts this stays muted, and is left to a later sweep.
+const DYING: Duration = Duration::from_secs(1);
 
 /// A stable word for the cause, and the reason.
 struct End(&'static str, String);
@@ -34,15 +36,14 @@ impl From<Cause> for End {
 struct Member {
     role: Name,
     term: Term,
-    cell: Cell,
-    /// Keeps the cell's cgroup valid.
+    gated: GatedCgroup,
+    /// Keeps the cgroup valid.
     hierarchy: Hierarchy,
     permit: Permit,
     election: Election,
     alarm: Alarm,
     command: Watched,
     supervisor: Watched,
-    confinement: Confinement,
     escapes: Waker,
     deputy: Deputy,
     warm: bool,
@@ -66,22 +67,43 @@ pub fn serve(stream: UnixStream) -> Result<()> {
     };
     let End(mut cause, mut reason) = member.live(&mut session);
     // A release tells the successor that it need not wait, so every process is silenced first.
-    member.cell.gate.shut();
-    if member.confinement.is_broken() {
-        let message = member.confinement.kill_all();
+    member.gated.gate.shut();
+    if member.gated.confinement.is_broken() {
+        let message = member.gated.confinement.kill_all();
         session.tell(&Reply::Note { message });
         End(cause, reason) = Cause::Escaped.into();
     }
     let resignation = member.election.resign();
     let cause = cause.into();
     session.tell(&Reply::Ended { cause, reason });
-    let cleared = member.cell.demolish();
+    let cleared = destroy(&member.gated);
     // One may have left just before the rest were killed.
-    if member.confinement.is_broken() {
-        member.confinement.kill_all();
+    if member.gated.confinement.is_broken() {
+        member.gated.confinement.kill_all();
     }
     resignation.wait();
     cleared
+}
+
+fn destroy(gated: &GatedCgroup) -> Result<()> {
+    gated.gate.shut();
+    let swept = late::sweep();
+    let destroyed = gated.destroy(clock::now() + DYING);
+    destroyed
+        .context("what is left of the member stays muted")
+        .and(swept)
+}
+
+/// Shuts the gates whose owners have died, and destroys what is behind them.
+pub fn sweep(hierarchy: &Hierarchy, records: &GateRecords) {
+    for record in records.list(drop).unwrap_or_default() {
+        if let Some(_lock) = records.lock(&record)
+            && let Ok(seized) = Seized::shut(record)
+        {
+            let _left_for_later = seized.destroy(hierarchy, records, clock::now() + DYING);
+            let _as_above = late::sweep();
+        }
+    }
 }
 
 impl Member {
@@ -112,40 +134,38 @@ impl Member {
         let pids = (Pid::parent(), Pid::from_raw(pid));
         let (supervisor, command) = (Watched::open(pids.0)?, Watched::open(pids.1)?);
         let lineage =
-            Lineage::attach().context("this host cannot keep a member behind its gate")?;
+            Arc::new(Lineage::attach().context("this host cannot keep a member behind its gate")?);
         let escapes = lineage.waker()?;
         let alarm = Alarm::new()?;
         let election = Election::start(coordinator, term, brief.defers)?;
         let hierarchy = Hierarchy::find()?;
         let deputy = Deputy::new(pids, (terms.clone(), true), term.between_looks())?;
-        cell::sweep(&hierarchy, &brief.run_dir);
-        let cell = Cell::build(&hierarchy, &brief.run_dir, name, token)?;
-        if let Err(error) = late::enrol(cell.cgroup.id(), &cell.gate) {
+        let records = Arc::new(GateRecords::of_leases(&brief.run_dir));
+        records.restore()?;
+        sweep(&hierarchy, &records);
+        let gated = GatedCgroup::create(&hierarchy, &lineage, &records, Pid::this(), name, token)?;
+        if let Err(error) = late::enrol(gated.cgroup.id(), &gated.gate) {
             let message = format!("warning: {error:#}; {}", late::CONSEQUENCE);
             session.tell(&Reply::Note { message });
         }
-        let confined = Confinement::begin(&Arc::new(lineage), &cell.cgroup).and_then(|it| {
-            let moved = cell.cgroup.add(command.process.pid());
+        let enter = || {
+            let moved = gated.cgroup.add(command.process.pid());
             moved.context("cannot move the command to its cgroup")?;
-            it.follow(&command.process)?;
-            it.enforce()?;
-            Ok((it, cell.gate.share()?))
-        });
-        let (confinement, view) = match confined {
-            Ok(confined) => confined,
-            Err(error) => return cell.demolish().and(Err(error)),
+            gated.confinement.follow(&command.process)?;
+            gated.confinement.enforce()?;
+            gated.gate.share()
         };
+        let view = enter().or_else(|error| destroy(&gated).and(Err(error)))?;
         let mut member = Self {
             role,
             term,
-            cell,
+            gated,
             hierarchy,
             permit: Permit::closed(),
             election,
             alarm,
             command,
             supervisor,
-            confinement,
             escapes,
             deputy,
             warm: brief.warm,
@@ -192,7 +212,7 @@ impl Member {
                 return self.explain(lapse);
             }
             if exited && self.deputy.awaits_exit() {
-                self.deputy.note_exit(self.confinement.exit());
+                self.deputy.note_exit(self.gated.confinement.exit());
             }
             let outcome = match asked || session.has_buffered() {
                 true => self.obey(session.request()),
@@ -229,7 +249,7 @@ impl Member {
     }
 
     fn stand_in(&mut self, session: &Session) -> Result<(), End> {
-        match self.deputy.poll(&self.hierarchy, &self.confinement) {
+        match self.deputy.poll(&self.hierarchy, &self.gated.confinement) {
             Some(Step::Allow(until, cause)) => self.set_deadline(until, cause),
             Some(Step::End(cause, note)) => {
                 note.into_iter()
@@ -243,7 +263,7 @@ impl Member {
 
     fn set_deadline(&mut self, until: Instant, cause: Cause) {
         self.permit.set_deadline(until, cause, clock::now());
-        self.cell.gate.extend(self.permit.valid_until());
+        self.gated.gate.extend(self.permit.valid_until());
     }
 
     fn learn(&mut self, event: Event, session: &Session) -> Result<(), End> {
@@ -272,12 +292,12 @@ impl Member {
 
     fn allow(&mut self, until: Instant) {
         self.permit.set_lease(until, clock::now());
-        self.cell.gate.extend(self.permit.valid_until());
+        self.gated.gate.extend(self.permit.valid_until());
     }
 
     /// The lease is sought only while both processes run, and renewed while the command does.
     fn look(&mut self) {
-        let occupancy = self.cell.cgroup.occupancy();
+        let occupancy = self.gated.cgroup.occupancy();
         self.command.look(occupancy.frozen);
         self.supervisor.look(false);
         let well = !self.command.is_frozen && (self.holding || !self.supervisor.is_frozen);

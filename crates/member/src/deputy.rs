@@ -10,7 +10,9 @@ use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock;
 use safetimer_protocol::{Cause, Instant};
 
-use crate::{Confinement, Exit, Opening, Stop, Watched};
+use crate::confinement::{Confinement, Exit};
+use crate::freeze::Watched;
+use crate::stop::{Opening, Stop};
 
 /// For a `run` that does not answer and does not look frozen, as when it waits for a dead disk.
 const PATIENCE: Duration = Duration::from_secs(5);

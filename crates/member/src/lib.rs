@@ -4,16 +4,16 @@
 mod confinement;
 mod deputy;
 mod drain;
+mod freeze;
+mod gated_cgroup;
+mod records;
 mod signalling;
-mod stillness;
 mod stop;
 
 pub use confinement::{Confinement, Exit};
 pub use deputy::{Deputy, Step};
-pub use stillness::Watched;
+pub use freeze::{FreezeDetector, Watched};
+pub use gated_cgroup::{GatedCgroup, Seized};
+pub use records::{GateRecord, GateRecords};
+pub use signalling::is_shell;
 pub use stop::{Opening, Stop};
-
-/// Whether a program of this name, with no directory, is a shell.
-pub fn is_shell(name: &str) -> bool {
-    ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"].contains(&name)
-}

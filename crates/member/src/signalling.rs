@@ -14,6 +14,11 @@ use safetimer_protocol::Instant;
 /// A shell runs no trap while it waits for a command. One that can run it has done so by now.
 const SHELL_PATIENCE: Duration = Duration::from_millis(300);
 
+/// Whether a program of this name, with no directory, is a shell.
+pub fn is_shell(name: &str) -> bool {
+    ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"].contains(&name)
+}
+
 pub struct Signalling {
     command: Pid,
     /// The processes from before the stop. Later ones are part of it, such as a trap's commands.
@@ -97,7 +102,7 @@ impl Signalling {
             return false;
         }
         let deaf = Status::of(parent).is_ok_and(|it| it.ignores(Signal::SIGTERM));
-        let waits = || process::program_of(parent).is_some_and(|it| crate::is_shell(&it));
+        let waits = || process::program_of(parent).is_some_and(|it| is_shell(&it));
         now >= asked + SHELL_PATIENCE && (deaf || waits())
     }
 }

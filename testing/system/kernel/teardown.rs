@@ -110,3 +110,41 @@ fn it_neither_fences_a_host_nor_lets_a_fenced_one_speak() -> Result<()> {
     assert_eq!(exit_code(&scene.agent("a"))?, 0);
     scene.speaks("a", now()).map(drop)
 }
+
+#[test]
+fn the_members_of_an_agent_and_of_a_lease_are_both_destroyed() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let run_dir = cluster.run_dir("a");
+    let start = |name| {
+        let script = "echo up; exec sleep 120";
+        let run = cluster.spawn("a", &["run", "--name", name, "sh", "-c", script])?;
+        says(&run, "up")?;
+        let command = command_of(&run)?;
+        run.freeze()?;
+        anyhow::Ok((run, command))
+    };
+    let of_lease = start("one")?;
+    // `safetimer-lease` leaves the same behind, and its record need not name the member.
+    let file = fs::read_dir(run_dir.join("gates"))?.next().unwrap()?;
+    let mut record: Value = serde_json::from_slice(&fs::read(file.path())?)?;
+    record.as_object_mut().unwrap().remove("member");
+    let of_agent = start("two")?;
+    cluster.agent("a").kill()?;
+    fs::remove_file(file.path())?;
+    fs::create_dir(run_dir.join("leases"))?;
+    fs::write(
+        run_dir.join("leases").join(file.file_name()),
+        record.to_string(),
+    )?;
+    assert!(is_running(of_lease.1) && is_running(of_agent.1));
+
+    let (code, text) = cluster.output("a", &["teardown"])?;
+    assert_eq!(code, 0, "{text}");
+    assert!(cells(cluster.host("a"))?.is_empty());
+    for directory in ["gates", "leases"] {
+        assert_eq!(fs::read_dir(run_dir.join(directory))?.count(), 0);
+    }
+    eventually("both commands have gone", || {
+        Ok(!is_running(of_lease.1) && !is_running(of_agent.1))
+    })
+}

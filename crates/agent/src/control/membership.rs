@@ -8,19 +8,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Pid;
 use safetimer_client::{Reply, Request, Terms, line};
+use safetimer_kernel::fence::late;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
-use safetimer_member::{Confinement, Deputy, Step};
+use safetimer_member::{Confinement, Deputy, GatedCgroup, Step};
 use safetimer_protocol::{Cause, Command, Incarnation, Instant};
 
 use super::roster::Listing;
 use super::{Client, Post, Seat, parse_name};
-use crate::cell::Cell;
 use crate::engine::{Applicant, Message, millis};
 use crate::fence::{Claim, Passing, Plan};
 use crate::heartbeat::Lease;
-use crate::log;
 use crate::start::Shared;
+use crate::{late_packets, log};
 
 /// Below the engine's.
 const TAKEOVER_PRIORITY: i32 = 30;
@@ -39,7 +39,7 @@ impl Seat {
 
 /// What is cleared away when a member has ended.
 pub struct Tenant {
-    cell: Cell,
+    gated: GatedCgroup,
     seat: Arc<Seat>,
     process: Process,
     confinement: Arc<Confinement>,
@@ -52,12 +52,12 @@ pub struct Tenant {
 
 impl Tenant {
     /// `process` is a handle of its own on the member's.
-    pub fn new(shared: &Shared, cell: Cell, member: &Applicant, process: Process) -> Self {
+    pub fn new(shared: &Shared, gated: GatedCgroup, member: &Applicant, process: Process) -> Self {
         let linger = Duration::from_millis(member.terms.linger_ms.unwrap_or(0));
         member.seat.farewell.prepare(&member.cgroup, &member.terms);
         Self {
-            confinement: cell.confinement(),
-            cell,
+            confinement: Arc::clone(&gated.confinement),
+            gated,
             terms: member.terms.clone().into(),
             came_holding: (member.seat.memoir()).is_some_and(|it| it.granted.is_some()),
             seat: Arc::clone(&member.seat),
@@ -119,7 +119,12 @@ impl Tenant {
                 }
             }
             self.kill_if_escaped();
-            self.cell.demolish(&client.shared);
+            // That of a member who was refused has never been shut.
+            self.gated.gate.shut();
+            client.shared.gates_shut.ring();
+            if let Err(error) = self.gated.destroy(Instant::NEVER) {
+                log!("warning: {error:#}; what is left of the member stays muted");
+            }
             // One may have left just before the rest were killed.
             self.kill_if_escaped();
         };
@@ -159,7 +164,12 @@ impl Client {
             }
         };
         shared.clients.with_member(self.peer.uid(), || {
-            let (cell, cgroup, gate) = Cell::build(&shared, caller, name)?;
+            let (lineage, records) = (shared.lineage()?, &shared.store.records);
+            let token = getrandom::u64()?;
+            let gated =
+                GatedCgroup::create(&shared.hierarchy, lineage, records, caller, name, token)?;
+            let (gate, cgroup) = (Arc::clone(&gated.gate), Arc::clone(&gated.cgroup));
+            late_packets::warn_of(&shared, late::enrol(cgroup.id(), &gate));
             let applicant = Applicant {
                 name,
                 role,
@@ -169,7 +179,7 @@ impl Client {
                 lease: Arc::new(Lease::new(gate)),
                 seat,
             };
-            let tenant = Tenant::new(&shared, cell, &applicant, lingerer);
+            let tenant = Tenant::new(&shared, gated, &applicant, lingerer);
             let outcome = self.attend(applicant, &tenant, claim.as_mut());
             tenant.clear_away(self, claim.as_ref(), outcome)
         })

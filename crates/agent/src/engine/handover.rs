@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_kernel::clock;
+use safetimer_member::GateRecord;
 use safetimer_protocol::{Bequest, Command, Instant, Legacy};
 
 use super::{Applicant, Engine, Feed};
 use crate::control::{Connection, Post};
 use crate::heartbeat::Order;
 use crate::start::Programs;
-use crate::store::GateRecord;
 use crate::takeover::snapshot::{self, Kind, Snapshot};
 use crate::takeover::{Baton, Channel, Setback, Word};
 

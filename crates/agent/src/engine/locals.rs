@@ -11,7 +11,7 @@ use safetimer_client::{Reply, Terms};
 use safetimer_kernel::cgroup::Cgroup;
 use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_kernel::process::Process;
-use safetimer_member::{Deputy, Exit};
+use safetimer_member::{Deputy, Exit, FreezeDetector};
 use safetimer_protocol::{
     Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Name, Report,
 };
@@ -48,8 +48,9 @@ pub(super) struct Local {
     /// Copies of the sender's, for a successor.
     pub deadline: (Instant, Cause),
     pub limit: Instant,
-    /// When the process was first seen not to run, and its count of context switches then.
-    still: Option<(Instant, u64)>,
+    freeze: FreezeDetector,
+    /// Whether its cgroup was empty at the last look.
+    was_empty: bool,
     /// Who waits for the sender's `Limited` and `Proven`. The seat lets in one of each at a time.
     extending: Option<mpsc::Sender<()>>,
     proving: Option<mpsc::Sender<()>>,
@@ -122,7 +123,8 @@ impl Locals {
             member,
             deadline: (Instant::NEVER, Cause::Watchdog),
             limit: Instant::NEVER,
-            still: None,
+            freeze: FreezeDetector::default(),
+            was_empty: false,
             extending: None,
             proving: None,
         };
@@ -239,30 +241,18 @@ impl Locals {
                 unwell.extend((local.ends_on_exit(&self.shared)).then_some((*id, Cause::Exited)));
                 continue;
             }
-            let status = process.status().ok();
-            let Some(status) = status.filter(|_| !local.has_escaped(&self.shared)) else {
-                continue;
-            };
-            if !occupancy.populated && local.member.terms.host_scope.is_some() {
-                // Under host scope, nothing else notices that the command has left. A process leaves
-                // its cgroup just before its exit shows, so it gets a second look.
-                if local
-                    .still
-                    .replace((now, u64::MAX))
-                    .is_some_and(|(_, mark)| mark == u64::MAX)
-                {
-                    unwell.push((*id, Cause::Escaped));
-                }
+            if local.has_escaped(&self.shared) {
                 continue;
             }
-            let stopped = occupancy.frozen || matches!(status.state, b'T' | b't');
-            let since = match local.still {
-                Some((since, switches)) if switches == status.switches => since,
-                _ => now,
-            };
-            local.still = (stopped || status.state == b'D').then_some((since, status.switches));
+            let was_empty = std::mem::replace(&mut local.was_empty, !occupancy.populated);
+            if local.was_empty && local.member.terms.host_scope.is_some() {
+                // Under host scope, nothing else notices that the command has left. A process leaves
+                // its cgroup just before its exit shows, so it gets a second look.
+                unwell.extend(was_empty.then_some((*id, Cause::Escaped)));
+                continue;
+            }
             // The stop began up to a third of a lease before it was first seen.
-            if now >= since + lease * 2 / 3 && (stopped || process.in_v1_freezer()) {
+            if (local.freeze).look(process, occupancy.frozen, now, lease * 2 / 3) {
                 unwell.push((*id, Cause::Frozen));
             }
         }

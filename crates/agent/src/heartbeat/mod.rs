@@ -30,13 +30,13 @@ const MAX_ORDERS: usize = 512;
 
 /// A gate, and how close its lease has come to lapsing.
 pub struct Lease {
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     least_slack: AtomicU64,
     pub delays: Delays,
 }
 
 impl Lease {
-    pub fn new(gate: Gate) -> Self {
+    pub fn new(gate: Arc<Gate>) -> Self {
         let least_slack = AtomicU64::new(u64::MAX);
         Self {
             gate,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use safetimer_client::Terms;
+use safetimer_member::GateRecord;
 use safetimer_protocol::{
     self as protocol, Addresses, Bequest, Birth, Cause, Claim, ClaimId, Cluster, Doubt, Epoch,
     Incarnation, Instant, Ledger, Name, Resident, Stance, Verdict,
@@ -16,7 +17,6 @@ use serde::{Deserialize, Serialize};
 
 use super::offer::Needs;
 use crate::control::Memoir;
-use crate::store::GateRecord;
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {

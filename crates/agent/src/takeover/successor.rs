@@ -16,12 +16,12 @@ use safetimer_kernel::clock;
 use safetimer_kernel::port::Port;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::voter::Voter;
+use safetimer_member::{GateRecord, GatedCgroup};
 use safetimer_protocol::{Bequest, Cause, Incarnation, Instant, Legacy, Node};
 
 use super::offer::Offer;
 use super::snapshot::{self, Kind, Snapshot};
 use super::{Baton, Channel, PATIENCE, Word};
-use crate::cell::Cell;
 use crate::control::{self, Duty, Seat, Tenant};
 use crate::engine::{Applicant, Feed};
 use crate::fence::{self, Heirloom, Plan};
@@ -30,7 +30,6 @@ use crate::notify::notify;
 use crate::run_dir::Doors;
 use crate::setup::{Places, Setup};
 use crate::start::{self, Programs, Shared, Started};
-use crate::store::GateRecord;
 use crate::{log, quorum};
 
 /// More than the most members and connections take.
@@ -280,7 +279,9 @@ impl Estate {
             .life
             .read(name, fence::claimed_addresses(&member.terms)?)?;
         let (id, pid) = (resident.birth.id, Pid::from_raw(member.pid));
-        let (cell, cgroup, gate) = Cell::reopen(shared, &member.gate)?;
+        let (lineage, records) = (shared.lineage()?, &shared.store.records);
+        let gated = GatedCgroup::reopen(&shared.hierarchy, lineage, records, &member.gate)?;
+        let (gate, cgroup) = (Arc::clone(&gated.gate), Arc::clone(&gated.cgroup));
         ensure!(gate.incarnation() == Some(id), "its gate is another's");
         let lease = Arc::new(Lease::new(gate));
         if let Some(plan) = Plan::read(shared, 0, name, role, &member.terms)? {
@@ -303,7 +304,7 @@ impl Estate {
             lease,
             seat,
         };
-        let tenant = Tenant::new(shared, cell, &applicant, Process::open(pid)?);
+        let tenant = Tenant::new(shared, gated, &applicant, Process::open(pid)?);
         let known = self.bequest.known.iter().find(|(it, _)| it.id == id);
         let legacy = Legacy {
             birth: resident.birth,

@@ -171,3 +171,32 @@ fn a_command_runs_as_its_user_and_is_started_again() -> Result<()> {
     a.wait_for_line(|it| it.time > first && it.text == "ran as 65534", PATIENCE)?;
     Ok(())
 }
+
+#[test]
+#[ignore = "run by `make test-leases`"]
+fn teardown_stops_a_holder_in_order_and_destroys_an_orphan() -> Result<()> {
+    let contest = contest("teardown")?;
+    let teardown = |host| {
+        let host = SHARED.lab.host(host);
+        let mut command = std::process::Command::new(crate::safetimer());
+        command.args(["--config", "/nonexistent", "teardown", "--run-dir"]);
+        crate::servers::output(host, command.arg(host.dir().join(&contest.role)))
+    };
+    let (a, b) = (contest.holder("a", "")?, contest.standby("b", "")?);
+    teardown("a")?;
+    assert_eq!(a.traces(), 0);
+    assert_eq!(a.wait(PATIENCE)?.code(), Some(128 + 15));
+    says(&a, "demoted: left")?;
+    contest.succeeds(&a, &b)?;
+
+    let (keeper, command) = (b.keeper()?, b.command()?);
+    b.freeze()?;
+    nix::sys::signal::kill(keeper, Signal::SIGKILL)?;
+    b.kill()?;
+    assert_eq!(b.traces(), 2);
+    teardown("b")?;
+    assert_eq!(b.traces(), 0);
+    crate::eventually("the orphan to die", || {
+        !crate::candidate::is_running(command)
+    })
+}
