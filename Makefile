@@ -23,7 +23,7 @@ lint: test-deps
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	scripts/links
-	clang-format --dry-run --Werror bpf/*
+	clang-format --dry-run --Werror bpf/*/*
 	shellcheck --external-sources --check-sourced $$(grep -rlIE --exclude-dir=target --exclude-dir=.git '^#!.*sh$$' .)
 
 test-model: test-deps

@@ -26,14 +26,23 @@ fn main() {
         let skeleton = out.join(format!("{object}.rs"));
         SkeletonBuilder::new()
             .source(sources.join(format!("{folder}/{object}.bpf.c")))
-            .clang_args(["-mcpu=v3", "-Wall", "-Werror", "-I", &sources.to_string_lossy()])
+            .clang_args([
+                "-mcpu=v3",
+                "-Wall",
+                "-Werror",
+                "-I",
+                &sources.to_string_lossy(),
+            ])
             .build_and_generate(&skeleton)
             .unwrap_or_else(|error| {
                 panic!("cannot compile the eBPF code; `make deps` installs clang: {error:?}")
             });
         let mut code = fs::read_to_string(&skeleton).expect("it has just been written");
         for name in PLAIN.split(' ') {
-            for start in [format!("pub struct {name} {{"), format!("pub struct {name}(")] {
+            for start in [
+                format!("pub struct {name} {{"),
+                format!("pub struct {name}("),
+            ] {
                 code = code.replace(&start, &format!("{DERIVE} {start}"));
             }
         }

@@ -132,7 +132,7 @@ fn stop_lease_members(leases: &GateRecords) -> Result<()> {
     for (record, run) in stopping {
         let gate = Gate::find(record.map_id, record.token)?;
         // The gate of one that is stopping closes at its `--stop-timeout`.
-        let is_open = || (gate.as_ref()).is_some_and(|it| clock::now() <= it.valid_until());
+        let is_open = || gate.as_ref().is_some_and(Gate::is_open);
         let cgroup = Hierarchy::find()?.around(run.pid()).ok();
         let is_frozen = || cgroup.as_ref().is_some_and(|it| it.occupancy().frozen);
         while !wait_until(|| run.has_exited()) && is_open() && !is_frozen() {}

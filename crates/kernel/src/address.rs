@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-/// As the key of a map.
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 pub fn octets(address: IpAddr) -> [u8; 16] {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
@@ -10,13 +11,12 @@ pub fn octets(address: IpAddr) -> [u8; 16] {
     }
 }
 
-/// As the field of `struct address`, of which each object has a Rust type of its own.
-pub fn to_words(address: IpAddr) -> [u32; 4] {
-    let bits = u128::from_le_bytes(octets(address));
-    [0, 32, 64, 96].map(|shift| (bits >> shift) as u32)
+/// As `struct address`, of which each object has a Rust type of its own.
+pub fn to_kernel<T: FromBytes>(address: IpAddr) -> T {
+    T::read_from_bytes(&octets(address)).expect("an address has 16 bytes")
 }
 
-pub fn from_words(words: [u32; 4]) -> IpAddr {
-    let bits = (words.iter().rev()).fold(0, |bits, word| bits << 32 | u128::from(*word));
-    Ipv6Addr::from(bits.to_le_bytes()).to_canonical()
+pub fn from_kernel(address: impl IntoBytes + Immutable) -> IpAddr {
+    let octets = <[u8; 16]>::read_from_bytes(address.as_bytes());
+    Ipv6Addr::from(octets.expect("an address has 16 bytes")).to_canonical()
 }

@@ -11,13 +11,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle, MapInfo, libbpf_sys};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use safetimer_protocol::{Incarnation, Instant};
 
+use crate::bpf::{self, checked};
 use crate::skeleton::gate::{GateSkelBuilder, types};
 
 const MAP_NAME: &str = "safetimer_lease";
@@ -67,12 +68,9 @@ impl Gate {
                 libbpf_sys::BPF_F_ALLOW_MULTI,
             )
         };
-        // libbpf returns the negated error, not -1.
-        ensure!(
-            status == 0,
-            "cannot attach the gate ({}); a cgroup above may hold an exclusive egress program",
-            Errno::from_raw(-status)
-        );
+        checked(status).context(
+            "cannot attach the gate; a cgroup above may hold an exclusive egress program",
+        )?;
         Ok(gate)
     }
 
@@ -125,9 +123,10 @@ impl Gate {
         self.record().valid_until.load(SeqCst) != 0
     }
 
-    /// A descriptor of the record, for other gates to read it through.
-    pub(crate) fn open_record(&self) -> Result<OwnedFd> {
-        open_map(self.map_id, 0).context("cannot open the gate's record")
+    /// Lets another program read the record, through its map of them. It takes milliseconds.
+    pub(crate) fn enter_in(&self, records: &MapHandle, key: u64) -> Result<()> {
+        let record = open_map(self.map_id, 0).context("cannot open the gate's record")?;
+        bpf::write(records, key, record.as_raw_fd())
     }
 
     /// Records whose gate this is, before it first opens, so that a later agent can say goodbye.
@@ -144,6 +143,10 @@ impl Gate {
     pub fn valid_until(&self) -> Instant {
         let until = Instant::from_nanos(self.record().valid_until.load(SeqCst));
         if self.is_shut() { Instant::ZERO } else { until }
+    }
+
+    pub fn is_open(&self) -> bool {
+        crate::clock::now() <= self.valid_until()
     }
 
     pub fn is_shut(&self) -> bool {
@@ -183,13 +186,11 @@ pub struct OwnGates(pub(crate) MapHandle);
 
 impl OwnGates {
     pub fn add(&self, id: Incarnation, gate: &Gate) -> Result<()> {
-        let record = gate.open_record()?;
-        let (key, value) = (id.0.to_ne_bytes(), record.as_raw_fd().to_ne_bytes());
-        Ok(self.0.update(&key, &value, libbpf_rs::MapFlags::ANY)?)
+        gate.enter_in(&self.0, id.0)
     }
 
     pub fn remove(&self, id: Incarnation) {
-        let _never_added = self.0.delete(&id.0.to_ne_bytes());
+        bpf::remove(&self.0, id.0);
     }
 }
 

@@ -10,8 +10,8 @@ use anyhow::Result;
 use libbpf_rs::query::MapInfoIter;
 
 use crate::cgroup::Hierarchy;
+use crate::fence;
 use crate::gate::Gate;
-use crate::{clock, fence};
 
 #[derive(Debug, Default)]
 pub struct Muted {
@@ -35,12 +35,12 @@ impl Muted {
             let gates = tables.enrolled()?;
             let record = |token| gates.iter().find(|gate| gate.token() == token);
             for (address, _) in tables.addresses()? {
-                if !record(tables.holder(address)?).is_some_and(is_open) {
+                if !record(tables.holder(address)?).is_some_and(Gate::is_open) {
                     muted.addresses.push(address);
                 }
             }
             let fenced =
-                |token| record(token).is_none_or(|gate| gate.has_opened() && !is_open(gate));
+                |token| record(token).is_none_or(|gate| gate.has_opened() && !gate.is_open());
             muted.host |= tables.host()?.is_some_and(fenced);
         }
         Ok(muted)
@@ -61,14 +61,10 @@ impl Muted {
     }
 }
 
-fn is_open(gate: &Gate) -> bool {
-    clock::now() <= gate.valid_until()
-}
-
 /// A member's cgroup is named `safetimer-NAME-TOKEN`.
 fn closed_member<'a>(label: &'a str, leases: &[u32]) -> Option<&'a str> {
     let (name, token) = label.strip_prefix("safetimer-")?.rsplit_once('-')?;
     let token = u64::from_str_radix(token, 16).ok()?;
     let gate = leases.iter().find_map(|id| Gate::find(*id, token).ok()?)?;
-    (!is_open(&gate)).then_some(name)
+    (!gate.is_open()).then_some(name)
 }

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::query::MapInfoIter;
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
+use libbpf_rs::{MapCore, MapHandle, MapType, libbpf_sys};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType, sockopt};
 use safetimer_protocol::wire::MAX_PACKET;
 
 use crate::address::octets;
-use crate::hooks::namespace_cookie;
+use crate::bpf;
+use crate::routing::namespace_cookie;
 
 const RESERVATION: &str = "safetimer_port";
 const UDP_HEADER: usize = 8;
@@ -44,7 +45,7 @@ impl Port {
         Self::new(socket.with_context(cannot)?, local, reservation)
     }
 
-    /// Goes on with the socket of the agent that is handing over.
+    /// Goes on with the socket of the old agent, in an upgrade.
     pub fn inherit(socket: OwnedFd, local: SocketAddr) -> Result<Self> {
         Self::new(socket.into(), local, Reservation::new(local)?)
     }
@@ -173,40 +174,34 @@ fn is_bound_by_root(local: SocketAddr) -> bool {
 /// process.
 struct Reservation {
     map: MapHandle,
-    value: Vec<u8>,
+    /// The network namespace, the address and the port.
+    value: [u8; 26],
 }
 
 impl Reservation {
     /// Where users may use eBPF, they can make most other kinds.
     const KIND: MapType = MapType::LruHash;
-    const KEY: [u8; 4] = [0; 4];
 
     fn new(local: SocketAddr) -> Result<Self> {
-        let (network, port) = (namespace_cookie()?, local.port());
-        let value = [
-            &network.to_ne_bytes()[..],
-            &octets(local.ip()),
-            &port.to_ne_bytes(),
-        ]
-        .concat();
+        let mut value = [0; 26];
+        value[..8].copy_from_slice(&namespace_cookie()?.to_ne_bytes());
+        value[8..24].copy_from_slice(&octets(local.ip()));
+        value[24..].copy_from_slice(&local.port().to_ne_bytes());
         let options = libbpf_sys::bpf_map_create_opts {
             sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,
             ..Default::default()
         };
         let len = value.len() as u32;
         let map = MapHandle::create(Self::KIND, Some(RESERVATION), 4, len, 1, &options)?;
-        map.update(&Self::KEY, &value, MapFlags::ANY)?;
+        bpf::write(&map, 0u32, value)?;
         Ok(Self { map, value })
     }
 
     /// Of two agents that start together, at least one sees the other.
     fn has_rival(&self) -> bool {
         let own = self.map.info().map(|it| it.info.id).ok();
-        let is_alike = |id| {
-            let value =
-                MapHandle::from_map_id(id).and_then(|it| it.lookup(&Self::KEY, MapFlags::ANY));
-            value.is_ok_and(|it| it.as_ref() == Some(&self.value))
-        };
+        let value_of = |id| bpf::read(&MapHandle::from_map_id(id).ok()?, 0u32).ok()?;
+        let is_alike = |id| value_of(id) == Some(self.value);
         let found = || {
             let mut others = MapInfoIter::default().filter(|map| Some(map.id) != own);
             others.any(|map| map.ty == Self::KIND && map.name == RESERVATION && is_alike(map.id))

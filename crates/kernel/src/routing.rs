@@ -2,7 +2,9 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsRawFd;
 
+use anyhow::{Context, Result};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 use netlink_packet_route::address::{AddressAttribute, AddressHeader, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage};
@@ -11,8 +13,9 @@ use netlink_packet_route::neighbour::{
 };
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteVia};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use nix::errno::Errno;
 
-use crate::netlink::route_request as request;
+use crate::netlink::request;
 
 pub type Mac = [u8; 6];
 
@@ -193,4 +196,16 @@ pub(crate) fn family(address: IpAddr) -> AddressFamily {
         IpAddr::V4(_) => AddressFamily::Inet,
         IpAddr::V6(_) => AddressFamily::Inet6,
     }
+}
+
+/// Picks out the calling thread's network namespace, among all that the machine has ever had.
+pub(crate) fn namespace_cookie() -> Result<u64> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    let (mut cookie, mut len) = (0u64, size_of::<u64>() as libc::socklen_t);
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE);
+    let value = (&raw mut cookie).cast();
+    // SAFETY: `value` is writable for `len` bytes.
+    Errno::result(unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, value, &mut len) })
+        .context("cannot identify the network namespace; Linux 6.1 or later is needed")?;
+    Ok(cookie)
 }

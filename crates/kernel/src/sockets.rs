@@ -2,122 +2,65 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use netlink_packet_core::{NLM_F_DUMP, Nla as _};
-use netlink_packet_sock_diag::inet::nlas::Nla;
-use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
-use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagDestroy, SockDiagMessage, TCP_FIN_WAIT2,
-};
-use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use libc::{IPPROTO_TCP, IPPROTO_UDP};
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrLike, SockaddrStorage,
     getsockname, recvmsg, sendmsg,
 };
 
-use crate::netlink;
-
-const INET_DIAG_CGROUP_ID: u16 = 21;
+pub use crate::sock_diag::Socket;
+use crate::sock_diag::{Table, state};
 
 /// A dump can skip a socket while others come and go, so it is repeated until it shows no new one.
 const MAX_SWEEPS: usize = 8;
 
-/// A socket, with IPv4 addresses in their own form even if its family is IPv6.
-#[derive(Clone, Debug)]
-pub struct Socket {
-    pub local: SocketAddr,
-    pub remote: SocketAddr,
-    family: u8,
-    state: u8,
-    cgroup: Option<u64>,
-    id: SocketId,
-}
-
-fn about(family: u8, protocol: u8, states: StateFlags, socket_id: SocketId) -> SockDiagMessage {
-    SockDiagMessage::InetRequest(InetRequest {
-        family,
-        protocol,
-        extensions: ExtensionFlags::empty(),
-        states,
-        socket_id,
-    })
-}
-
-fn list(protocol: u8, states: StateFlags) -> io::Result<Vec<Socket>> {
-    let mut sockets = Vec::new();
-    for (family, any) in [
-        (AF_INET, SocketId::new_v4()),
-        (AF_INET6, SocketId::new_v6()),
-    ] {
-        let request = about(family, protocol, states.clone(), any);
-        for reply in netlink::request(NETLINK_SOCK_DIAG, request, NLM_F_DUMP)? {
-            if let SockDiagMessage::InetResponse(socket) = reply {
-                let id = socket.header.socket_id;
-                sockets.push(Socket {
-                    local: (id.source_address.to_canonical(), id.source_port).into(),
-                    remote: (id.destination_address.to_canonical(), id.destination_port).into(),
-                    family,
-                    state: socket.header.state,
-                    cgroup: socket.nlas.iter().find_map(cgroup_of),
-                    id,
-                });
-            }
-        }
-    }
-    Ok(sockets)
-}
-
 pub fn tcp_listeners() -> io::Result<Vec<Socket>> {
-    list(IPPROTO_TCP, StateFlags::LISTEN)
+    Table::open()?.list(IPPROTO_TCP, state::LISTEN)
 }
 
 pub fn tcp_sessions() -> io::Result<Vec<Socket>> {
-    list(IPPROTO_TCP, StateFlags::ESTABLISHED)
+    Table::open()?.list(IPPROTO_TCP, state::ESTABLISHED)
 }
 
 /// Those that are bound but not connected.
 pub fn udp_listeners() -> io::Result<Vec<Socket>> {
-    list(IPPROTO_UDP, StateFlags::CLOSE)
+    Table::open()?.list(IPPROTO_UDP, state::CLOSE)
 }
 
 pub fn udp_sockets() -> io::Result<Vec<Socket>> {
-    list(IPPROTO_UDP, StateFlags::all())
+    Table::open()?.list(IPPROTO_UDP, state::ANY)
 }
 
-fn destroy(socket: &Socket) -> io::Result<()> {
-    let id = socket.id.clone();
-    let request = SockDiagDestroy::new(about(socket.family, IPPROTO_TCP, StateFlags::all(), id));
-    match netlink::request::<_, SockDiagMessage>(NETLINK_SOCK_DIAG, request, 0) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => Ok(()),
-        // Older kernels cannot destroy an orphan in this state, in which it has nothing to send.
-        Err(_) if socket.state == TCP_FIN_WAIT2 => Ok(()),
-        outcome => outcome.map(drop),
-    }
-}
-
-/// Destroys the TCP sockets that a cgroup's dead processes left behind. Their gate keeps them mute
-/// either way; this frees their ports, and lets peers get a reset instead of waiting.
-pub fn destroy_in_cgroups(ids: &[u64]) -> io::Result<()> {
-    let sockets = list(IPPROTO_TCP, StateFlags::all() - StateFlags::TIME_WAIT)?;
-    let mut left = sockets
-        .iter()
-        .filter(|it| it.cgroup.is_some_and(|id| ids.contains(&id)));
-    left.try_for_each(destroy)
+/// Destroys the TCP sockets that these cgroups' dead processes left behind. Their gate keeps them
+/// mute either way; this frees their ports, and lets peers get a reset instead of waiting.
+pub fn destroy_in_cgroups(ids: &[u64]) -> io::Result<usize> {
+    destroy(state::ANY & !state::TIME_WAIT, |it| {
+        ids.contains(&it.cgroup)
+    })
 }
 
 /// Destroys the `stale` TCP connections with all that they have queued, and counts them. Listeners
 /// stay, because their owners would not open them again.
 pub fn destroy_connections(stale: impl Fn(&Socket) -> bool) -> io::Result<usize> {
-    let idle = StateFlags::LISTEN | StateFlags::TIME_WAIT | StateFlags::CLOSE;
-    let mut destroyed = HashSet::new();
+    let idle = state::LISTEN | state::TIME_WAIT | state::CLOSE;
+    destroy(state::ANY & !idle, stale)
+}
+
+fn destroy(states: u32, doomed: impl Fn(&Socket) -> bool) -> io::Result<usize> {
+    let (mut table, mut destroyed) = (Table::open()?, HashSet::new());
     for _ in 0..MAX_SWEEPS {
         let before = destroyed.len();
-        for socket in list(IPPROTO_TCP, StateFlags::all() - idle.clone())? {
-            if stale(&socket) && destroyed.insert(socket.id.cookie) {
-                destroy(&socket)?;
+        for socket in table.list(IPPROTO_TCP, states)? {
+            if doomed(&socket)
+                && destroyed.insert(socket.id)
+                && let Err(error) = table.destroy(&socket.id)
+                // Older kernels cannot destroy an orphan in this state, which has nothing to send.
+                && !socket.is_in(state::FIN_WAIT2)
+            {
+                return Err(error);
             }
         }
         if destroyed.len() == before {
@@ -125,14 +68,6 @@ pub fn destroy_connections(stale: impl Fn(&Socket) -> bool) -> io::Result<usize>
         }
     }
     Ok(destroyed.len())
-}
-
-fn cgroup_of(attribute: &Nla) -> Option<u64> {
-    let mut id = [0; 8];
-    (attribute.kind() == INET_DIAG_CGROUP_ID && attribute.value_len() == id.len()).then(|| {
-        attribute.emit_value(&mut id);
-        u64::from_ne_bytes(id)
-    })
 }
 
 /// A network socket among this process's descriptors. A gate covers only sockets that are created

@@ -13,7 +13,7 @@ use safetimer_kernel::cgroup::{self, Cgroup};
 use safetimer_kernel::clock;
 use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::process::{self, Process};
-use safetimer_kernel::tcp::Table;
+use safetimer_kernel::sock_diag::Table;
 
 /// A killed process that outlasts this is stuck in the kernel, and will run no more of its code.
 const DYING: Duration = Duration::from_secs(1);

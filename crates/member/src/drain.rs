@@ -7,7 +7,7 @@ use std::io;
 use std::net::IpAddr;
 
 use safetimer_kernel::cgroup::Cgroup;
-use safetimer_kernel::tcp::{Id, Socket, Table};
+use safetimer_kernel::sock_diag::{Id, Socket, Table};
 
 /// A peer has vanished if it leaves this many retransmissions or probes in a row unanswered, which
 /// takes 1.4 s on a local network.

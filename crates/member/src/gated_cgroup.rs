@@ -134,5 +134,8 @@ fn clear(cgroup: Option<&Cgroup>, ids: Vec<u64>, give_up: Instant) -> Result<()>
 }
 
 fn destroy_sockets(ids: &[u64]) -> Result<()> {
-    sockets::destroy_in_cgroups(ids).context("cannot destroy the member's sockets")
+    if !ids.is_empty() {
+        sockets::destroy_in_cgroups(ids).context("cannot destroy the member's sockets")?;
+    }
+    Ok(())
 }

@@ -1,5 +1,5 @@
 //! A watcher's slots under the `quorum` rule. The product keeps them in the kernel, in
-//! `bpf/slots.h`. This is the same logic for the simulator, and a test holds the two together.
+//! `bpf/quorum/slots.h`. This is the same logic for the simulator, and a test holds the two together.
 
 use std::collections::BTreeMap;
 

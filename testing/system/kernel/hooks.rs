@@ -74,7 +74,7 @@ impl Bench {
     }
 }
 
-/// The tags are the `siphasher` crate's, which shares no code with `bpf/siphash.h`.
+/// The tags are the `siphasher` crate's, which shares no code with `bpf/common/siphash.h`.
 #[test]
 fn the_kernels_mac_agrees_with_an_independent_one_at_every_length() -> Result<()> {
     for family in [Family::V4, Family::V6] {

@@ -19,7 +19,7 @@ use safetimer_diagnose::sockets::Gate;
 use safetimer_diagnose::words::printable;
 use safetimer_diagnose::{Case, Settings};
 use safetimer_kernel::muted::Muted;
-use safetimer_kernel::tcp;
+use safetimer_kernel::sock_diag;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -119,7 +119,7 @@ fn observer(options: &Options, settings: &Settings) -> Result<Observer> {
             _ if name.contains('/') => name.into(),
             _ => named,
         };
-        tcp::enter_namespace(&path)
+        sock_diag::enter_namespace(&path)
             .with_context(|| format!("cannot enter the network namespace at {}", path.display()))?;
     }
     Observer::new(settings, gates)

@@ -14,8 +14,9 @@ use netlink_packet_route::route::{
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::{Cidr, Holding};
-use crate::netlink::route_request as request;
+use super::cidr::Cidr;
+use super::tables::Holding;
+use crate::netlink::request;
 use crate::routing;
 
 const FOR_EVER: u32 = u32::MAX;

@@ -16,7 +16,7 @@ use libbpf_rs::{
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use super::{checked, must_do_without};
+use crate::bpf::{checked, must_do_without};
 
 const FAMILIES: [(i32, &str); 2] = [(NFPROTO_IPV4, "ipv4"), (NFPROTO_IPV6, "ipv6")];
 /// Late, so that it sees the source that NAT has chosen.

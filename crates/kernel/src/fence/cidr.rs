@@ -1,10 +1,11 @@
 //! An address with its prefix length.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
+use ipnet::IpNet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cidr {
@@ -26,11 +27,7 @@ impl Cidr {
 
     /// The first address of the subnet.
     pub fn network(self) -> IpAddr {
-        let mask = self.mask();
-        match self.address {
-            IpAddr::V4(address) => Ipv4Addr::from(address.to_bits() & mask as u32).into(),
-            IpAddr::V6(address) => Ipv6Addr::from(address.to_bits() & mask).into(),
-        }
+        self.net().network()
     }
 
     /// For an IPv4 address, this suits its mapped form too.
@@ -39,12 +36,15 @@ impl Cidr {
     }
 
     pub fn contains(self, address: IpAddr) -> bool {
-        address.is_ipv4() == self.address.is_ipv4()
-            && Self { address, ..self }.network() == self.network()
+        self.net().contains(&address)
     }
 
     pub fn same_subnet(self, other: Self) -> bool {
         self.prefix == other.prefix && self.contains(other.address)
+    }
+
+    fn net(self) -> IpNet {
+        IpNet::new_assert(self.address, self.prefix)
     }
 }
 

@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
 
-use super::Cidr;
-use super::skeleton::types::{self, exemption_kind as Kind};
-use super::tables::{from_kernel, to_kernel};
+use super::cidr::Cidr;
+use crate::address::{from_kernel, to_kernel};
+use crate::skeleton::fence::types::{self, exemption_kind as Kind};
 use crate::sockets::Socket;
 
 const SSH: u16 = 22;
@@ -23,7 +23,7 @@ pub enum Exemption {
 }
 
 impl Exemption {
-    /// Agrees with `operator_exempts` in `bpf/exempt.h`.
+    /// Agrees with `operator_exempts` in `bpf/gate/exempt.h`.
     pub fn covers_tcp(self, socket: &Socket) -> bool {
         self == Self::Tcp(socket.local.port()) || self.covers_addresses(socket)
     }

@@ -4,24 +4,19 @@
 //! but the links, so it outlives whoever attached it, and anyone finds it on loopback.
 
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, ProgramHandle};
+use libbpf_rs::{MapHandle, ProgramHandle};
 
-use super::egress::for_each_link;
-use super::hook::{Hook, LOOPBACK};
-use super::{addresses, program};
+use super::addresses;
+use crate::bpf::{self, Maps};
 use crate::clock;
 use crate::gate::Gate;
-
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/late.rs"));
-}
+use crate::skeleton::late::LateSkelBuilder;
+use crate::tc::{self, LOOPBACK, for_each_egress};
 
 /// What it means for a member if this module fails.
 pub const CONSEQUENCE: &str =
@@ -47,9 +42,7 @@ pub fn enrol(cgroup_id: u64, gate: &Gate) -> Result<()> {
         Some(late) => Ok(late),
         None => Late::load(),
     })?;
-    let record = gate.open_record()?;
-    let (key, value) = (cgroup_id.to_ne_bytes(), record.as_raw_fd().to_ne_bytes());
-    late.records.update(&key, &value, MapFlags::ANY)?;
+    gate.enter_in(&late.records, cgroup_id)?;
     with_links(|| late.cover())
 }
 
@@ -66,7 +59,7 @@ pub fn sweep() -> Result<()> {
     addresses::drop_unresolved().context("cannot drop the packets that wait for ARP")?;
     for (late, ended) in all.iter().zip(ended) {
         for key in ended {
-            let _swept_by_another = late.records.delete(&key);
+            bpf::remove(&late.records, key);
         }
         with_links(|| late.remove_if_empty())?;
     }
@@ -74,24 +67,18 @@ pub fn sweep() -> Result<()> {
 }
 
 struct Late {
-    hook: Hook,
     program: ProgramHandle,
     records: MapHandle,
 }
 
 impl Late {
     fn all() -> Result<Vec<Self>> {
-        let (hook, mut all) = (Hook::choose(), Vec::new());
-        for attached in hook.list(LOOPBACK)? {
-            let mut maps = program::maps_if_named(attached.program, &[PROGRAM])?;
-            if let Some(records) = program::take(&mut maps, RECORDS)
+        let mut all = Vec::new();
+        for attached in LOOPBACK.list()? {
+            if let Some(records) = Maps::of(attached.program, &[PROGRAM])?.take(RECORDS)
                 && let Ok(program) = ProgramHandle::from_prog_id(attached.program)
             {
-                all.push(Self {
-                    hook,
-                    program,
-                    records,
-                });
+                all.push(Self { program, records });
             }
         }
         Ok(all)
@@ -99,49 +86,49 @@ impl Late {
 
     fn load() -> Result<Self> {
         let mut object = MaybeUninit::uninit();
-        let loaded = (skeleton::LateSkelBuilder::default().open(&mut object))
+        let loaded = (LateSkelBuilder::default().open(&mut object))
             .and_then(OpenSkel::load)
             .context("cannot load the program for the links")?;
         let late = Self {
-            hook: Hook::choose(),
             program: ProgramHandle::try_from(&loaded.progs.safetimer_late)?,
             records: MapHandle::try_from(&loaded.maps.safetimer_owned)?,
         };
-        (late.hook.attach_first(LOOPBACK, &late.program))
-            .context("cannot attach to tc; the kernel needs tcx, or clsact and cls_bpf")?;
+        LOOPBACK.attach(&late.program).context(tc::UNSUPPORTED)?;
         Ok(late)
     }
 
     fn cover(&self) -> Result<()> {
-        for_each_link("gate", |link| {
-            let attached = self.hook.list(link)?;
+        for_each_egress("gate", |hook| {
+            let attached = hook.list()?;
             if attached.iter().all(|it| it.program != self.program.id()) {
-                self.hook.attach_first(link, &self.program)?;
+                hook.attach(&self.program)?;
             }
             Ok(())
         })
     }
 
     /// The keys of the gates that will not open again.
-    fn ended(&self) -> Vec<Vec<u8>> {
-        let if_ended = |key: Vec<u8>| {
-            let id = self.records.lookup(&key, MapFlags::ANY).ok()??;
-            let gate = Gate::open(u32::from_ne_bytes(id.try_into().ok()?)).ok()??;
+    fn ended(&self) -> Vec<u64> {
+        let if_ended = |key: u64| {
+            let gate = Gate::open(bpf::read(&self.records, key).ok()??).ok()??;
             let abandoned = gate.has_opened() && clock::now() > gate.valid_until() + ABANDONED;
             (gate.is_shut() || abandoned).then_some(key)
         };
-        self.records.keys().filter_map(if_ended).collect()
+        bpf::keys(&self.records)
+            .into_iter()
+            .filter_map(if_ended)
+            .collect()
     }
 
     fn remove_if_empty(&self) -> Result<()> {
-        let is_empty = || self.records.keys().next().is_none();
+        let is_empty = || bpf::keys::<u64>(&self.records).is_empty();
         if !is_empty() {
             return Ok(());
         }
-        let removed = for_each_link("ungate", |link| {
-            let attached = self.hook.list(link)?.into_iter();
+        let removed = for_each_egress("ungate", |hook| {
+            let attached = hook.list()?.into_iter();
             let mut ours = attached.filter(|it| it.program == self.program.id());
-            Ok(ours.try_for_each(|it| self.hook.detach(link, it))?)
+            Ok(ours.try_for_each(|it| hook.detach(it))?)
         });
         // Another process may have entered a member meanwhile.
         if is_empty() { removed } else { self.cover() }

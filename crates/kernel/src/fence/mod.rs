@@ -1,7 +1,7 @@
 //! The gates of service addresses and of the whole host: one program on every link's egress.
 //!
 //! Like a member's gate, it is attached with no link, so it outlives the agent and needs no mount.
-//! The next agent finds it on the links, and takes over its maps.
+//! The next agent finds it on the links, and adopts its maps.
 
 pub mod addresses;
 mod announce;
@@ -9,39 +9,24 @@ mod backstop;
 mod cidr;
 mod egress;
 mod exemption;
-mod hook;
 pub mod late;
-mod program;
 mod tables;
 
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use libbpf_rs::ProgramHandle;
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{OpenObject, ProgramHandle};
 
 pub use announce::Announcer;
 use backstop::Backstop;
 pub use cidr::Cidr;
 use egress::Egress;
 pub use exemption::Exemption;
-use hook::Hook;
-pub use tables::{Holding, MAX_ADDRESSES, MAX_EXEMPTIONS, Tables};
+pub use tables::{Holding, MAX_ADDRESSES, MAX_EXEMPTIONS, Owner, Tables};
 
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/fence.rs"));
-}
-
-/// Tells one agent's gate from those of others in the same network namespace.
-#[derive(Clone, Debug)]
-pub struct Owner {
-    pub run_dir: PathBuf,
-    /// The agent must hold this port.
-    pub socket: SocketAddr,
-}
+use crate::skeleton::fence::{FenceSkel, FenceSkelBuilder};
 
 /// Dropping it leaves the gate in place.
 pub struct Fence {
@@ -58,7 +43,7 @@ impl Fence {
         Ok(fence)
     }
 
-    /// Takes over the gate that an earlier agent left, if it left one.
+    /// Adopts the gate that an earlier agent left, if it left one.
     pub fn adopt(owner: &Owner) -> Result<Option<Self>> {
         let mut fence = Self::share(owner)?;
         fence.iter_mut().for_each(Self::settle);
@@ -67,7 +52,7 @@ impl Fence {
 
     /// Like [`Fence::adopt`], but it disturbs no agent that still runs, until [`Fence::settle`].
     pub fn share(owner: &Owner) -> Result<Option<Self>> {
-        let mut programs = egress::programs(Hook::choose())?;
+        let mut programs = egress::programs()?;
         programs.extend(backstop::pinned_programs(&owner.run_dir));
         for program in programs {
             if let Some(tables) = Tables::left_for(owner, program)? {
@@ -80,9 +65,9 @@ impl Fence {
     fn load(owner: &Owner, earlier: Option<&Tables>) -> Result<Self> {
         let (mut first, mut second) = (MaybeUninit::uninit(), MaybeUninit::uninit());
         let loaded =
-            match backstop::is_supported().then(|| program::load(&mut first, earlier, true)) {
+            match backstop::is_supported().then(|| load_programs(&mut first, earlier, true)) {
                 Some(Ok(loaded)) => loaded,
-                _ => program::load(&mut second, earlier, false)
+                _ => load_programs(&mut second, earlier, false)
                     .context("cannot load the gate for addresses and host scope")?,
             };
         let tables = Tables::of(&loaded.maps, owner)?;
@@ -91,7 +76,10 @@ impl Fence {
             ProgramHandle::try_from(&loaded.progs.safetimer_twin)?,
         ];
         Ok(Self {
-            egress: Egress::new(Hook::choose(), twins, tables.id()?),
+            egress: Egress {
+                twins,
+                tables: tables.id()?,
+            },
             backstop: Backstop::attach(&loaded.progs.safetimer_stop, &owner.run_dir),
             tables: Arc::new(tables),
         })
@@ -117,23 +105,24 @@ impl Fence {
     }
 }
 
+/// With `earlier`, the new programs share its maps, so old and new judge every packet alike.
+fn load_programs<'a>(
+    object: &'a mut MaybeUninit<OpenObject>,
+    earlier: Option<&Tables>,
+    netfilter: bool,
+) -> Result<FenceSkel<'a>> {
+    let mut open = FenceSkelBuilder::default().open(object)?;
+    open.progs.safetimer_stop.set_autoload(netfilter);
+    if let Some(tables) = earlier {
+        tables.lend(&mut open.maps)?;
+    }
+    Ok(open.load()?)
+}
+
 /// The maps of every agent's gate on this namespace's links, whether or not that agent lives.
 pub(crate) fn installed() -> Result<Vec<Tables>> {
-    let programs = egress::programs(Hook::choose())?.into_iter();
+    let programs = egress::programs()?.into_iter();
     programs
         .filter_map(|it| Tables::of_program(it).transpose())
         .collect()
-}
-
-/// Lets a test take an older kernel's path, as with `SAFETIMER_WITHOUT=tcx,netfilter`.
-pub(crate) fn must_do_without(feature: &str) -> bool {
-    std::env::var("SAFETIMER_WITHOUT").is_ok_and(|list| list.split(',').any(|it| it == feature))
-}
-
-/// libbpf returns the negated error, not -1.
-fn checked(status: i32) -> std::io::Result<()> {
-    match status {
-        0.. => Ok(()),
-        _ => Err(std::io::Error::from_raw_os_error(-status)),
-    }
 }

@@ -1,27 +1,38 @@
 //! The maps that say which record each address, and the host, obeys.
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use libbpf_rs::{MapCore, MapHandle};
 
-use super::skeleton::{FenceMaps, OpenFenceMaps, types};
-use super::{Cidr, Exemption, Owner, program};
-use crate::address::{from_words, octets, to_words};
+use super::cidr::Cidr;
+use super::exemption::Exemption;
+use crate::address::{from_kernel, octets, to_kernel};
+use crate::bpf::{self, Maps, Plain};
 use crate::gate::Gate;
-use crate::plain::{Plain, plain};
+use crate::skeleton::fence::{FenceMaps, OpenFenceMaps, types};
 
-/// These match `bpf/fence_maps.h`.
+/// These match `bpf/gate/fence_maps.h`.
 pub const MAX_ADDRESSES: usize = 256;
 pub const MAX_EXEMPTIONS: usize = 32;
+const PROGRAMS: [&str; 3] = ["safetimer_fence", "safetimer_twin", "safetimer_stop"];
 const OWNER: &str = "safetimer_owner";
 
 /// The maps' version. The kernel takes only records of one size, so that is part of it.
 const LAYOUT: u64 = 1 << 32 | size_of::<types::gate>() as u64;
-const ONLY_KEY: &[u8] = &[0; 4];
+const ONLY_KEY: u32 = 0;
+
+/// Tells one agent's gate from those of others in the same network namespace.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub run_dir: PathBuf,
+    /// The agent must hold this port.
+    pub socket: SocketAddr,
+}
 
 /// An address that is, or may be, configured on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,14 +64,14 @@ impl Tables {
             address: to_kernel(owner.socket.ip()),
             port: owner.socket.port().into(),
         };
-        write(&tables.owner, ONLY_KEY, &owner)?;
+        write(&tables.owner, ONLY_KEY, owner)?;
         Ok(tables)
     }
 
     /// The maps of a program, if an earlier agent of this host left it.
-    pub(super) fn left_for(heir: &Owner, program: u32) -> Result<Option<Self>> {
-        let mut maps = program::maps_of(program)?;
-        let Some(owner) = program::take(&mut maps, OWNER) else {
+    pub(super) fn left_for(new: &Owner, program: u32) -> Result<Option<Self>> {
+        let mut maps = Maps::of(program, &PROGRAMS)?;
+        let Some(owner) = maps.take(OWNER) else {
             return Ok(None);
         };
         let left: types::owner = read(&owner, ONLY_KEY)?;
@@ -68,7 +79,7 @@ impl Tables {
         // The port may have been changed. But containers can have the same path and live together.
         let in_use =
             || UdpSocket::bind(socket).is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
-        if socket != heir.socket && (left.run_dir != fingerprint(heir) || in_use()) {
+        if socket != new.socket && (left.run_dir != fingerprint(new) || in_use()) {
             return Ok(None);
         }
         Self::assemble(owner, maps).map(Some)
@@ -76,18 +87,18 @@ impl Tables {
 
     /// The maps of a program, if it is some agent's gate.
     pub(super) fn of_program(program: u32) -> Result<Option<Self>> {
-        let mut maps = program::maps_of(program)?;
-        let owner = program::take(&mut maps, OWNER);
+        let mut maps = Maps::of(program, &PROGRAMS)?;
+        let owner = maps.take(OWNER);
         owner.map(|owner| Self::assemble(owner, maps)).transpose()
     }
 
-    fn assemble(owner: MapHandle, mut maps: Vec<MapHandle>) -> Result<Self> {
+    fn assemble(owner: MapHandle, mut maps: Maps) -> Result<Self> {
         ensure!(
             read::<types::owner>(&owner, ONLY_KEY)?.layout == LAYOUT,
             "another version of SafeTimer left a gate on this host's interfaces; start that \
              version's agent, run `safetimer unfence` and stop it, or reboot"
         );
-        let mut take = |name| program::take(&mut maps, name).context("the gate lacks a map");
+        let mut take = |name| maps.take(name).context("the gate lacks a map");
         Ok(Self {
             owner,
             addresses: take("safetimer_addrs")?,
@@ -112,41 +123,31 @@ impl Tables {
 
     /// The [`Tables::id`] of a program, if it is some agent's gate.
     pub(super) fn id_of(program: u32) -> Result<Option<u32>> {
-        let owner = program::take(&mut program::maps_of(program)?, OWNER);
+        let owner = Maps::of(program, &PROGRAMS)?.take(OWNER);
         owner.map(|map| Ok(map.info()?.info.id)).transpose()
     }
 
     /// Lets addresses and the host be pointed at a member's record. It takes milliseconds.
     pub fn enrol(&self, gate: &Gate) -> Result<()> {
-        let record = gate.open_record()?;
-        write(
-            &self.records,
-            &gate.token().to_ne_bytes(),
-            &record.as_raw_fd(),
-        )
+        gate.enter_in(&self.records, gate.token())
     }
 
     /// Whatever still points at the record stays muted. It takes milliseconds.
     pub fn dismiss(&self, token: u64) {
-        let _never_enrolled = self.records.delete(&token.to_ne_bytes());
+        bpf::remove(&self.records, token);
     }
 
     pub fn enrolled(&self) -> Result<Vec<Gate>> {
         let mut gates = Vec::new();
-        for key in self.records.keys() {
-            let token = u64::from_ne_bytes(key[..].try_into()?);
-            gates.extend(Gate::find(read(&self.records, &key)?, token)?);
+        for token in bpf::keys(&self.records) {
+            gates.extend(Gate::find(read(&self.records, token)?, token)?);
         }
         Ok(gates)
     }
 
     /// Mutes what this host itself sends from the address.
     pub fn stand_by(&self, address: IpAddr) -> Result<()> {
-        write(
-            &self.addresses,
-            &octets(address),
-            &types::service::default(),
-        )
+        write(&self.addresses, octets(address), types::service::default())
     }
 
     /// Lets the address speak for as long as this gate is open, and mutes all of it afterwards.
@@ -156,30 +157,27 @@ impl Tables {
             link: holding.link,
             prefix: holding.cidr.prefix.into(),
         };
-        write(&self.addresses, &octets(holding.cidr.address), &service)
+        write(&self.addresses, octets(holding.cidr.address), service)
     }
 
     pub fn forget(&self, address: IpAddr) {
-        let _never_declared = self.addresses.delete(&octets(address));
+        bpf::remove(&self.addresses, octets(address));
     }
 
     pub fn addresses(&self) -> Result<Vec<(IpAddr, Option<Holding>)>> {
-        let entry = |key: Vec<u8>| {
-            let service: types::service = read(&self.addresses, &key)?;
-            let address = Ipv6Addr::from(<[u8; 16]>::try_from(&key[..])?).to_canonical();
-            let (link, prefix) = (service.link, service.prefix as u8);
+        let entry = |key: [u8; 16]| {
+            let service: types::service = read(&self.addresses, key)?;
+            let (address, link, prefix) = (from_kernel(key), service.link, service.prefix as u8);
             let cidr = Cidr { address, prefix };
-            Ok((
-                address,
-                (service.holder != 0).then_some(Holding { cidr, link }),
-            ))
+            let holding = (service.holder != 0).then_some(Holding { cidr, link });
+            Ok((address, holding))
         };
-        self.addresses.keys().map(entry).collect()
+        bpf::keys(&self.addresses).into_iter().map(entry).collect()
     }
 
     /// The token of the record that an address obeys, or zero on a standby.
     pub(crate) fn holder(&self, address: IpAddr) -> Result<u64> {
-        Ok(read::<types::service>(&self.addresses, &octets(address))?.holder)
+        Ok(read::<types::service>(&self.addresses, octets(address))?.holder)
     }
 
     /// The token of the record that the whole host obeys.
@@ -193,12 +191,12 @@ impl Tables {
         for (slot, exemption) in all.list.iter_mut().zip(exemptions) {
             *slot = exemption.to_kernel();
         }
-        write(&self.exemptions, ONLY_KEY, &all)?;
-        write(&self.host, ONLY_KEY, &gate.token())
+        write(&self.exemptions, ONLY_KEY, all)?;
+        write(&self.host, ONLY_KEY, gate.token())
     }
 
     pub fn free_host(&self) -> Result<()> {
-        write(&self.host, ONLY_KEY, &0u64)
+        write(&self.host, ONLY_KEY, 0u64)
     }
 
     pub fn exemptions(&self) -> Result<Vec<Exemption>> {
@@ -215,23 +213,10 @@ fn fingerprint(owner: &Owner) -> u64 {
     })
 }
 
-pub(super) fn to_kernel(address: IpAddr) -> types::address {
-    let words = to_words(address);
-    types::address { words }
+fn write(map: &MapHandle, key: impl Plain, value: impl Plain) -> Result<()> {
+    bpf::write(map, key, value).context("cannot write to the gate's maps")
 }
 
-pub(super) fn from_kernel(address: types::address) -> IpAddr {
-    from_words(address.words)
-}
-
-plain!(types::owner, types::service, types::exemptions);
-
-fn write<T: Plain>(map: &MapHandle, key: &[u8], value: &T) -> Result<()> {
-    (map.update(key, value.as_bytes(), MapFlags::ANY)).context("cannot write to the gate's maps")
-}
-
-fn read<T: Plain>(map: &MapHandle, key: &[u8]) -> Result<T> {
-    let bytes = (map.lookup(key, MapFlags::ANY)?).filter(|bytes| bytes.len() == size_of::<T>());
-    let bytes = bytes.context("cannot read the gate's maps")?;
-    Ok(T::from_bytes(&bytes))
+fn read<T: Plain>(map: &MapHandle, key: impl Plain) -> Result<T> {
+    bpf::read(map, key)?.context("cannot read the gate's maps")
 }

@@ -1,54 +1,22 @@
 //! The queues from the hooks to the agent.
 
-use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::rc::Rc;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::Result;
-use libbpf_rs::{MapHandle, RingBuffer, RingBufferBuilder};
+use libbpf_rs::MapHandle;
 use safetimer_protocol::wire::MAX_PACKET;
 use safetimer_protocol::{Arrival, BarrierReturn, HostIndex, Instant, Rejection};
+use zerocopy::FromBytes;
 
-use super::rejection;
-use crate::address::from_words;
-use crate::plain::{Plain, plain};
+use crate::address::from_kernel;
+use crate::bpf::Queue;
 use crate::skeleton::hooks::types::{self, event_kind};
 
 /// Reached only if the ends of polls are lost from a full queue.
 const MAX_HELD: usize = 4096;
-
-struct Queue {
-    ring: RingBuffer<'static>,
-    fd: OwnedFd,
-}
-
-impl Queue {
-    fn new(map: &MapHandle, mut take: impl FnMut(&[u8]) + 'static) -> Result<Self> {
-        let mut builder = RingBufferBuilder::new();
-        builder.add(map, move |record| {
-            take(record);
-            0
-        })?;
-        let (ring, fd) = (builder.build()?, map.as_fd().try_clone_to_owned()?);
-        Ok(Self { ring, fd })
-    }
-
-    /// Copies each record to the buffer that it returns.
-    fn copying(map: &MapHandle) -> Result<(Self, Rc<RefCell<Vec<u8>>>)> {
-        let room = size_of::<types::event>() + MAX_PACKET;
-        let latest = Rc::new(RefCell::new(Vec::with_capacity(room)));
-        let slot = Rc::clone(&latest);
-        let queue = Self::new(map, move |record| record.clone_into(&mut slot.borrow_mut()))?;
-        Ok((queue, latest))
-    }
-
-    /// Hands one record to the closure, if there is one.
-    fn take_one(&self) -> bool {
-        self.ring.consume_raw_n(1) > 0
-    }
-}
+const LONGEST_EVENT: usize = size_of::<types::event>() + MAX_PACKET;
 
 /// Proof that the heartbeat with this sequence number has left the NIC for this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,68 +26,57 @@ pub struct Departure {
 }
 
 /// Reading it neither allocates nor enters the kernel.
-pub struct Departures {
-    queue: Queue,
-    latest: Rc<Cell<Option<Departure>>>,
-}
+pub struct Departures(Queue);
 
 impl Departures {
     pub(super) fn new(map: &MapHandle) -> Result<Self> {
-        let latest = Rc::new(Cell::new(None));
-        let slot = Rc::clone(&latest);
-        let queue = Queue::new(map, move |record| {
-            let types::departure { sequence, host } = Plain::from_bytes(record);
-            let host = HostIndex(host as usize);
-            slot.set(Some(Departure { sequence, host }));
-        })?;
-        Ok(Self { queue, latest })
+        Queue::new(map, size_of::<types::departure>()).map(Self)
     }
 
     pub fn pop(&self) -> Option<Departure> {
-        self.queue.take_one();
-        self.latest.take()
+        let types::departure { sequence, host } = self.0.pop(|record| split(record).0)?;
+        let host = HostIndex(host as usize);
+        Some(Departure { sequence, host })
     }
 }
 
 impl AsFd for Departures {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.queue.fd.as_fd()
+        self.0.as_fd()
     }
 }
 
 /// Acknowledgements, under `quorum`. Reading one neither allocates nor enters the kernel.
-pub struct Acks {
-    queue: Queue,
-    latest: Rc<RefCell<Vec<u8>>>,
-}
+pub struct Acks(Queue);
 
 impl Acks {
     pub(crate) fn new(map: &MapHandle) -> Result<Self> {
-        let (queue, latest) = Queue::copying(map)?;
-        Ok(Self { queue, latest })
+        Queue::new(map, LONGEST_EVENT).map(Self)
     }
 
     /// Hands the next one, and the host that it came from, to the closure.
     pub fn pop<T>(&self, take: impl FnOnce(HostIndex, &[u8]) -> T) -> Option<T> {
-        self.queue.take_one().then(|| {
-            let record = self.latest.borrow();
-            let event = types::event::from_bytes(&record);
-            take(HostIndex(event.host as usize), packet_of(&record))
+        self.0.pop(|record| {
+            let (event, rest) = split::<types::event>(record);
+            take(HostIndex(event.host as usize), packet_in(rest))
         })
     }
 }
 
 impl AsFd for Acks {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.queue.fd.as_fd()
+        self.0.as_fd()
     }
 }
 
+fn split<T: FromBytes>(record: &[u8]) -> (T, &[u8]) {
+    T::read_from_prefix(record).expect("the programs write whole records")
+}
+
 /// The record may be longer than its packet, whose own length has been checked.
-fn packet_of(record: &[u8]) -> &[u8] {
-    let packet = &record[size_of::<types::event>()..];
-    let length = usize::from(u16::from_le_bytes([packet[6], packet[7]]));
-    &packet[..length.min(packet.len())]
+fn packet_in(rest: &[u8]) -> &[u8] {
+    let length = usize::from(u16::from_le_bytes([rest[6], rest[7]]));
+    &rest[..length.min(rest.len())]
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,40 +102,35 @@ pub enum IngressEvent {
 /// Events in the order in which the hooks saw them.
 pub struct Ingress {
     queue: Queue,
-    latest: Rc<RefCell<Vec<u8>>>,
-    /// Barriers by CPU, until the poll that delivered them has been weighed for signs of loss.
+    barriers: Barriers,
+}
+
+#[derive(Default)]
+struct Barriers {
+    /// By CPU, until the poll that delivered them has been weighed for signs of loss.
     held: Vec<(u32, BarrierReturn)>,
     released: Vec<BarrierReturn>,
 }
 
 impl Ingress {
     pub(crate) fn new(map: &MapHandle) -> Result<Self> {
-        let (queue, latest) = Queue::copying(map)?;
-        Ok(Self {
-            queue,
-            latest,
-            held: Vec::new(),
-            released: Vec::new(),
-        })
+        let (queue, barriers) = (Queue::new(map, LONGEST_EVENT)?, Barriers::default());
+        Ok(Self { queue, barriers })
     }
 
     pub fn pop(&mut self) -> Option<IngressEvent> {
         loop {
-            if let Some(barrier) = self.released.pop() {
+            if let Some(barrier) = self.barriers.released.pop() {
                 return Some(IngressEvent::Barrier(barrier));
             }
-            if !self.queue.take_one() {
-                return None;
-            }
-            if let Some(event) = self.interpret() {
+            if let Some(event) = (self.queue).pop(|it| Self::interpret(it, &mut self.barriers))? {
                 return Some(event);
             }
         }
     }
 
-    fn interpret(&mut self) -> Option<IngressEvent> {
-        let record = self.latest.borrow();
-        let event = types::event::from_bytes(&record);
+    fn interpret(record: &[u8], barriers: &mut Barriers) -> Option<IngressEvent> {
+        let (event, rest) = split::<types::event>(record);
         let host = (event.host != u32::MAX).then_some(HostIndex(event.host as usize));
         let why = types::why(event.why);
         match event_kind(event.kind) {
@@ -189,10 +141,10 @@ impl Ingress {
                     stale: why == types::why::WHY_STALE,
                 },
                 broadcast: event.broadcast != 0,
-                bytes: packet_of(&record).to_vec(),
+                bytes: packet_in(rest).to_vec(),
             }),
             event_kind::EVENT_REJECTED => Some(IngressEvent::Rejected {
-                source: from_words(event.source.words),
+                source: from_kernel(event.source),
                 host,
                 why: rejection(why),
                 timeout: Duration::from_micros(event.timeout_micros.into()),
@@ -208,15 +160,15 @@ impl Ingress {
                 if event.in_poll == 0 {
                     return Some(IngressEvent::Barrier(barrier));
                 }
-                if self.held.len() >= MAX_HELD {
-                    self.held.clear();
+                if barriers.held.len() >= MAX_HELD {
+                    barriers.held.clear();
                 }
-                self.held.push((event.cpu, barrier));
+                barriers.held.push((event.cpu, barrier));
                 None
             }
             _ => {
-                let ended = self.held.extract_if(.., |(cpu, _)| *cpu == event.cpu);
-                self.released.extend(ended.map(|(_, barrier)| barrier));
+                let ended = barriers.held.extract_if(.., |(cpu, _)| *cpu == event.cpu);
+                barriers.released.extend(ended.map(|(_, barrier)| barrier));
                 None
             }
         }
@@ -225,8 +177,18 @@ impl Ingress {
 
 impl AsFd for Ingress {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.queue.fd.as_fd()
+        self.queue.as_fd()
     }
 }
 
-plain!(types::event, types::departure);
+pub(super) fn rejection(why: types::why) -> Rejection {
+    match why {
+        types::why::WHY_VERSION => Rejection::Version,
+        types::why::WHY_UNAUTHENTIC => Rejection::Unauthentic,
+        types::why::WHY_MISMATCH => Rejection::Mismatch,
+        types::why::WHY_STRANGER => Rejection::Stranger,
+        types::why::WHY_WRONG_DEVICE => Rejection::WrongDevice,
+        types::why::WHY_UNREADABLE => Rejection::Unreadable,
+        _ => Rejection::Malformed,
+    }
+}

@@ -1,4 +1,4 @@
-//! The part of a `quorum` packet that a watcher's kernel answers in place. `bpf/slots.h` holds the
+//! The part of a `quorum` packet that a watcher's kernel answers in place. `bpf/quorum/slots.h` holds the
 //! same layout.
 
 use std::net::IpAddr;

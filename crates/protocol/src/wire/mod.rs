@@ -1,4 +1,4 @@
-//! Packets, as `docs/internals/protocols.md` lays them out. `bpf/safetimer.h` holds the same
+//! Packets, as `docs/internals/protocols.md` lays them out. `bpf/common/packet.h` holds the same
 //! header.
 //!
 //! The kernel reads the header and the list of ids or of entries, and checks the tag. The records that follow

@@ -11,7 +11,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use safetimer_kernel::tcp::{self, Id, Table};
+use safetimer_kernel::sock_diag::{self, Id, Table};
 
 pub use owners::is_being_written;
 pub use selection::Selector;
@@ -23,11 +23,11 @@ use crate::{Finding, Settings};
 const SECOND_LOOK: Duration = Duration::from_millis(250);
 
 /// Tells which gate is muting a socket, if one is.
-pub type Muting = Box<dyn Fn(&tcp::Socket) -> Option<Gate>>;
+pub type Muting = Box<dyn Fn(&sock_diag::Socket) -> Option<Gate>>;
 
 #[derive(Clone)]
 struct Sample {
-    raw: tcp::Socket,
+    raw: sock_diag::Socket,
     socket: Socket,
     time: Instant,
 }

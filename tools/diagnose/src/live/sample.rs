@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use safetimer_kernel::tcp;
+use safetimer_kernel::sock_diag;
 
 use super::Sample;
 use crate::Connection;
 use crate::sockets::{Info, Memory, Socket, State, Timer, TimerKind};
 
 /// The numbers are those of `net/tcp_states.h`.
-pub fn state(raw: &tcp::Socket) -> State {
+pub fn state(raw: &sock_diag::Socket) -> State {
     match raw.state {
         1 => State::Open,
         4 | 5 | 9 | 11 => State::Closing,
@@ -20,8 +20,8 @@ pub fn state(raw: &tcp::Socket) -> State {
     }
 }
 
-impl From<tcp::Socket> for Sample {
-    fn from(raw: tcp::Socket) -> Self {
+impl From<sock_diag::Socket> for Sample {
+    fn from(raw: sock_diag::Socket) -> Self {
         let millis = |value: u32| f64::from(value) / 1e3;
         let micros = |value: u64| value as f64 / 1e6;
         let kind = match raw.timer {

@@ -1,28 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-// The `quorum` rule's one hook. It answers renewals and questions in place and sends them back, so
-// a watcher votes however long its agent is stalled.
-#include "datagram.h"
-#include "siphash.h"
-#include "slots.h"
-#include "stop.h"
+// The `quorum` rule's one hook. It answers heartbeats and questions in place and sends them back,
+// so a watcher votes however long its agent is stalled.
+#include "common/datagram.h"
+#include "common/stop.h"
+#include "quorum/slots.h"
 
 enum { FOR_THIS_HOST = 0, KEEP_ZERO_CHECKSUM = 1 << 5 };
 enum outcome { OUTCOME_REJECTED, OUTCOME_TAKEN, OUTCOME_ANSWERED };
-
-#define RING(name, bytes)                                                                          \
-    struct {                                                                                       \
-        __uint(type, BPF_MAP_TYPE_RINGBUF);                                                        \
-        __uint(max_entries, bytes);                                                                \
-    } name SEC(".maps")
 
 // Acknowledgements go straight to the heartbeat thread.
 RING(acks, 256 * 1024);
 RING(events, 512 * 1024);
 
-// The newest renewal of each session. A successor shares it, as it does the slots.
+// The newest heartbeat of each session. An upgrade passes it on, as it does the slots.
 MAP(sequences, BPF_MAP_TYPE_LRU_HASH, __u64, __u64, 4 * MAX_HOSTS);
 
-// Set while the agent is waiting to take over. The packets then go on to its predecessor's voter.
+// Set in the new agent until an upgrade commits. The packets then go on to the old one's voter.
 __u64 dormant;
 
 struct delivery {
@@ -43,7 +36,7 @@ struct visit {
 // nears its 512 bytes of stack, which Linux 6.1 counts in steps of 32.
 __noinline __u64 tag_of(struct __sk_buff *skb, __u32 offset, __u32 words, __u32 second) {
     __u64 v[4], word;
-    sip_start(v, settings.keys[second & 1][0], settings.keys[second & 1][1]);
+    start_tag(v, second);
     for (__u32 i = 0; i < MAX_WORDS; i++) {
         barrier_var(words);
         if (i >= words || bpf_skb_load_bytes(skb, offset + i * 8, &word, 8))
@@ -86,24 +79,18 @@ static __always_inline enum why check(struct __sk_buff *skb, struct visit *visit
     __u32 length = visit->length;
     struct peer *peer = bpf_map_lookup_elem(&peers, &visit->event.source);
     visit->event.host = peer ? peer->index : NO_HOST;
-    if (length < sizeof(*header) + 8 ||
-        bpf_skb_load_bytes(skb, visit->offset, header, sizeof(*header)) || header->magic != MAGIC)
+    if (length < MIN_PACKET || bpf_skb_load_bytes(skb, visit->offset, header, sizeof(*header)))
         return WHY_MALFORMED;
-    if (header->version != VERSION)
-        return WHY_VERSION;
+    enum why why = check_header(header, length);
+    if (why != WHY_NONE)
+        return why;
     __u64 tag;
-    if (length != header->length || length % 8 || length > MAX_PACKET ||
-        (header->hardware_address_and_ids >> 48) >= length / 8 - HEADER_WORDS ||
-        bpf_skb_load_bytes(skb, visit->offset + length - 8, &tag, 8))
+    if (bpf_skb_load_bytes(skb, visit->offset + length - 8, &tag, 8))
         return WHY_MALFORMED;
     if (tag != tag_of(skb, visit->offset, length / 8 - 1, false) &&
         (!settings.second_key || tag != tag_of(skb, visit->offset, length / 8 - 1, true)))
         return WHY_UNAUTHENTIC;
-    if (!peer || peer->fingerprint != header->sender)
-        return WHY_STRANGER;
-    if (header->generation != settings.generation || header->digest != settings.digest)
-        return WHY_MISMATCH;
-    return WHY_NONE;
+    return check_sender(header, peer);
 }
 
 // Of two CPUs that race, one calls its packet stale, which costs the sender a repeat.
@@ -163,19 +150,19 @@ __noinline __s64 seal(struct __sk_buff *skb, __u32 offset, __u32 length, __u32 c
 static __always_inline enum outcome serve(struct __sk_buff *skb, struct visit *visit, bool own) {
     struct header *header = &visit->header;
     visit->event.at = bpf_ktime_get_boot_ns();
-    bool renewal = header->kind == KIND_RENEWAL;
-    __u64 words = header->hardware_address_and_ids >> 48, id;
+    bool heartbeat = header->kind == KIND_RENEWAL;
+    __u64 words = counted_words(header), id;
     if (header->kind == KIND_NOTICE && words &&
         !bpf_skb_load_bytes(skb, visit->offset + sizeof(*header), &id, 8))
         shut_gate(id);
-    if (!renewal && header->kind != KIND_QUESTION) {
+    if (!heartbeat && header->kind != KIND_QUESTION) {
         deliver(skb, visit);
         return OUTCOME_TAKEN;
     }
     if (!terms.watcher)
         return OUTCOME_TAKEN;
-    __u32 fresh = renewal && is_fresh(header);
-    visit->event.why = renewal && !fresh ? WHY_STALE : WHY_NONE;
+    __u32 fresh = heartbeat && is_fresh(header);
+    visit->event.why = heartbeat && !fresh ? WHY_STALE : WHY_NONE;
 
     bool has_records = visit->length > (HEADER_WORDS + words + 1) * 8;
     struct delivery *delivery = 0;
@@ -234,7 +221,7 @@ static __always_inline bool may_be_udp(const struct __sk_buff *skb) {
     const __u8 *ip = (__u8 *)(long)skb->data + ETHERNET;
     if (ip + 10 > (__u8 *)(long)skb->data_end)
         return true;
-    return (skb->protocol == bpf_htons(ETHER_IPV6) ? ip[6] : ip[9]) == IP_UDP;
+    return (skb->protocol == bpf_htons(TYPE_IPV6) ? ip[6] : ip[9]) == NEXT_UDP;
 }
 
 // What the helper tells of a security association.
@@ -270,7 +257,7 @@ int safetimer_voter(struct __sk_buff *skb) {
 // A host with another configuration that still runs members has leases from elsewhere, as when a
 // change is rolled through a running cluster. Any slot that is not in use here may be theirs.
 static __always_inline void heed_other_cluster(const struct header *header) {
-    __u64 words = header->hardware_address_and_ids >> 48;
+    __u64 words = counted_words(header);
     __u64 until = bpf_ktime_get_boot_ns() + header->timeout_micros * 1000ull;
     bool has_members = (header->kind == KIND_HEARTBEAT && words > 0) ||
                        (header->kind == KIND_RENEWAL && words * 8 > sizeof(struct entry));

@@ -4,9 +4,8 @@
 // overtake a heartbeat.
 #pragma once
 
-#include "evidence.h"
-#include "siphash.h"
-#include "stop.h"
+#include "common/stop.h"
+#include "sent/evidence.h"
 
 enum hook { HOOK_GRO, HOOK_FRAGS, HOOK_LIST, HOOK_RECEIVE, HOOK_RX, HOOKS };
 
@@ -30,11 +29,15 @@ __noinline int check_tag(__u32 hook, __u32 second) {
     if (!packet)
         return WHY_UNREADABLE;
     __u64 sealed = (packet->header.length / 8 - 1) & (MAX_WORDS - 1);
-    __u64 tag = packet->words[sealed];
-    if (siphash(settings.keys[second & 1][0], settings.keys[second & 1][1], packet->words,
-                sealed) != tag)
-        return WHY_UNAUTHENTIC;
-    return WHY_NONE;
+    __u64 v[4], tag = packet->words[sealed];
+    start_tag(v, second);
+    for (__u64 i = 0; i < MAX_WORDS; i++) {
+        barrier_var(sealed); // Or the compiler merges the two bounds into one that hides this one.
+        if (i >= sealed)
+            break;
+        sip_absorb(v, packet->words[i]);
+    }
+    return sip_finish(v, sealed) == tag ? WHY_NONE : WHY_UNAUTHENTIC;
 }
 
 // Returns whether the agent needs to see the packet.
@@ -57,7 +60,7 @@ __noinline int stamp_heartbeat(__u32 hook) {
         stamp(&session->last_seen, time);
         raise(&session->sequence, header->sequence);
         // One with no members tells the agent only that an earlier mismatch is over.
-        wanted = header->length > sizeof(*header) + 8 || READ_ONCE(host->rejected);
+        wanted = header->length > MIN_PACKET || READ_ONCE(host->rejected);
     } else {
         // A replay must not keep the dead alive, yet an overtaken packet may be the only one that
         // lists a member. The newer packet was built later, so its stamp serves for this one.
@@ -66,7 +69,7 @@ __noinline int stamp_heartbeat(__u32 hook) {
         time = READ_ONCE(session->last_seen);
     }
 
-    __u64 ids = header->hardware_address_and_ids >> 48;
+    __u64 ids = counted_words(header);
     for (__u64 i = 0; i < MAX_WORDS - HEADER_WORDS; i++) {
         barrier_var(ids);
         if (i >= ids)
@@ -118,7 +121,7 @@ __noinline int heed_stray(__u32 hook, __u64 mac) {
     __u64 timeout = header->timeout_micros * 1000ull;
     if (timeout < settings.timeout)
         timeout = settings.timeout;
-    event->bars_roles = header->hardware_address_and_ids >> 48 > 0;
+    event->bars_roles = counted_words(header) > 0;
     if (event->bars_roles && !raise(&state.stray_until, event->at + timeout))
         READ_ONCE(state.stray_until) = event->at + timeout;
 
@@ -138,22 +141,20 @@ static __always_inline enum why authenticate(__u32 hook, struct scratch *packet,
     __u64 present = skb->len - datagram->offset, length = datagram->length;
     __u64 readable = present - skb->data_len;
     header->magic = 0;
-    if (length < sizeof(*header) + 8 || present < sizeof(*header))
+    if (length < MIN_PACKET || present < sizeof(*header))
         return WHY_MALFORMED;
     if (readable < sizeof(*header) || bpf_probe_read_kernel(header, sizeof(*header), payload))
         return WHY_UNREADABLE;
-    if (header->magic != MAGIC)
-        return WHY_MALFORMED;
-    if (header->version != VERSION)
-        return WHY_VERSION;
-    if (length > present || length != header->length || length % 8)
-        return WHY_MALFORMED;
-    barrier_var(length);
-    if (length > MAX_PACKET)
+    enum why why = check_header(header, length);
+    if (why != WHY_NONE)
+        return why;
+    barrier_var(
+        length); // The verifier has to see the bound on the very register that it copies by.
+    if (length > present || length > MAX_PACKET)
         return WHY_MALFORMED;
     if (readable < length || bpf_probe_read_kernel(packet->words, length, payload))
         return WHY_UNREADABLE;
-    enum why why = check_tag(hook, false);
+    why = check_tag(hook, false);
     return why == WHY_UNAUTHENTIC && settings.second_key ? check_tag(hook, true) : why;
 }
 
@@ -189,8 +190,7 @@ static __always_inline void report_barrier(__u32 hook, struct scratch *packet,
         // barriers bypass, in which case no set of barriers can be complete.
         event->queues = heartbeats_take_rings(skb->dev, event->at) ? event->queues + 1 : 1;
     }
-    __u32 zero = 0;
-    __u32 *waiting = bpf_map_lookup_elem(&barrier_in_poll, &zero);
+    __u32 *waiting = only_value(&barrier_in_poll);
     if (waiting && event->in_poll)
         *waiting = true;
     bpf_ringbuf_output(&events, event, sizeof(*event), 0);
@@ -236,10 +236,8 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
             report_barrier(hook, packet, skb);
         return 0;
     }
-    if (!peer || peer->fingerprint != header->sender || is_our_address(&datagram.source))
-        why = WHY_STRANGER;
-    else if (!our_port || header->generation != settings.generation ||
-             header->digest != settings.digest)
+    why = is_our_address(&datagram.source) ? WHY_STRANGER : check_sender(header, peer);
+    if (why == WHY_NONE && !our_port)
         why = WHY_MISMATCH;
     if (why != WHY_NONE) {
         __u64 mac = 0;
@@ -249,7 +247,7 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
         return reject(hook, why);
     }
 
-    if (header->kind == KIND_NOTICE && header->hardware_address_and_ids >> 48)
+    if (header->kind == KIND_NOTICE && counted_words(header))
         shut_gate(packet->words[HEADER_WORDS]);
     if (header->kind == KIND_HEARTBEAT) {
         __u8 first_byte = 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 // One agent's hooks. They only watch, and they go when the agent does.
-#include "departure.h"
-#include "ingress.h"
+#include "sent/departure.h"
+#include "sent/ingress.h"
 
 // Puts these types into the object's BTF, from which the agent's are generated.
 const struct event *event_type;

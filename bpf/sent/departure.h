@@ -5,12 +5,9 @@
 // put it on a ring, so the proof is the driver freeing that very buffer afterwards.
 #pragma once
 
-#include "datagram.h"
+#include "sent/state.h"
 
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 32 * 1024);
-} departures SEC(".maps");
+RING(departures, 32 * 1024);
 
 struct flight {
     __u64 skb;
@@ -23,11 +20,6 @@ struct flight {
 MAP(handing_over, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct flight, 1);
 // Heartbeats on the ring, by buffer. An evicted one just goes unproven.
 MAP(on_ring, BPF_MAP_TYPE_LRU_HASH, __u64, struct flight, 2048);
-
-static __always_inline struct flight *current_flight(void) {
-    __u32 zero = 0;
-    return bpf_map_lookup_elem(&handing_over, &zero);
-}
 
 static __always_inline bool read_heartbeat(const struct sk_buff *skb, struct departure *out) {
     const __u8 *network = skb->head + skb->mac_header + 14;
@@ -76,7 +68,7 @@ int on_handover(__u64 *args) {
     const struct net_device *dev = (void *)args[1];
     if (skb->priority != HEARTBEAT_PRIORITY || !is_our_nic(dev))
         return 0;
-    struct flight *flight = current_flight();
+    struct flight *flight = only_value(&handing_over);
     if (!flight || !read_heartbeat(skb, &flight->departure))
         return 0;
     flight->skb = (__u64)skb;
@@ -92,7 +84,7 @@ SEC("tp_btf/net_dev_xmit")
 int on_handed_over(__u64 *args) {
     __u64 skb = args[0];
     int status = args[1];
-    struct flight *flight = current_flight();
+    struct flight *flight = only_value(&handing_over);
     if (!flight || flight->skb != skb)
         return 0;
     flight->skb = 0;
@@ -118,7 +110,7 @@ int on_consumed(__u64 *args) {
     bpf_map_delete_elem(&on_ring, &key);
 
     // Freed inside the transmit function is how some drivers drop a frame.
-    struct flight *current = current_flight();
+    struct flight *current = only_value(&handing_over);
     if (!current || current->skb == key)
         return 0;
     // The heartbeat may have been dropped, and its address reused for another buffer.

@@ -4,22 +4,13 @@
 // agent before it falls silent.
 #pragma once
 
-#include "record.h"
+#include "common/gate.h"
 
 // This host's records, by incarnation.
-struct {
-    __uint(type, MAP_TYPE_HASH_OF_MAPS);
-    __type(key, __u64);
-    __uint(max_entries, 1024);
-    __array(values, struct record);
-} own_gates SEC(".maps");
+RECORDS(own_gates, 1024, 0);
 
 static __always_inline void shut_gate(__u64 id) {
-    __u32 zero = 0;
-    void *record = bpf_map_lookup_elem(&own_gates, &id);
-    if (!record)
-        return;
-    struct gate *gate = bpf_map_lookup_elem(record, &zero);
+    struct gate *gate = find_gate(&own_gates, id);
     if (gate)
         READ_ONCE(gate->shut) = 1;
 }

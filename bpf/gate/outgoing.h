@@ -2,12 +2,9 @@
 // Reads the headers of a packet that is about to leave, at tc or at netfilter.
 #pragma once
 
-#include "safetimer.h"
+#include "common/address.h"
 
 enum { FROM_MAC_HEADER, FROM_NETWORK_HEADER };
-enum { TYPE_IPV4 = 0x0800, TYPE_ARP = 0x0806, TYPE_IPV6 = 0x86dd };
-enum { TYPE_VLAN = 0x8100, TYPE_QINQ = 0x88a8 };
-enum { NEXT_HOP_BY_HOP = 0, NEXT_TCP = 6, NEXT_UDP = 17, NEXT_ICMP6 = 58, NEXT_NONE = 59 };
 
 // Only the linear part can be read. The stack keeps the headers that it writes there.
 struct outgoing {
@@ -84,10 +81,6 @@ struct network {
     __u8 next;
 };
 
-static __always_inline struct address mapped(__u32 ipv4) {
-    return (struct address){{0, 0, bpf_htonl(0xffff), ipv4}};
-}
-
 // False unless the packet is IP or ARP.
 static __always_inline bool read_network(const struct outgoing *out, struct network *network) {
     union {
@@ -145,9 +138,4 @@ static __always_inline __u8 icmp6_type(const struct outgoing *out, const struct 
 static __always_inline bool read_target(const struct outgoing *out, const struct network *network,
                                         struct address *target) {
     return read_bytes(out, network->payload + 8, target, sizeof(*target));
-}
-
-static __always_inline bool same_address(const struct address *a, const struct address *b) {
-    return a->words[3] == b->words[3] && a->words[2] == b->words[2] && a->words[1] == b->words[1] &&
-           a->words[0] == b->words[0];
 }

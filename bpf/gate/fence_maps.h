@@ -3,7 +3,8 @@
 // needs a new LAYOUT in crates/kernel/src/fence/tables.rs.
 #pragma once
 
-#include "record.h"
+#include "common/address.h"
+#include "common/gate.h"
 
 #define MAX_ADDRESSES 256
 #define MAX_EXEMPTIONS 32
@@ -43,9 +44,4 @@ MAP(safetimer_allow, BPF_MAP_TYPE_ARRAY, __u32, struct exemptions, 1);
 
 // Members' records, by token. A change here waits for an RCU grace period, so a record is entered
 // at the join, and a failover changes only the maps above.
-struct {
-    __uint(type, MAP_TYPE_HASH_OF_MAPS);
-    __type(key, __u64);
-    __uint(max_entries, 1024);
-    __array(values, struct record);
-} safetimer_gates SEC(".maps");
+RECORDS(safetimer_gates, 1024, 0);

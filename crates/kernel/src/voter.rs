@@ -2,9 +2,7 @@
 //!
 //! The slots are not pinned. A new agent starts with none, and grants nothing until every lease
 //! that the last one may have backed has lapsed.
-//! One that takes over shares the last one's maps.
-
-mod attach;
+//! In an upgrade, the new agent shares the old one's maps.
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
@@ -14,16 +12,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapHandle, libbpf_sys};
+use libbpf_rs::{MapHandle, ProgramHandle, libbpf_sys};
 use safetimer_protocol::wire::{MAX_PACKET, SlotKey};
 use safetimer_protocol::{Instant, Name};
+use zerocopy::{transmute, transmute_mut};
 
 use crate::address::octets;
 use crate::gate::OwnGates;
 use crate::hooks::{Acks, Ingress, Settings};
-use crate::routing;
 use crate::skeleton::voter::{VoterSkelBuilder, types};
-pub use attach::Attached;
+pub use crate::tc::Attached;
+use crate::tc::{self, Hook};
+use crate::{bpf, routing};
 
 /// The version of the maps in [`Voter::memory`], and of what their contents mean.
 pub const LAYOUT: u32 = 1;
@@ -35,7 +35,7 @@ const BUFFER: usize = PREFIX + MAX_PACKET + 1;
 
 pub struct Voter {
     pub own_gates: OwnGates,
-    on_link: OwnedFd,
+    on_link: ProgramHandle,
     on_socket: OwnedFd,
     slots: MapHandle,
     sequences: MapHandle,
@@ -43,6 +43,7 @@ pub struct Voter {
     acks: MapHandle,
     lost_at: &'static AtomicU64,
     dormant: &'static AtomicU64,
+    /// Tells this agent's filter from others, on a kernel that has no tcx.
     handle: u32,
 }
 
@@ -64,12 +65,8 @@ impl Voter {
         let object = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = VoterSkelBuilder::default().open(object)?;
         let constants = open.maps.rodata_data.as_mut().expect("it has settings");
-        // SAFETY: both types are generated from the one `struct settings`.
-        constants.settings = unsafe {
-            std::mem::transmute::<crate::skeleton::hooks::types::settings, types::settings>(
-                settings.for_kernel(false)?,
-            )
-        };
+        // Both types are generated from the one `struct settings`.
+        constants.settings = transmute!(settings.for_kernel(false)?);
         constants.settings.ipsec = has_ipsec().into();
         let name: Name = cluster.name(cluster.me);
         constants.terms = types::terms {
@@ -90,18 +87,18 @@ impl Voter {
         let globals = loaded.maps.bss_data.take().expect("it has state");
         globals.lost_at = Instant::NEVER.as_nanos();
         globals.dormant = memory.is_some().into();
+        let lost_at: &mut AtomicU64 = transmute_mut!(&mut globals.lost_at);
+        let dormant: &mut AtomicU64 = transmute_mut!(&mut globals.dormant);
         Ok(Self {
-            on_link: loaded.progs.safetimer_voter.as_fd().try_clone_to_owned()?,
+            on_link: ProgramHandle::try_from(&loaded.progs.safetimer_voter)?,
             on_socket: loaded.progs.on_socket.as_fd().try_clone_to_owned()?,
             own_gates: OwnGates(MapHandle::try_from(&loaded.maps.own_gates)?),
             slots: MapHandle::try_from(&loaded.maps.slots)?,
             sequences: MapHandle::try_from(&loaded.maps.sequences)?,
             events: MapHandle::try_from(&loaded.maps.events)?,
             acks: MapHandle::try_from(&loaded.maps.acks)?,
-            // SAFETY: the mapping is never removed, and this is the only access to it from here on.
-            lost_at: unsafe { AtomicU64::from_ptr(&raw mut globals.lost_at) },
-            // SAFETY: as above.
-            dormant: unsafe { AtomicU64::from_ptr(&raw mut globals.dormant) },
+            lost_at,
+            dormant,
             handle: (name.fingerprint() as u32).max(1),
         })
     }
@@ -139,20 +136,25 @@ impl Voter {
 
     /// Like [`attach`](Self::attach), but only if that displaces no other agent's voter.
     pub fn attach_beside(&self, link: u32) -> Option<Attached> {
-        Attached::with_tcx(self.on_link.as_fd(), link)
+        Hook::Ingress(link).link(&self.on_link)
     }
 
-    /// Removes what would outlive an agent on a kernel that has no tcx.
+    /// On a kernel that has no tcx, the filter outlives an agent that is killed, and goes on voting.
     pub fn remove_filters(&self) -> Result<()> {
         for link in routing::links().context("cannot list this host's interfaces")? {
-            Attached::remove_leftover(link.index, self.handle);
+            let _there_was_none = Hook::Ingress(link.index).remove_filter(self.handle);
         }
         Ok(())
     }
 
     /// Answers from inside the kernel on this Ethernet link.
     pub fn attach(&self, link: u32) -> Result<Attached> {
-        Attached::new(self.on_link.as_fd(), link, self.handle)
+        if let Some(attached) = self.attach_beside(link) {
+            return Ok(attached);
+        }
+        let hook = Hook::Ingress(link);
+        (hook.add_filter(self.handle, &self.on_link)).context(tc::UNSUPPORTED)?;
+        Ok(Attached::Filter(hook, self.handle))
     }
 
     pub fn ingress(&self) -> Result<Ingress> {
@@ -189,8 +191,7 @@ impl Voter {
     }
 
     pub fn slot_keys(&self) -> Vec<SlotKey> {
-        let keys = self.slots.keys().filter_map(|key| key.try_into().ok());
-        keys.map(|key| SlotKey(u64::from_ne_bytes(key))).collect()
+        bpf::keys(&self.slots).into_iter().map(SlotKey).collect()
     }
 }
 

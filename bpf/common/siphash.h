@@ -2,7 +2,7 @@
 // SipHash-2-4 (Aumasson and Bernstein) over whole 64-bit words, which is all that packets need.
 #pragma once
 
-#include "safetimer.h"
+#include "common/kernel.h"
 
 static __always_inline __u64 rotate(__u64 word, int bits) {
     return word << bits | word >> (64 - bits);
@@ -40,16 +40,4 @@ static __always_inline __u64 sip_finish(__u64 v[4], __u64 count) {
     for (int i = 0; i < 4; i++)
         sip_round(v);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
-}
-
-static __always_inline __u64 siphash(__u64 key0, __u64 key1, const __u64 *words, __u64 count) {
-    __u64 v[4];
-    sip_start(v, key0, key1);
-    for (__u64 i = 0; i < MAX_WORDS; i++) {
-        barrier_var(count); // Or the compiler merges the two bounds into one that hides this one.
-        if (i >= count)
-            break;
-        sip_absorb(v, words[i]);
-    }
-    return sip_finish(v, count);
 }

@@ -2,7 +2,7 @@
 // A watcher's slots under the `quorum` rule. crates/protocol/src/slots.rs is the same logic.
 #pragma once
 
-#include "safetimer.h"
+#include "common/kernel.h"
 
 enum { OP_PEEK, OP_TAKE, OP_RELEASE, OP_RETIRE };
 enum { GRANTED = 1, RELEASED = 2 };
@@ -23,7 +23,7 @@ struct bpf_spin_lock {
     __u32 val;
 };
 
-// An agent that takes over shares these, so a change needs a new LAYOUT in kernel/src/voter/mod.rs.
+// An upgrade passes these on, so a change needs a new LAYOUT in crates/kernel/src/voter.rs.
 struct slot {
     struct bpf_spin_lock lock;
     __u16 released;
@@ -34,11 +34,9 @@ struct slot {
     __u64 prior; // No other id that may still have a lease has been granted the slot since.
 };
 
-#define NO_PREALLOCATION 1
-
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(map_flags, NO_PREALLOCATION);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
     __type(key, __u64);
     __type(value, struct slot);
     __uint(max_entries, 65536);

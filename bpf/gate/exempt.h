@@ -2,8 +2,8 @@
 // What a fenced host may still send.
 #pragma once
 
-#include "fence_maps.h"
-#include "outgoing.h"
+#include "gate/fence_maps.h"
+#include "gate/outgoing.h"
 
 struct flow {
     struct address source;
@@ -24,8 +24,7 @@ static __always_inline bool is_in(const struct address *address, const struct ex
 
 // Global, so that the verifier walks the loop once.
 __noinline int operator_exempts(const struct flow *flow) {
-    __u32 zero = 0;
-    struct exemptions *exemptions = bpf_map_lookup_elem(&safetimer_allow, &zero);
+    struct exemptions *exemptions = only_value(&safetimer_allow);
     if (!flow || !exemptions)
         return false;
     for (int i = 0; i < MAX_EXEMPTIONS; i++) {
@@ -60,8 +59,7 @@ static __always_inline bool is_link_local(const struct address *address) {
 
 static __always_inline bool is_exempt(const struct outgoing *out, const struct network *network,
                                       __u8 icmp6) {
-    __u32 zero = 0;
-    const struct owner *agent = bpf_map_lookup_elem(&safetimer_owner, &zero);
+    const struct owner *agent = only_value(&safetimer_owner);
     if (!agent)
         return false;
     if ((icmp6 >= ICMP6_MLD_QUERY && icmp6 <= ICMP6_MLD_DONE) || icmp6 == ICMP6_MLD2_REPORT)

@@ -15,14 +15,16 @@ typedef __u32 __wsum;
 typedef _Bool bool;
 enum { false, true };
 
-enum { BPF_ANY = 0, BPF_NOEXIST = 1, BPF_F_MMAPABLE = 1 << 10 };
+enum { BPF_ANY = 0, BPF_NOEXIST = 1, BPF_F_NO_PREALLOC = 1, BPF_F_MMAPABLE = 1 << 10 };
 
 enum bpf_map_type {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LRU_HASH = 9,
+    BPF_MAP_TYPE_HASH_OF_MAPS = 13,
     BPF_MAP_TYPE_RINGBUF = 27,
+    BPF_MAP_TYPE_TASK_STORAGE = 29,
 };
 
 #include <bpf/bpf_endian.h>
@@ -97,5 +99,17 @@ enum { TC_NEXT = -1, TC_DROP = 2 };
         __type(value, value_type);                                                                 \
         __uint(max_entries, entries);                                                              \
     } name SEC(".maps")
+
+#define RING(name, bytes)                                                                          \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_RINGBUF);                                                        \
+        __uint(max_entries, bytes);                                                                \
+    } name SEC(".maps")
+
+// Of an array that has one element.
+static __always_inline void *only_value(void *map) {
+    __u32 zero = 0;
+    return bpf_map_lookup_elem(map, &zero);
+}
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

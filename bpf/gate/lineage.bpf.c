@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 // Follows the descendants of each member's command, and reports any that is outside its gated
 // cgroup. Where it can, it stops that process too, in case nobody is awake to read the report.
-#include "kernel.h"
+#include "common/kernel.h"
 
-enum { MAP_TYPE_TASK_STORAGE = 29, NO_PREALLOC = 1, STORAGE_CREATE = 1 };
-enum { KERNEL_THREAD = 1 << 21, SIGNAL_STOP = 19 };
+enum { STORAGE_CREATE = 1, KERNEL_THREAD = 1 << 21, SIGNAL_STOP = 19 };
 
 // A task that is deeper than this below its gated cgroup counts as outside.
 #define MAX_DEPTH 128
@@ -57,17 +56,14 @@ MAP(members, BPF_MAP_TYPE_HASH, __u64, struct member, 4096);
 MAP(enforced, BPF_MAP_TYPE_HASH, __u64, __u8, 4096);
 
 struct {
-    __uint(type, MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, NO_PREALLOC);
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
     __type(key, int);
     __type(value, struct mark);
 } marks SEC(".maps");
 
 // It only wakes the reader, so nothing is lost when it is full.
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 16);
-} wakeups SEC(".maps");
+RING(wakeups, 1 << 16);
 
 // The innermost gated cgroup around a task, or 0.
 static __always_inline __u64 enclosing(struct task_struct *task) {

@@ -1,25 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 // The gates of service addresses and of the whole host. They read the same record as the member's
 // process gate, so all three close at the same instant.
-#include "exempt.h"
+#include "gate/exempt.h"
 
 // A map may reuse an element that a program is still reading, hence the second look at the token.
 static __always_inline struct gate *record_of(__u64 token) {
-    __u32 zero = 0;
-    void *map = bpf_map_lookup_elem(&safetimer_gates, &token);
-    struct gate *gate = map ? bpf_map_lookup_elem(map, &zero) : 0;
+    struct gate *gate = find_gate(&safetimer_gates, token);
     return gate && gate->token == token ? gate : 0;
-}
-
-static __always_inline bool is_open(const struct gate *gate) {
-    return gate && !READ_ONCE(gate->shut) &&
-           bpf_ktime_get_boot_ns() <= READ_ONCE(gate->valid_until);
-}
-
-static __always_inline bool mute(struct gate *gate) {
-    if (gate)
-        __sync_fetch_and_add(&gate->muted, 1);
-    return false;
 }
 
 static __always_inline bool address_may_speak(const struct address *address, bool local) {
@@ -48,8 +35,7 @@ static __always_inline bool may_leave(const struct outgoing *out) {
         !address_may_speak(&target, out->local))
         return false;
 
-    __u32 zero = 0;
-    const __u64 *host = bpf_map_lookup_elem(&safetimer_host, &zero);
+    const __u64 *host = only_value(&safetimer_host);
     __u64 holder = host ? READ_ONCE(*host) : 0;
     if (!holder)
         return true;

@@ -1,7 +1,7 @@
-//! What the kernel knows of each TCP socket, through sock_diag.
+//! What the kernel knows of each TCP and UDP socket.
 //!
 //! Replies are read in place, by the layouts of `linux/inet_diag.h` and `linux/tcp.h`. The typed
-//! messages that `sockets` uses allocate for every attribute, which is too slow for a busy host.
+//! messages of the netlink crates allocate for every attribute, which is too slow for a busy host.
 
 use std::fs::File;
 use std::io;
@@ -9,13 +9,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
-use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, TCP_CLOSE, TCP_CLOSE_WAIT,
-    TCP_CLOSING, TCP_ESTABLISHED, TCP_FIN_WAIT1, TCP_LAST_ACK, TCP_TIME_WAIT,
-};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nix::sched::{CloneFlags, setns};
 
+const BY_FAMILY: u16 = 20;
+const DESTROY: u16 = 21;
 const HEADER: usize = 16;
 const MESSAGE: usize = 72;
 const INFO: u16 = 2;
@@ -23,8 +21,34 @@ const MEMORY: u16 = 7;
 const CGROUP: u16 = 21;
 /// The kernel fills no more than this for one read.
 const BUFFER: usize = 32 << 10;
-/// All but sockets that are over, or bound and no more.
-const STATES: u32 = 0xfff & !(1 << TCP_TIME_WAIT | 1 << TCP_CLOSE);
+
+/// The states of `net/tcp_states.h`, as bits of a set.
+pub(crate) mod state {
+    pub const ESTABLISHED: u32 = 1 << 1;
+    pub const FIN_WAIT1: u32 = 1 << 4;
+    pub const FIN_WAIT2: u32 = 1 << 5;
+    pub const TIME_WAIT: u32 = 1 << 6;
+    pub const CLOSE: u32 = 1 << 7;
+    pub const CLOSE_WAIT: u32 = 1 << 8;
+    pub const LAST_ACK: u32 = 1 << 9;
+    pub const LISTEN: u32 = 1 << 10;
+    pub const CLOSING: u32 = 1 << 11;
+    pub const ANY: u32 = 0xfff;
+}
+
+#[derive(Clone, Copy)]
+struct Query {
+    protocol: i32,
+    states: u32,
+    extensions: u8,
+}
+
+/// With their counters, all but the sockets that are over, or bound and no more.
+const LIVE_TCP: Query = Query {
+    protocol: libc::IPPROTO_TCP,
+    states: state::ANY & !(state::TIME_WAIT | state::CLOSE),
+    extensions: 1 << (INFO - 1) | 1 << (MEMORY - 1),
+};
 
 /// Names one socket for ever: it includes the cookie, which the kernel never uses again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,8 +76,8 @@ fn long(bytes: &[u8], at: usize) -> u64 {
 
 impl Id {
     fn end(&self, index: usize) -> SocketAddr {
-        let address = match self.family {
-            AF_INET => IpAddr::from(field::<4>(&self.bytes, 4 + 16 * index)),
+        let address = match self.family.into() {
+            libc::AF_INET => IpAddr::from(field::<4>(&self.bytes, 4 + 16 * index)),
             _ => IpAddr::from(field::<16>(&self.bytes, 4 + 16 * index)).to_canonical(),
         };
         (address, u16::from_be_bytes(field(&self.bytes, 2 * index))).into()
@@ -72,6 +96,9 @@ impl Id {
 #[derive(Clone, Copy, Debug)]
 pub struct Socket {
     pub id: Id,
+    /// IPv4 addresses are in their own form, even if the socket's family is IPv6.
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
     pub state: u8,
     pub timer: u8,
     pub retrans: u8,
@@ -136,20 +163,29 @@ impl Socket {
     /// The bytes that were written to it and have not been acknowledged.
     pub fn undelivered(&self) -> u64 {
         // In the other states `wqueue` counts a SYN or a backlog. A FIN counts as a byte.
-        match self.state {
-            TCP_ESTABLISHED | TCP_CLOSE_WAIT => self.wqueue.into(),
-            TCP_FIN_WAIT1 | TCP_CLOSING | TCP_LAST_ACK => self.wqueue.saturating_sub(1).into(),
-            _ => 0,
+        if self.is_in(state::ESTABLISHED | state::CLOSE_WAIT) {
+            self.wqueue.into()
+        } else if self.is_in(state::FIN_WAIT1 | state::CLOSING | state::LAST_ACK) {
+            self.wqueue.saturating_sub(1).into()
+        } else {
+            0
         }
+    }
+
+    pub(crate) fn is_in(&self, states: u32) -> bool {
+        states & 1 << self.state != 0
     }
 
     fn read(bytes: &[u8]) -> Self {
         let [family, state, timer, retrans] = field(bytes, 0);
+        let id = Id {
+            family,
+            bytes: field(bytes, 4),
+        };
         let mut socket = Self {
-            id: Id {
-                family,
-                bytes: field(bytes, 4),
-            },
+            id,
+            local: id.local(),
+            remote: id.remote(),
             state,
             timer,
             retrans,
@@ -197,45 +233,63 @@ impl Table {
         })
     }
 
-    pub fn each(&mut self, mut visit: impl FnMut(Socket)) -> io::Result<()> {
-        [AF_INET, AF_INET6].into_iter().try_for_each(|family| {
-            let any = Id {
-                family,
-                bytes: [0; 48],
-            };
-            self.ask(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &any, &mut visit)
-        })
+    pub fn each(&mut self, visit: impl FnMut(Socket)) -> io::Result<()> {
+        self.dump(LIVE_TCP, visit)
     }
 
-    /// `None` if that very socket is gone, even if another has its addresses.
+    /// With no `memory` or `info`, for which the kernel would lock each socket.
+    pub(crate) fn list(&mut self, protocol: i32, states: u32) -> io::Result<Vec<Socket>> {
+        let (mut sockets, extensions) = (Vec::new(), 0);
+        let query = Query {
+            protocol,
+            states,
+            extensions,
+        };
+        self.dump(query, |it| sockets.push(it)).map(|()| sockets)
+    }
+
+    /// `None` if that very TCP socket is gone, even if another has its addresses.
     pub fn find(&mut self, id: &Id) -> io::Result<Option<Socket>> {
         let mut found = None;
-        let asked = self.ask(SOCK_DIAG_BY_FAMILY, NLM_F_ACK, id, &mut |it| {
-            found = Some(it)
-        });
-        existed(asked).map(|_| found.filter(|it| it.state != TCP_TIME_WAIT))
+        let mut keep = |it| found = Some(it);
+        let asked = self.ask(BY_FAMILY, NLM_F_ACK, LIVE_TCP, id, &mut keep);
+        existed(asked).map(|_| found.filter(|it| !it.is_in(state::TIME_WAIT)))
     }
 
-    /// Resets that very socket. Returns whether it was still there.
+    /// Resets that very TCP socket. Returns whether it was still there.
     pub fn destroy(&mut self, id: &Id) -> io::Result<bool> {
-        existed(self.ask(SOCK_DESTROY, NLM_F_ACK, id, &mut drop))
+        existed(self.ask(DESTROY, NLM_F_ACK, LIVE_TCP, id, &mut drop))
+    }
+
+    fn dump(&mut self, query: Query, mut visit: impl FnMut(Socket)) -> io::Result<()> {
+        for family in [libc::AF_INET as u8, libc::AF_INET6 as u8] {
+            let bytes = [0; 48];
+            self.ask(
+                BY_FAMILY,
+                NLM_F_DUMP,
+                query,
+                &Id { family, bytes },
+                &mut visit,
+            )?;
+        }
+        Ok(())
     }
 
     fn ask(
         &mut self,
         kind: u16,
         flags: u16,
+        query: Query,
         id: &Id,
         visit: &mut impl FnMut(Socket),
     ) -> io::Result<()> {
-        let extensions = 1 << (INFO - 1) | 1 << (MEMORY - 1);
         let request = [
             &((HEADER + 8 + id.bytes.len()) as u32).to_ne_bytes()[..],
             &kind.to_ne_bytes(),
             &(NLM_F_REQUEST | flags).to_ne_bytes(),
             &[0; 8],
-            &[id.family, IPPROTO_TCP, extensions, 0],
-            &STATES.to_ne_bytes(),
+            &[id.family, query.protocol as u8, query.extensions, 0],
+            &query.states.to_ne_bytes(),
             &id.bytes,
         ];
         self.socket.send(&request.concat(), 0)?;

@@ -3,15 +3,12 @@
 // becomes a possible loss, which only ever delays a verdict.
 #pragma once
 
-#include "datagram.h"
+#include "sent/state.h"
 
 // Keyed by incarnation or by session. Both are random, so they share a map.
 MAP(stamps, BPF_MAP_TYPE_HASH, __u64, struct stamp, 32768);
 
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 256 * 1024);
-} events SEC(".maps");
+RING(events, 256 * 1024);
 
 // An atomic maximum. It fails only if other CPUs win the race time after time.
 static __always_inline bool raise(__u64 *value, __u64 to) {
@@ -90,8 +87,7 @@ int on_poll(__u64 *args) {
     if (budget > 1 && work >= 0 && is_our_nic(napi->dev))
         weigh_poll((__u64)napi, work, work >= budget - 1);
 
-    __u32 zero = 0;
-    __u32 *waiting = bpf_map_lookup_elem(&barrier_in_poll, &zero);
+    __u32 *waiting = only_value(&barrier_in_poll);
     if (waiting && *waiting) {
         *waiting = false;
         struct event end = {.kind = EVENT_POLL_END, .cpu = bpf_get_smp_processor_id()};
