@@ -88,7 +88,7 @@ impl Deputy {
         matches!(cause, Left | HandedOver | AgentStopped | Exited)
     }
 
-    /// Takes over a holder from an earlier agent. It is `behind` if it has not read all its news.
+    /// Goes on with a holder after an upgrade. It is `behind` if it has not read all its replies.
     pub fn resume(&mut self, behind: bool) {
         self.holds = true;
         if behind && self.has_role {

@@ -15,7 +15,7 @@ use safetimer_kernel::clock;
 use safetimer_kernel::process::{self, Process};
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, launch};
+use crate::program;
 
 pub const PROGRAM: &str = "safetimer-lease";
 /// Takes the descriptor on which a [`Brief`] comes, and then the control protocol.
@@ -64,10 +64,10 @@ pub(crate) struct Keepers {
 }
 
 impl Keepers {
-    pub fn find(job: &Job, options: &Options) -> Result<Self> {
+    pub fn find(run_dir: &Path, options: &Options, warm: bool) -> Result<Self> {
         let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM));
-        let mut places = beside.into_iter().chain(launch::search(PROGRAM.as_ref()));
-        let program = places.find(|path| launch::is_runnable(path));
+        let mut places = beside.into_iter().chain(program::search(PROGRAM.as_ref()));
+        let program = places.find(|path| program::is_runnable(path));
         let program = program.with_context(|| {
             format!(
                 "--lease needs the program {PROGRAM}, which is neither beside this one nor in \
@@ -77,9 +77,9 @@ impl Keepers {
         })?;
         let brief = Brief {
             version: VERSION,
-            run_dir: job.run_dir.clone(),
+            run_dir: run_dir.into(),
             options: options.clone(),
-            warm: job.is_warm(),
+            warm,
             defers: false,
         };
         Ok(Self { program, brief })

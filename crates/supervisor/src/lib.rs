@@ -4,6 +4,7 @@
 
 mod backoff;
 mod deadline;
+mod exit_code;
 mod family;
 mod health;
 mod hooks;
@@ -13,33 +14,23 @@ pub mod lease;
 mod life;
 mod link;
 mod notices;
+mod program;
 mod script;
 mod signals;
-mod succession;
+mod supervisor;
 mod variables;
 
 use anyhow::{Result, bail};
 use safetimer_kernel::process::Account;
 use safetimer_kernel::sockets;
 
+pub use exit_code::{FAILED, FENCED};
 pub use job::{Check, Job};
 pub use launch::{LAUNCH_COMMAND, launch};
 use lease::Keepers;
+use notices::say;
 use signals::Signals;
-use succession::Succession;
-
-/// The exit code of a member that was fenced: `EX_TEMPFAIL`.
-pub const FENCED: u8 = 75;
-/// The exit code of the supervisor's own failures.
-pub const FAILED: u8 = 125;
-
-/// Writes a line to standard error without ever waiting for it.
-macro_rules! say {
-    ($($arguments:tt)*) => {
-        safetimer_agent::log::write(format!("safetimer: {}", format_args!($($arguments)*)))
-    };
-}
-pub(crate) use say;
+use supervisor::Supervisor;
 
 /// Returns the exit code.
 pub fn run(job: &Job) -> Result<u8> {
@@ -54,11 +45,11 @@ pub fn run(job: &Job) -> Result<u8> {
     }
     let account = job.user.as_deref().map(Account::find).transpose()?;
     if let Some(program) = job.command.first()
-        && let Err((code, message)) = launch::check_runnable(program)
+        && let Err((code, message)) = program::check_runnable(program)
     {
         say!("{message}");
         return Ok(code);
     }
-    let keepers = job.lease.as_ref().map(|it| Keepers::find(&job, it));
-    Succession::new(&job, account.as_ref(), &signals, keepers.transpose()?).run()
+    let keepers = (job.lease.as_ref()).map(|it| Keepers::find(&job.run_dir, it, job.is_warm()));
+    Supervisor::new(&job, account.as_ref(), &signals, keepers.transpose()?).run()
 }

@@ -1,12 +1,19 @@
-//! Keeps a standby that retries several times a second from filling the log.
+//! What the supervisor tells the operator.
 
 use std::collections::VecDeque;
 
-use crate::say;
-
 const REMEMBERED: usize = 64;
 
-/// What has been said since a gate last opened.
+/// Writes a line to standard error without ever waiting for it.
+macro_rules! say {
+    ($($arguments:tt)*) => {
+        safetimer_agent::log::write(format!("safetimer: {}", format_args!($($arguments)*)))
+    };
+}
+pub(crate) use say;
+
+/// What has been said since a gate last opened, so that a standby that retries several times a
+/// second does not fill the log.
 #[derive(Default)]
 pub struct Notices(VecDeque<String>);
 

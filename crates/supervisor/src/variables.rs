@@ -10,6 +10,10 @@ pub const INCARNATION: &str = "SAFETIMER_INCARNATION";
 pub const ROLE: &str = "SAFETIMER_ROLE";
 pub const EPOCH: &str = "SAFETIMER_EPOCH";
 pub const CAUSE: &str = "SAFETIMER_CAUSE";
+/// Carries the `--on-promote` hook to the launcher, and goes no further.
+pub const HOOK: &str = "SAFETIMER_ON_PROMOTE";
+/// Tells the launcher that the command runs containers, and goes no further.
+pub const NEST: &str = "SAFETIMER_NEST";
 
 pub type Variables = Vec<(&'static str, String)>;
 

@@ -7,13 +7,16 @@ use std::time::Duration;
 use anyhow::Result;
 use safetimer_kernel::clock;
 use safetimer_protocol::{Instant, Millis};
+use safetimer_supervisor::lease::PARTING;
 use tokio::time::sleep;
 
-use super::{Event, Line, RELEASING};
+use super::channel::{Channel, Event};
 use crate::store::{Coordinator, Renewal, printable};
 use crate::term::Term;
 use crate::vigil::{State, Vigil};
 
+/// A lease that could not be released in this time is left to expire.
+pub const RELEASING: Duration = PARTING.saturating_sub(Duration::from_millis(500));
 /// A standby has nothing to lose by waiting for a slow login.
 const STANDBY_PATIENCE: Duration = Duration::from_secs(2);
 /// Each endpoint's troubles are reported once in an outage, up to this many in all.
@@ -31,7 +34,7 @@ struct Tenure {
 pub struct Campaign {
     coordinator: Coordinator,
     term: Term,
-    line: Line,
+    channel: Channel,
     vigil: Vigil,
     /// Of the lease that was taken last, unless the member has gone back to standing by.
     clear_at: Option<Instant>,
@@ -39,11 +42,11 @@ pub struct Campaign {
 }
 
 impl Campaign {
-    pub fn new(coordinator: Coordinator, term: Term, line: Line) -> Self {
+    pub fn new(coordinator: Coordinator, term: Term, channel: Channel) -> Self {
         Self {
             term: coordinator.usable(term),
             coordinator,
-            line,
+            channel,
             vigil: Vigil::new(term.whole()),
             clear_at: None,
             troubles: HashSet::new(),
@@ -65,7 +68,7 @@ impl Campaign {
             let tenure = self.stand_by(&mut courtesy).await;
             self.clear_at = Some(tenure.clear_at);
             if let Some(end) = self.hold(tenure).await {
-                self.line.post(end);
+                self.channel.post(end);
                 return std::future::pending().await;
             }
             self.note("lost the lease before using it; standing by again".into());
@@ -91,7 +94,7 @@ impl Campaign {
                     pause = pause.min(self.vigil.free_from().since(now));
                 } else if *courtesy > 0 {
                     *courtesy -= 1;
-                } else if self.line.is_fit()
+                } else if self.channel.is_fit()
                     && let Some(tenure) = self.take().await
                 {
                     return tenure;
@@ -131,7 +134,7 @@ impl Campaign {
             if before > tenure.proven_until {
                 break Event::Lapsed;
             }
-            if !self.line.is_fit() {
+            if !self.channel.is_fit() {
                 sleep(self.term.after_failure()).await;
                 continue;
             }
@@ -157,7 +160,7 @@ impl Campaign {
             let mut next = before + self.term.between_renewals();
             if clear {
                 used = true;
-                self.line.post(Event::Proven { until, epoch });
+                self.channel.post(Event::Proven { until, epoch });
             } else {
                 next = next.min(tenure.clear_at);
             }
@@ -197,7 +200,7 @@ impl Campaign {
         if self.troubles.len() < MAX_TROUBLES && self.troubles.insert(trouble.clone()) {
             self.note(format!("{trouble}; trying again"));
         }
-        self.line.post(Event::Trouble(trouble));
+        self.channel.post(Event::Trouble(trouble));
     }
 
     fn recover(&mut self) {
@@ -207,6 +210,6 @@ impl Campaign {
     }
 
     fn note(&self, message: String) {
-        self.line.post(Event::Note(message));
+        self.channel.post(Event::Note(message));
     }
 }

@@ -1,59 +1,26 @@
 //! The thread that talks to the coordinator, as the main thread sees it.
 
 mod campaign;
+mod channel;
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_protocol::Instant;
-use safetimer_supervisor::lease::PARTING;
 use tokio::sync::oneshot;
 
 use crate::store::Coordinator;
 use crate::term::Term;
-use campaign::Campaign;
-
-pub enum Event {
-    /// For the operator.
-    Note(String),
-    /// Why a request failed.
-    Trouble(String),
-    /// No other member's gate is open as the holder's before `until`.
-    Proven {
-        until: Instant,
-        epoch: u64,
-    },
-    /// How the lease was taken away, after it had been proven.
-    Lost(&'static str),
-    Lapsed,
-}
-
-/// The campaign's side.
-struct Line {
-    events: mpsc::Sender<Event>,
-    bell: UnixStream,
-    fit: Arc<AtomicBool>,
-}
-
-impl Line {
-    fn post(&self, event: Event) {
-        self.events.send(event).ok();
-        (&self.bell).write_all(&[0]).ok();
-    }
-
-    fn is_fit(&self) -> bool {
-        self.fit.load(SeqCst)
-    }
-}
+use campaign::{Campaign, RELEASING};
+use channel::Channel;
+pub use channel::Event;
 
 pub struct Election {
     events: mpsc::Receiver<Event>,
-    bell: UnixStream,
+    waker: UnixStream,
     fit: Arc<AtomicBool>,
     gate_is_shut: oneshot::Sender<()>,
 }
@@ -61,18 +28,18 @@ pub struct Election {
 impl Election {
     pub fn start(coordinator: Coordinator, term: Term, defers: bool) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let (ringer, bell) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
+        let (waking_end, waker) = UnixStream::pair()?;
+        waker.set_nonblocking(true)?;
         let fit = Arc::new(AtomicBool::new(false));
-        let line = Line {
+        let channel = Channel {
             events: sender,
-            bell: ringer,
+            waker: waking_end,
             fit: Arc::clone(&fit),
         };
         let (gate_is_shut, shut) = oneshot::channel();
         let runtime = (tokio::runtime::Builder::new_current_thread().enable_all()).build()?;
         let work = async move {
-            let mut campaign = Campaign::new(coordinator, term, line);
+            let mut campaign = Campaign::new(coordinator, term, channel);
             let order = tokio::select! {
                 order = shut => order,
                 never = campaign.run(defers) => match never {},
@@ -86,7 +53,7 @@ impl Election {
         thread.spawn(move || runtime.block_on(work))?;
         Ok(Self {
             events,
-            bell,
+            waker,
             fit,
             gate_is_shut,
         })
@@ -98,7 +65,7 @@ impl Election {
     }
 
     pub fn events(&self) -> Vec<Event> {
-        let ended = matches!((&self.bell).read(&mut [0; 256]), Ok(0));
+        let ended = matches!((&self.waker).read(&mut [0; 256]), Ok(0));
         let lapse = ended.then_some(Event::Lapsed);
         self.events.try_iter().chain(lapse).collect()
     }
@@ -115,12 +82,9 @@ impl Election {
 
 impl AsFd for Election {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.waker.as_fd()
     }
 }
-
-/// A lease that could not be released in this time is left to expire.
-const RELEASING: Duration = PARTING.saturating_sub(Duration::from_millis(500));
 
 pub struct Resignation {
     events: mpsc::Receiver<Event>,

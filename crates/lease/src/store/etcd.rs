@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use etcd_client::{Client, Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse};
 
+use super::connection::Endpoints;
 use super::etcd_login::{Login, explain};
-use super::{Record, Renewal, Rota};
+use super::record::{Record, Renewal};
 use crate::term::Term;
 use crate::vigil::{Reading, State};
 
 pub struct Etcd {
-    pub(super) rota: Rota<Client>,
+    pub(super) endpoints: Endpoints<Client>,
     login: Login,
     holder_key: String,
     record_key: String,
@@ -40,7 +41,7 @@ impl Etcd {
         term: Term,
     ) -> Self {
         Self {
-            rota: Rota::new(endpoints.iter().map(|it| login.url(it)).collect()),
+            endpoints: Endpoints::new(endpoints.iter().map(|it| login.url(it)).collect()),
             login,
             holder_key: format!("{directory}/holder"),
             record_key: format!("{directory}/record"),
@@ -52,11 +53,11 @@ impl Etcd {
     }
 
     async fn client(&mut self) -> Result<&mut Client> {
-        let client = match self.rota.client.take() {
+        let client = match self.endpoints.client.take() {
             Some(client) => client,
-            None => self.login.connect(self.rota.present()).await?,
+            None => self.login.connect(self.endpoints.present()).await?,
         };
-        Ok(self.rota.client.insert(client))
+        Ok(self.endpoints.client.insert(client))
     }
 
     /// The holder's key and the record, at one revision that a majority confirms to be the latest.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use etcd_client::{Certificate, Client, ConnectOptions, Error, Identity, TlsOptions};
 use safetimer_supervisor::lease::Options;
 
-use super::{check_file, root_cause};
+use super::connection::{check_file, root_cause};
 
 pub struct Login {
     options: Options,
@@ -75,7 +75,7 @@ fn lines(path: &Path) -> Result<Vec<String>> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {shown}"))?;
     let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(
-        !garbled && !text.contains('\0'),
+        !garbled,
         "{shown} is not text in UTF-8, or in UTF-16 with a byte order mark"
     );
     let filled = text.split(['\r', '\n']).filter(|it| !it.trim().is_empty());

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Config, Error};
 use safetimer_supervisor::lease::Options;
 
-use super::{check_file, root_cause};
+use super::connection::{check_file, root_cause};
 
 pub async fn load(options: &Options) -> Result<Config> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());

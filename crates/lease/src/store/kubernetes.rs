@@ -12,8 +12,9 @@ use kube::{Api, Client, Error, ResourceExt};
 use safetimer_protocol::Name;
 use safetimer_supervisor::lease::Options;
 
+use super::connection::Endpoints;
 use super::kubeconfig::{self, explain};
-use super::{Record, Renewal, Rota};
+use super::record::{Record, Renewal};
 use crate::address::is_dns_label;
 use crate::term::Term;
 use crate::vigil::{Reading, State};
@@ -27,7 +28,7 @@ const STAMP: &str = "safetimer/renew-time";
 const CLIENT_GO_BLUR: Duration = Duration::from_secs(1);
 
 pub struct Kubernetes {
-    pub(super) rota: Rota<Api<Lease>>,
+    pub(super) endpoints: Endpoints<Api<Lease>>,
     options: Options,
     namespace: String,
     client_go: Option<Duration>,
@@ -64,7 +65,7 @@ impl Kubernetes {
             server.truncate(server.trim_end_matches('/').len());
         }
         Ok(Self {
-            rota: Rota::new(servers),
+            endpoints: Endpoints::new(servers),
             options: options.clone(),
             namespace,
             client_go,
@@ -81,14 +82,14 @@ impl Kubernetes {
     }
 
     async fn api(&mut self) -> Result<Api<Lease>> {
-        if let Some(api) = &self.rota.client {
+        if let Some(api) = &self.endpoints.client {
             return Ok(api.clone());
         }
         let mut config = kubeconfig::load(&self.options).await?;
-        config.cluster_url = self.rota.present().parse()?;
+        config.cluster_url = self.endpoints.present().parse()?;
         config.default_retry = false;
         let api = Api::namespaced(Client::try_from(config).map_err(explain)?, &self.namespace);
-        Ok(self.rota.client.insert(api).clone())
+        Ok(self.endpoints.client.insert(api).clone())
     }
 
     /// With no `resourceVersion`, a GET is not served from a cache.

@@ -1,92 +1,26 @@
 //! A lease in etcd or Kubernetes, behind one set of requests, each bounded in time. After a failure
 //! the next request goes to the next endpoint, on a new connection with fresh credentials.
 
+mod connection;
 mod etcd;
 mod etcd_login;
 mod kubeconfig;
 mod kubernetes;
+mod record;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use safetimer_protocol::{Millis, Name};
+use anyhow::{Result, ensure};
+use safetimer_protocol::Name;
 use safetimer_supervisor::lease::Options;
-use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 use crate::term::Term;
 use crate::vigil::Reading;
+use connection::{settle, within};
 use etcd::Etcd;
 use kubernetes::Kubernetes;
-
-const RECORD_VERSION: u32 = 1;
-const MAX_FILE: u64 = 16 << 20;
-
-pub enum Renewal {
-    /// The lease was this member's at some time after the request was made.
-    Owned,
-    /// Completes "its lease ...".
-    Lost(&'static str),
-}
-
-/// What a successor must know of the latest holder.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Record {
-    version: u32,
-    holder: String,
-    /// This long after the lease was last the holder's, its gate and all earlier ones are closed.
-    term_s: u32,
-    released: bool,
-}
-
-impl Record {
-    fn new(holder: &str, term: Duration, released: bool) -> Self {
-        Self {
-            version: RECORD_VERSION,
-            holder: holder.into(),
-            term_s: term.as_secs().try_into().unwrap_or(u32::MAX),
-            released,
-        }
-    }
-
-    /// What cannot be understood is no release.
-    fn parse(text: &[u8]) -> Self {
-        let mut record: Self = serde_json::from_slice(text).unwrap_or_default();
-        record.released &= record.version == RECORD_VERSION;
-        record
-    }
-
-    fn text(&self) -> String {
-        serde_json::to_string(self).expect("a record has only string keys")
-    }
-
-    fn term(&self) -> Duration {
-        Duration::from_secs(self.term_s.into())
-    }
-}
-
-/// Endpoints in turn, and the connection to the present one.
-struct Rota<Client> {
-    endpoints: Vec<String>,
-    client: Option<Client>,
-}
-
-impl<Client> Rota<Client> {
-    fn new(endpoints: Vec<String>) -> Self {
-        let client = None;
-        Self { endpoints, client }
-    }
-
-    fn present(&self) -> &str {
-        &self.endpoints[0]
-    }
-
-    fn advance(&mut self) {
-        self.client = None;
-        self.endpoints.rotate_left(1);
-    }
-}
+pub use record::Renewal;
 
 pub enum Coordinator {
     Etcd(Box<Etcd>),
@@ -97,9 +31,9 @@ pub enum Coordinator {
 macro_rules! ask {
     ($coordinator:expr, $patience:expr, $($request:tt)*) => {
         match $coordinator {
-            Coordinator::Etcd(it) => settle(within($patience, it.$($request)*).await, &mut it.rota),
+            Coordinator::Etcd(it) => settle(within($patience, it.$($request)*).await, &mut it.endpoints),
             Coordinator::Kubernetes(it) => {
-                settle(within($patience, it.$($request)*).await, &mut it.rota)
+                settle(within($patience, it.$($request)*).await, &mut it.endpoints)
             }
         }
     };
@@ -151,8 +85,8 @@ impl Coordinator {
 
     pub fn endpoint(&self) -> &str {
         match self {
-            Self::Etcd(it) => it.rota.present(),
-            Self::Kubernetes(it) => it.rota.present(),
+            Self::Etcd(it) => it.endpoints.present(),
+            Self::Kubernetes(it) => it.endpoints.present(),
         }
     }
 
@@ -182,33 +116,6 @@ fn refuse(flags: [(&str, bool); 3], why: &str) -> Result<()> {
     Ok(())
 }
 
-async fn within<T>(patience: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
-    let outcome = tokio::time::timeout(patience, request).await;
-    outcome.map_err(|_| anyhow!("no answer in {}", Millis(patience)))?
-}
-
-fn settle<T, Client>(outcome: Result<T>, rota: &mut Rota<Client>) -> Result<T> {
-    let outcome = outcome.with_context(|| rota.present().to_owned());
-    outcome.inspect_err(|_| rota.advance())
-}
-
-/// Client libraries wrap an error many times over, and repeat it at each level.
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
-/// Refuses what is not a file of a sane size, before a library reads all of it.
-fn check_file(path: &std::path::Path) -> Result<()> {
-    let shown = path.display();
-    let found = std::fs::metadata(path).with_context(|| format!("cannot read {shown}"))?;
-    ensure!(found.is_file(), "{shown} is not a regular file");
-    ensure!(
-        found.len() <= MAX_FILE,
-        "{shown} is larger than the limit of 16 MiB"
-    );
-    Ok(())
-}
-
 /// Anybody who can write to the coordinator chooses this text, and it goes to a terminal.
 pub fn printable(text: &str) -> String {
     let shown = text.chars().take(400);
@@ -220,13 +127,6 @@ pub fn printable(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_later_record_keeps_its_term_and_is_no_release() {
-        let record = Record::parse(br#"{"version":2,"term_s":9,"released":true,"new":1}"#);
-        assert_eq!((record.term_s, record.released), (9, false));
-        assert!(!Record::parse(b"released").released);
-    }
 
     #[test]
     fn a_holder_cannot_write_to_the_terminal() {

@@ -7,9 +7,10 @@ use nix::unistd::Pid;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Instant, Millis};
 
+use crate::job::Check;
+use crate::notices::say;
 use crate::script::{self, Script};
 use crate::variables::Variables;
-use crate::{Check, say};
 
 /// Lets the supervisor report a check that ends just in time.
 const MARGIN: Duration = Duration::from_millis(100);

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Cause, Instant};
 
-use crate::Job;
 use crate::deadline::Deadline;
+use crate::job::Job;
 use crate::variables::Variables;
 use check::Checker;
 use watchdog::Watchdog;

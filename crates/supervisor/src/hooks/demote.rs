@@ -7,7 +7,7 @@ use safetimer_kernel::clock;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::Millis;
 
-use crate::say;
+use crate::notices::say;
 use crate::script::{self, Script};
 use crate::signals::Signals;
 use crate::variables::Variables;

@@ -1,4 +1,4 @@
-//! The operator's shell commands for the start and the end of a tenure.
+//! The operator's shell commands for when the member gains its role, and when it loses it.
 
 mod demote;
 mod promote;

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use safetimer_protocol::{Cause, Instant, Millis};
 
 use crate::deadline::Deadline;
-use crate::say;
+use crate::notices::say;
 use crate::variables::{self, Variables};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 use anyhow::{Result, bail};
 
 use super::reading::{self, Call};
-use crate::Job;
+use crate::job::Job;
 
 const OWN_PROGRAM: &str = "run the service's own program in the foreground, as the ExecStart= \
                            line of `systemctl cat` shows it, with --user if need be";

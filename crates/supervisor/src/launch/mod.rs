@@ -6,31 +6,21 @@ mod reading;
 mod runtimes;
 mod waiting;
 
-use std::ffi::OsStr;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::Pid;
 use safetimer_kernel::process::{self, Account};
 
-use crate::Job;
-use crate::variables::{self, Variables};
+use crate::job::Job;
+use crate::variables::{self, HOOK, NEST, Variables};
 pub use waiting::launch;
 
 /// The hidden subcommand of this program that calls [`launch`].
 pub const LAUNCH_COMMAND: &str = "launch";
-
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
-
-/// Carries the `--on-promote` hook to the launcher, and goes no further.
-const HOOK: &str = "SAFETIMER_ON_PROMOTE";
-/// Tells the launcher that the command runs containers, and goes no further.
-const NEST: &str = "SAFETIMER_NEST";
 
 pub struct Launcher {
     child: Child,
@@ -104,32 +94,5 @@ impl Drop for Launcher {
     /// not start beside that one, and the gate and the other hosts do not wait for it.
     fn drop(&mut self) {
         let _already_gone = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
-
-/// The places where `exec` would look for a program.
-pub fn search(program: &OsStr) -> Vec<PathBuf> {
-    if program.as_encoded_bytes().contains(&b'/') {
-        vec![program.into()]
-    } else {
-        let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-        (std::env::split_paths(&path).map(|dir| dir.join(program))).collect()
-    }
-}
-
-pub fn is_runnable(path: &Path) -> bool {
-    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
-}
-
-/// A standby must find a mistyped command now, not during a failover.
-pub fn check_runnable(program: &OsStr) -> Result<(), (u8, String)> {
-    let candidates = search(program);
-    let shown = program.display();
-    if candidates.iter().any(|path| is_runnable(path)) {
-        Ok(())
-    } else if candidates.iter().any(|path| path.exists()) {
-        Err((NOT_EXECUTABLE, format!("{shown} is not executable")))
-    } else {
-        Err((NOT_FOUND, format!("{shown}: command not found")))
     }
 }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 
 use super::reading::{self, Call};
+use crate::program;
 
 const RUNTIMES: [&str; 3] = ["runc", "crun", "podman"];
 const MAX_SCRIPT: u64 = 64 << 10;
@@ -52,7 +53,7 @@ fn script_of(call: &Call) -> Option<String> {
             .iter()
             .find(|it| !it.starts_with('-'))?
             .into(),
-        false => (super::search(call.path.as_ref()).into_iter()).find(|it| it.is_file())?,
+        false => (program::search(call.path.as_ref()).into_iter()).find(|it| it.is_file())?,
     };
     let mut file = File::open(Some(path).filter(|it| it.is_file())?).ok()?;
     let mut start = [0; 2];

@@ -11,8 +11,11 @@ use anyhow::{Context, Result};
 use nix::unistd::{self, Pid};
 use safetimer_kernel::{nesting, process};
 
-use super::{HOOK, NEST, NOT_EXECUTABLE, NOT_FOUND, runtimes};
-use crate::{FAILED, say, script, variables};
+use super::runtimes;
+use crate::exit_code::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
+use crate::notices::say;
+use crate::script;
+use crate::variables::{self, HOOK, NEST};
 
 /// Waits on `fd` to be released, then becomes the command. It returns only on failure.
 pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {

@@ -10,10 +10,14 @@ use safetimer_kernel::{cgroup, clock};
 use safetimer_member::Stop;
 use safetimer_protocol::{Cause, Instant, Millis};
 
-use super::{CLEANUP, Life};
+use super::planned_stop::PlannedStop;
+use super::processes::Processes;
+use super::session::{CLEANUP, Session};
+use crate::exit_code::{FAILED, FENCED};
+use crate::job::Job;
+use crate::notices::say;
 use crate::signals::Signals;
 use crate::variables::{self, Variables};
-use crate::{FAILED, FENCED, say};
 
 const AGENT_GONE: &str = "the agent went away, so its lease could not be extended";
 const AGENT_STUCK: &str =
@@ -31,7 +35,7 @@ pub struct Ending {
     /// How long the service had been running and healthy.
     pub well_for: Duration,
     /// What `--on-demote` is told, if there is one, the role was held, and the gate is now shut.
-    pub tenure: Option<Variables>,
+    pub demotion: Option<Variables>,
 }
 
 pub enum Outcome {
@@ -42,24 +46,42 @@ pub enum Outcome {
     Fenced(Cause, String),
 }
 
-impl Life<'_> {
-    pub(super) fn finish(mut self, signals: &Signals, lapsed: bool) -> Ending {
+/// What is left of a life that is over.
+pub struct Cleanup<'a> {
+    pub job: &'a Job,
+    /// Dropped before the session, which waits for the keeper of a lease.
+    pub processes: Processes<'a>,
+    pub session: Session<'a>,
+    pub planned: Option<PlannedStop>,
+}
+
+impl Cleanup<'_> {
+    pub fn finish(
+        mut self,
+        signals: &Signals,
+        lapsed: bool,
+        well_since: Option<Instant>,
+    ) -> Ending {
         let ended_at = clock::now();
-        self.health.stop();
-        let exited = self.launcher.exit_code().is_some();
+        self.processes.health.stop();
+        let exited = self.processes.launcher.exit_code().is_some();
         // After a lapse, the agent knows the cause better.
-        if exited && !lapsed && self.left.is_none() {
-            let cause = self.departure.as_ref().map_or(Cause::Exited, |it| it.cause);
+        if exited && !lapsed && self.session.left.is_none() {
+            let cause = self.planned.as_ref().map_or(Cause::Exited, |it| it.cause);
             let cause = cause.key().into();
-            self.link.send(Request::Leave { cause });
+            self.session.link.send(Request::Leave { cause });
         }
-        let lapsed_at = if lapsed { ended_at } else { self.gate.end() };
+        let lapsed_at = if lapsed {
+            ended_at
+        } else {
+            self.session.lease_end()
+        };
         let lingered = self.clear_away(signals, ended_at, lapsed_at);
         signals.discard();
 
         let stopping = signals.asked_to_stop();
         let (cause, reason) = self.cause(exited, lapsed, stopping);
-        let overdue = self.departure.as_ref().is_some_and(|it| it.overdue);
+        let overdue = self.planned.as_ref().is_some_and(|it| it.overdue);
         if overdue {
             let patience = Millis(self.job.stop_timeout);
             say!(
@@ -67,15 +89,15 @@ impl Life<'_> {
                  needs longer, raise --stop-timeout"
             );
         }
-        let stop = self.departure.as_ref().and_then(|it| it.stop.as_ref());
+        let stop = self.planned.as_ref().and_then(|it| it.stop.as_ref());
         if let Some(loss) = stop.and_then(Stop::loss) {
             say!("{loss}");
         }
-        let planned = self.departure.as_ref().is_some_and(|it| it.cause == cause)
+        let planned = self.planned.as_ref().is_some_and(|it| it.cause == cause)
             || matches!(cause, Cause::Left | Cause::HandedOver);
-        let code = self.launcher.exit_code().unwrap_or(FAILED);
+        let code = self.processes.launcher.exit_code().unwrap_or(FAILED);
         let outcome = match cause {
-            _ if stopping && !self.runs_command() => Outcome::Done(0),
+            _ if stopping && !self.processes.runs_command() => Outcome::Done(0),
             Cause::Released if lingered && stopping => Outcome::Done(code),
             Cause::Released if lingered => Outcome::Exited(code),
             _ if planned && stopping && overdue => Outcome::Done(FENCED),
@@ -88,55 +110,50 @@ impl Life<'_> {
             Cause::Exited if self.job.has_command() => Outcome::Exited(code),
             _ => Outcome::Fenced(cause, reason),
         };
-        let demotes = self.news.granted && self.job.on_demote.is_some() && self.await_shut_gate();
-        let key = self.news.cause_key.filter(|_| cause == Cause::Unknown);
-        let key = key.unwrap_or_else(|| cause.key().into());
-        self.variables.push((variables::CAUSE, key));
+        let demotes = self.session.heard.granted
+            && self.job.on_demote.is_some()
+            && self.session.await_shut_gate(self.job.hook_timeout);
+        let (heard, mut variables) = (self.session.heard, self.session.variables);
+        let key = heard.cause_key.filter(|_| cause == Cause::Unknown);
+        variables.push((variables::CAUSE, key.unwrap_or_else(|| cause.key().into())));
         Ending {
             outcome,
-            held: self.news.granted,
-            open_for: self.news.opened.map(|opened| ended_at.since(opened)),
-            well_for: ended_at.since(self.well_since.unwrap_or(ended_at)),
-            tenure: demotes.then_some(self.variables),
+            held: heard.granted,
+            open_for: heard.opened.map(|opened| ended_at.since(opened)),
+            well_for: ended_at.since(well_since.unwrap_or(ended_at)),
+            demotion: demotes.then_some(variables),
         }
     }
 
     /// Waits for the agent to kill the member's processes, and does so itself if the agent is frozen
     /// or gone. Returns whether the command lingered, and exited by itself.
     fn clear_away(&mut self, signals: &Signals, ended_at: Instant, lapsed_at: Instant) -> bool {
-        let answer_by = lapsed_at.min(self.left.map_or(ended_at, |(at, _)| at) + CLEANUP);
-        while self.news.ended.is_none() && !self.news.closed && clock::now() < answer_by {
-            clock::wait([self.link.as_fd()], answer_by);
-            self.read_news();
-        }
+        let answer_by = lapsed_at.min(self.session.answer_due().unwrap_or(ended_at + CLEANUP));
+        (self.session).read_until(answer_by, |heard| heard.ended.is_some());
         // The verdict is near, and no gate mutes these.
-        if let Some(gated) = self.gated.as_ref().filter(|_| self.news.ended.is_none()) {
-            let is_outside = |place: PathBuf| !place.starts_with(gated.cgroup.path());
-            (self.family).kill(|pid| cgroup::path_of(pid).is_ok_and(is_outside));
+        if let (Some(cgroup), None) = (self.processes.cgroup(), &self.session.heard.ended) {
+            let is_outside = |place: PathBuf| !place.starts_with(cgroup.path());
+            (self.processes.family).kill(|pid| cgroup::path_of(pid).is_ok_and(is_outside));
         }
         let lingered = self.linger(signals, ended_at);
-        if self.news.ended.is_none() {
-            self.family.kill(|_| true);
+        if self.session.heard.ended.is_none() {
+            self.processes.family.kill(|_| true);
         }
-        self.launcher.signal(Signal::SIGKILL);
-        let deadline = clock::now() + CLEANUP;
-        while !self.news.closed && clock::now() < deadline {
-            clock::wait([self.link.as_fd()], deadline);
-            self.read_news();
-        }
-        self.reap();
+        self.processes.launcher.signal(Signal::SIGKILL);
+        self.session.read_until(clock::now() + CLEANUP, |_| false);
+        self.processes.reap(self.session.link.keeper());
         lingered
     }
 
     /// Lets a command that uses a library learn of its end. Returns whether it exited by itself.
     fn linger(&mut self, signals: &Signals, ended_at: Instant) -> bool {
-        self.read_news();
-        let millis = self.job.terms.linger_ms.filter(|_| self.news.attached);
+        self.session.read();
+        let millis = (self.job.terms.linger_ms).filter(|_| self.session.heard.attached);
         let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
         loop {
-            self.pass_on(signals.pending());
+            self.processes.pass_on(signals.pending());
             // The agent kills it at about the same time as this does.
-            match self.launcher.exit_code() {
+            match self.processes.launcher.exit_code() {
                 Some(code) => return code != 128 + Signal::SIGKILL as u8,
                 None if clock::now() >= until => return false,
                 None => clock::wait([signals.as_fd()], until),
@@ -151,48 +168,24 @@ impl Life<'_> {
             Some(_) => (KEEPER_GONE, KEEPER_STUCK),
             None => (AGENT_GONE, AGENT_STUCK),
         };
-        let own = self.left.map(|(_, cause)| cause);
-        let cause = match (&self.news.ended, own) {
+        let own = self.session.left.map(|(_, cause)| cause);
+        let cause = match (&self.session.heard.ended, own) {
             (Some((cause, reason)), _) if *cause != Cause::Exited => {
                 return (*cause, reason.clone());
             }
             (_, Some(own)) => own,
             // The agent renewed the lease just too late to be seen here, then saw the kill.
             (Some(_), _) if lapsed && !exited => Cause::AgentLate,
-            (None, _) if (lapsed || !exited) && self.news.closed => {
+            (None, _) if (lapsed || !exited) && self.session.heard.closed => {
                 return (Cause::AgentStopped, gone.into());
             }
             (None, _) if lapsed || !exited => return (Cause::AgentLate, stuck.into()),
-            _ => match &self.departure {
-                Some(departure) => departure.cause,
+            _ => match &self.planned {
+                Some(planned) => planned.cause,
                 None if stopping => Cause::Left,
                 None => Cause::Exited,
             },
         };
         (cause, cause.text().into())
-    }
-
-    /// An agent that is killed or frozen leaves the gate open, and the addresses in use, for the
-    /// rest of the lease.
-    fn await_shut_gate(&mut self) -> bool {
-        let began = clock::now();
-        let give_up = began + self.gate.timeout + self.job.hook_timeout;
-        while self.news.ended.is_none() {
-            let end = match self.gate.end() {
-                Instant::NEVER if self.news.closed => began + self.gate.timeout,
-                end => end,
-            };
-            let now = clock::now();
-            if now > end {
-                break;
-            }
-            if now >= give_up {
-                say!("skipping the --on-demote hook: the agent has not shut the gate");
-                return false;
-            }
-            std::thread::sleep(end.since(now).min(Duration::from_millis(20)));
-            self.read_news();
-        }
-        true
     }
 }

@@ -1,56 +1,39 @@
-//! One incarnation, from its join until its processes are gone.
+//! One incarnation, from its join until its processes are gone: it starts, stands by, takes the
+//! role, and stops.
 
-mod departure;
 mod ending;
-mod news;
-mod steps;
+mod planned_stop;
+mod processes;
+mod session;
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use safetimer_client::{Error, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Cause, Instant};
+use safetimer_protocol::Instant;
 
-use crate::Job;
-use crate::deadline::Deadline;
-use crate::family::Family;
 use crate::health::Health;
 use crate::hooks::Promotion;
+use crate::job::Job;
 use crate::launch::Launcher;
-use crate::lease::{Keeper, Keepers};
-use crate::link::Link;
-use crate::notices::Notices;
-use crate::signals::{Caught, Signals};
-use crate::variables::{self, Variables};
-use departure::{Departure, GatedCgroup};
+use crate::lease::Keepers;
+use crate::notices::{Notices, say};
+use crate::signals::Signals;
+use ending::Cleanup;
 pub use ending::{Ending, Outcome};
-use news::{GateView, News};
-
-/// How long the agent gets to answer a `leave`, and again to clear the member's processes away.
-const CLEANUP: Duration = Duration::from_secs(1);
+use planned_stop::PlannedStop;
+use processes::Processes;
+use session::Session;
 
 pub struct Life<'a> {
     job: &'a Job,
-    notices: &'a mut Notices,
-    /// Dropped first, so that it cannot fork the hook's process after that has been sought.
-    launcher: Launcher,
-    family: Family,
-    gated: Option<GatedCgroup>,
-    promotion: Option<Promotion>,
-    health: Health<'a>,
-    link: Link,
-    gate: GateView,
-    news: News,
-    variables: Variables,
+    processes: Processes<'a>,
+    session: Session<'a>,
+    /// Its deadline takes the place of every other.
+    planned: Option<PlannedStop>,
     ready: bool,
     holding: bool,
-    /// Its deadline takes the place of every other.
-    departure: Option<Departure>,
-    /// The deadline that the agent was last given.
-    told: Deadline,
-    /// When the supervisor sent `leave`, and with what cause.
-    left: Option<(Instant, Cause)>,
     well_since: Option<Instant>,
 }
 
@@ -62,108 +45,140 @@ impl<'a> Life<'a> {
         health: Health<'a>,
         notices: &'a mut Notices,
     ) -> Result<Self, Error> {
-        let role = job.role.map(|role| role.to_string());
-        let request = Request::Join {
-            member: job.name.map(|name| name.to_string()),
-            role: role.clone(),
-            pid: launcher.pid().as_raw(),
-            terms: job.terms.clone(),
-        };
-        let note = |note| notices.say_once(note);
-        let (link, joined) = Link::join(&job.run_dir, keepers, request, note)?;
-        let mut variables = vec![
-            (variables::MEMBER, joined.member),
-            (variables::INCARNATION, joined.incarnation),
-        ];
-        variables.extend(role.map(|role| (variables::ROLE, role)));
         Ok(Self {
             job,
-            notices,
-            family: Family::gather(launcher.pid()),
-            gated: GatedCgroup::of(launcher.pid()),
-            launcher,
-            promotion: None,
-            health,
-            link,
-            gate: GateView::new(joined.gate, joined.timeout, keepers.is_some()),
-            news: News::default(),
-            variables,
+            session: Session::join(job, keepers, launcher.pid(), notices)?,
+            processes: Processes::new(launcher, health, job.has_command()),
+            planned: None,
             ready: false,
             holding: false,
-            departure: None,
-            told: Deadline::NONE,
-            left: None,
             well_since: None,
         })
     }
 
     pub fn live(mut self, signals: &Signals) -> Ending {
         let lapsed = loop {
+            let (session, processes) = (&mut self.session, &mut self.processes);
             // A signal that has ended the command is then sure to be seen with its exit.
-            let exit = self.launcher.exit_code();
+            let exit = processes.launcher.exit_code();
             let caught = Vec::from_iter(signals.pending());
-            self.read_news();
-            let (now, end) = (clock::now(), self.gate.end());
-            let give_up = self.left.map_or(Instant::NEVER, |(at, _)| at + CLEANUP);
-            let over = self.news.ended.is_some() || self.news.closed || now >= give_up;
-            if !over && now <= end && self.left.is_none() && self.departure.is_none() {
-                self.plan_departure(now, signals, exit);
+            session.read();
+            let (now, end) = (clock::now(), session.lease_end());
+            let over = session.is_over(now) || now > end;
+            if !over && session.left.is_none() && self.planned.is_none() {
+                self.planned = PlannedStop::begin(self.job, session, processes, signals, exit, now);
             }
-            self.pass_on(caught);
-            if over || now > end || (exit.is_some() && self.departure.is_none()) {
+            processes.pass_on(caught);
+            if over || (exit.is_some() && self.planned.is_none()) {
                 break now > end;
             }
-            if self.left.is_none() {
+            if session.left.is_none() {
                 self.step(now);
             }
             // The signal of an exit that has come since may have been taken above.
-            match (exit, self.launcher.exit_code()) {
-                (_, Some(_)) if self.left.is_some() => break false,
+            match (exit, self.processes.launcher.exit_code()) {
+                (_, Some(_)) if self.session.left.is_some() => break false,
                 (None, Some(_)) => continue,
-                _ => self.reap(),
+                _ => self.processes.reap(self.session.link.keeper()),
             }
-            let due = match (self.left, &self.departure) {
-                (Some((at, _)), _) => at + CLEANUP,
-                (None, Some(departure)) => departure.wake,
-                (None, None) => self.health.wake().min(self.told.at),
-            };
-            let notify = self.health.fd().filter(|_| self.left.is_none());
-            let sources = [
-                signals.as_fd(),
-                self.link.as_fd(),
-                notify.unwrap_or(signals.as_fd()),
-            ];
-            clock::wait(sources, due.min(end + Duration::from_micros(1)));
+            self.wait(signals, end);
         };
-        self.finish(signals, lapsed)
+        let cleanup = Cleanup {
+            job: self.job,
+            processes: self.processes,
+            session: self.session,
+            planned: self.planned,
+        };
+        cleanup.finish(signals, lapsed, self.well_since)
     }
 
-    fn read_news(&mut self) {
-        let known = self.news.epoch;
-        self.news.read(&mut self.link, self.notices);
-        if let (None, Some(epoch)) = (known, self.news.epoch) {
-            self.variables.push((variables::EPOCH, epoch.to_string()));
+    fn wait(&self, signals: &Signals, lease_end: Instant) {
+        let (session, health) = (&self.session, &self.processes.health);
+        let due = match (session.answer_due(), &self.planned) {
+            (Some(due), _) => due,
+            (None, Some(planned)) => planned.wake,
+            (None, None) => health.wake().min(session.told.at),
+        };
+        let notify = health.fd().filter(|_| session.left.is_none());
+        let notify = notify.unwrap_or(signals.as_fd());
+        let sources = [signals.as_fd(), session.link.as_fd(), notify];
+        clock::wait(sources, due.min(lease_end + Duration::from_micros(1)));
+    }
+
+    /// Does whatever the agent's replies and the time call for.
+    fn step(&mut self, now: Instant) {
+        if let Some(planned) = &mut self.planned {
+            // The watchdog's socket is still read, or a command that writes to it would block.
+            self.processes.health.poll(now, &self.session.variables);
+            return planned.poll(&mut self.session, &mut self.processes, now);
         }
+        if self.session.heard.opened.is_some() {
+            self.advance(now);
+        }
+        self.keep_deadline(now);
     }
 
-    fn pass_on(&mut self, caught: impl IntoIterator<Item = Caught>) {
-        for caught in caught {
-            if self.runs_command() && !caught.from_terminal {
-                self.launcher.signal(caught.signal);
+    fn advance(&mut self, now: Instant) {
+        if !self.processes.launcher.is_released() && (self.job.is_warm() || self.job.role.is_none())
+        {
+            self.start(now);
+        }
+        self.keep_deadline(now);
+        let Some(role) = self.job.role.filter(|_| self.session.left.is_none()) else {
+            return;
+        };
+        if !self.ready && (!self.job.terms.unready || self.processes.health.has_passed()) {
+            self.ready = true;
+            if self.job.terms.unready {
+                self.session.link.send(Request::Ready);
             }
+            say!("standing by for the role {role}");
+        }
+        if self.ready && self.session.heard.granted && !self.holding {
+            self.holding = true;
+            let holds = match self.session.heard.epoch {
+                Some(epoch) => format!("this host holds the role {role} in epoch {epoch}"),
+                None => format!("this host holds the role {role}"),
+            };
+            if let Some(promotion) = &mut self.processes.promotion {
+                say!("{holds}; running the --on-promote hook");
+                promotion.begin(now, &self.session.variables);
+            } else if self.processes.launcher.is_released() {
+                say!("{holds}");
+            } else {
+                say!("{holds}; starting the command");
+                self.start(now);
+            }
+            // Until it hears this, the agent watches for a supervisor that is frozen.
+            self.keep_deadline(now);
+            self.session.link.send(Request::Ready);
         }
     }
 
-    fn reap(&mut self) {
-        self.family.reap(|| {
-            let hook = self.promotion.as_mut().and_then(Promotion::pid);
-            let keeper = self.link.keeper().map(Keeper::pid);
-            let own = [Some(self.launcher.pid()), hook, keeper, self.health.pid()];
-            own.into_iter().flatten().collect()
-        });
+    fn start(&mut self, now: Instant) {
+        if self.job.terms.unready {
+            say!("waiting for the service to prove healthy");
+        }
+        let mut variables = self.session.variables.clone();
+        variables.extend(self.processes.health.start(now));
+        // The first deadline is on its way before the command can run.
+        self.keep_deadline(now);
+        let channel = (self.processes.launcher).release(variables, self.job.on_promote.as_deref());
+        self.processes.promotion =
+            channel.map(|channel| Promotion::new(channel, self.job.hook_timeout));
     }
 
-    fn runs_command(&self) -> bool {
-        self.job.has_command() && self.launcher.is_released()
+    fn keep_deadline(&mut self, now: Instant) {
+        if self.session.left.is_some() {
+            return;
+        }
+        let (health, promotion) = (&mut self.processes.health, &mut self.processes.promotion);
+        let mut deadline = health.poll(now, &self.session.variables);
+        if let Some(promotion) = promotion {
+            deadline = deadline.earlier(promotion.poll(now));
+        }
+        let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);
+        self.well_since = well.then(|| self.well_since.unwrap_or(now));
+        self.session.tell(deadline, now);
     }
 }

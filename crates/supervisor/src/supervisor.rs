@@ -10,18 +10,20 @@ use safetimer_kernel::process::Account;
 use safetimer_protocol::{Cause, Instant, Millis};
 
 use crate::backoff::Backoff;
+use crate::exit_code::{FAILED, FENCED};
 use crate::health::Health;
+use crate::hooks;
+use crate::job::Job;
 use crate::launch::Launcher;
 use crate::lease::Keepers;
 use crate::life::{Ending, Life, Outcome};
-use crate::notices::Notices;
+use crate::notices::{Notices, say};
 use crate::signals::Signals;
-use crate::{FAILED, FENCED, Job, hooks, say};
 
 /// Exit with a code, or go on after a pause.
 type Next = ControlFlow<u8, Duration>;
 
-pub struct Succession<'a> {
+pub struct Supervisor<'a> {
     job: &'a Job,
     account: Option<&'a Account>,
     signals: &'a Signals,
@@ -34,7 +36,7 @@ pub struct Succession<'a> {
     refused_at: Option<Instant>,
 }
 
-impl<'a> Succession<'a> {
+impl<'a> Supervisor<'a> {
     pub fn new(
         job: &'a Job,
         account: Option<&'a Account>,
@@ -78,9 +80,9 @@ impl<'a> Succession<'a> {
         if let Some(keepers) = &mut self.keepers {
             keepers.set_deferring(ending.held);
         }
-        if let (Some(hook), Some(tenure)) = (&self.job.on_demote, &ending.tenure) {
+        if let (Some(hook), Some(variables)) = (&self.job.on_demote, &ending.demotion) {
             let timeout = self.job.hook_timeout;
-            hooks::demote(hook, timeout, self.account, tenure, self.signals);
+            hooks::demote(hook, timeout, self.account, variables, self.signals);
         }
         self.after(ending)
     }

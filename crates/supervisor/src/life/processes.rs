@@ -1,0 +1,70 @@
+//! The processes of one incarnation: its command, its hook, its checks, and their descendants.
+
+use nix::unistd::Pid;
+use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
+
+use crate::family::Family;
+use crate::health::Health;
+use crate::hooks::Promotion;
+use crate::launch::Launcher;
+use crate::lease::Keeper;
+use crate::signals::Caught;
+
+pub struct Processes<'a> {
+    /// Dropped first, so that it cannot fork the hook's process after that has been sought.
+    pub launcher: Launcher,
+    pub family: Family,
+    pub promotion: Option<Promotion>,
+    pub health: Health<'a>,
+    /// With the hierarchy that keeps it valid.
+    gated: Option<(Cgroup, Hierarchy)>,
+    has_command: bool,
+}
+
+impl<'a> Processes<'a> {
+    /// The launcher has been put behind its gate, and has not run the command yet.
+    pub fn new(launcher: Launcher, health: Health<'a>, has_command: bool) -> Self {
+        Self {
+            family: Family::gather(launcher.pid()),
+            gated: gated_cgroup_of(launcher.pid()),
+            launcher,
+            promotion: None,
+            health,
+            has_command,
+        }
+    }
+
+    /// `None` if it cannot be seen from here.
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        self.gated.as_ref().map(|(cgroup, _)| cgroup)
+    }
+
+    pub fn runs_command(&self) -> bool {
+        self.has_command && self.launcher.is_released()
+    }
+
+    pub fn pass_on(&mut self, caught: impl IntoIterator<Item = Caught>) {
+        for caught in caught {
+            if self.runs_command() && !caught.from_terminal {
+                self.launcher.signal(caught.signal);
+            }
+        }
+    }
+
+    pub fn reap(&mut self, keeper: Option<&Keeper>) {
+        self.family.reap(|| {
+            let hook = self.promotion.as_mut().and_then(Promotion::pid);
+            let keeper = keeper.map(Keeper::pid);
+            let own = [Some(self.launcher.pid()), hook, keeper, self.health.pid()];
+            own.into_iter().flatten().collect()
+        });
+    }
+}
+
+fn gated_cgroup_of(command: Pid) -> Option<(Cgroup, Hierarchy)> {
+    let hierarchy = Hierarchy::find().ok()?;
+    let cgroup = hierarchy.around(command).ok()?;
+    // Every process in it will be signalled, so it must be the one that was made for us.
+    let is_ours = cgroup.path().parent() == Some(&cgroup::path_of(Pid::this()).ok()?);
+    is_ours.then_some((cgroup, hierarchy))
+}
