@@ -5,14 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 
 use crate::process::{self, Process};
-
-/// Of the cgroups that a member may make inside its own.
-const MAX_DEPTH: u32 = 64;
 
 /// Where the hierarchy is mounted, and which of its cgroups is at the top of that mount.
 #[derive(Debug)]
@@ -20,7 +18,7 @@ pub struct Hierarchy {
     mount: PathBuf,
     root: PathBuf,
     /// Keeps `mount` valid, whatever becomes of the process that it was found through.
-    _handle: File,
+    handle: Arc<File>,
 }
 
 impl Hierarchy {
@@ -48,7 +46,7 @@ impl Hierarchy {
             Some(Self {
                 mount: format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle)).into(),
                 root: root.into(),
-                _handle: handle,
+                handle: Arc::new(handle),
             })
         })
     }
@@ -66,20 +64,30 @@ impl Hierarchy {
         // Accounting for pressure in one more cgroup slows every context switch, and the parent's
         // figures include this one's.
         let _kernel_has_none = fs::write(directory.join("cgroup.pressure"), "0");
-        Ok(Cgroup::open(path, directory)?)
+        self.open(path)
     }
 
     /// Opens the cgroup that a process is in.
     pub fn around(&self, pid: Pid) -> Result<Cgroup> {
-        let path = path_of(pid)?;
-        let directory = self.directory(&path)?;
-        Ok(Cgroup::open(path, directory)?)
+        self.open(path_of(pid)?)
     }
 
-    /// Opens an earlier agent's cgroup, if it is still there.
+    /// Opens a cgroup that was made earlier, if it is still there.
     pub fn reopen(&self, path: &Path, id: u64) -> Option<Cgroup> {
-        let cgroup = Cgroup::open(path.into(), self.directory(path).ok()?).ok()?;
-        (cgroup.id == id).then_some(cgroup)
+        self.open(path.into()).ok().filter(|it| it.id == id)
+    }
+
+    fn open(&self, path: PathBuf) -> Result<Cgroup> {
+        let directory = self.directory(&path)?;
+        let handle = File::open(&directory)?;
+        Ok(Cgroup {
+            path,
+            id: handle.metadata()?.ino(),
+            handle,
+            events: File::open(directory.join("cgroup.events"))?,
+            directory,
+            _mount: Arc::clone(&self.handle),
+        })
     }
 
     fn directory(&self, path: &Path) -> Result<PathBuf> {
@@ -118,7 +126,6 @@ fn ids_below(top: &Path) -> impl Iterator<Item = u64> + use<> {
     below.filter_map(|it| Some(fs::metadata(it).ok()?.ino()))
 }
 
-/// Valid while the [`Hierarchy`] that gave it lives.
 #[derive(Debug)]
 pub struct Cgroup {
     path: PathBuf,
@@ -126,6 +133,8 @@ pub struct Cgroup {
     id: u64,
     handle: File,
     events: File,
+    /// Keeps `directory` valid.
+    _mount: Arc<File>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,17 +144,6 @@ pub struct Occupancy {
 }
 
 impl Cgroup {
-    fn open(path: PathBuf, directory: PathBuf) -> io::Result<Self> {
-        let handle = File::open(&directory)?;
-        Ok(Self {
-            path,
-            id: handle.metadata()?.ino(),
-            handle,
-            events: File::open(directory.join("cgroup.events"))?,
-            directory,
-        })
-    }
-
     /// Its path within the hierarchy.
     pub fn path(&self) -> &Path {
         &self.path
@@ -222,7 +220,8 @@ impl Cgroup {
         if !ours {
             return Ok(());
         }
-        ignore_missing(remove_tree(&self.directory, MAX_DEPTH))
+        let mut deepest_first = tree(&self.directory).into_iter().rev();
+        deepest_first.try_for_each(|it| ignore_missing(fs::remove_dir(it)))
     }
 }
 
@@ -230,17 +229,6 @@ impl AsFd for Cgroup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
     }
-}
-
-/// Anything deeper is left, which fails the removal.
-fn remove_tree(directory: &Path, depth: u32) -> io::Result<()> {
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        if depth > 0 && entry.file_type()?.is_dir() {
-            remove_tree(&entry.path(), depth - 1)?;
-        }
-    }
-    fs::remove_dir(directory)
 }
 
 fn ignore_missing(result: io::Result<()>) -> io::Result<()> {

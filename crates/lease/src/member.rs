@@ -37,7 +37,6 @@ struct Member {
     role: Name,
     term: Term,
     gated: GatedCgroup,
-    /// Keeps the cgroup valid.
     hierarchy: Hierarchy,
     permit: Permit,
     election: Election,

@@ -16,7 +16,7 @@ use safetimer_protocol::{Instant, Name};
 use crate::confinement::Confinement;
 use crate::records::{GateRecord, GateRecords};
 
-/// Valid while the [`Hierarchy`] that gave it lives. Dropping it leaves everything in place.
+/// Dropping it leaves everything in place.
 pub struct GatedCgroup {
     pub gate: Arc<Gate>,
     pub cgroup: Arc<Cgroup>,

@@ -96,8 +96,8 @@ impl<'a> Supervisor<'a> {
         };
         let (trouble, its_fault) = match ending.outcome {
             Outcome::Done(code) => return Ok(Break(code)),
-            Outcome::HandedOver if once => return Ok(Break(0)),
-            Outcome::HandedOver => {
+            Outcome::SwitchedOver if once => return Ok(Break(0)),
+            Outcome::SwitchedOver => {
                 say!("handed the role over; {again}");
                 return Ok(Continue(Duration::ZERO));
             }

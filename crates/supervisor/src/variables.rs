@@ -26,22 +26,13 @@ pub fn forget_inherited(command: &mut Command) {
 
 /// Releases a waiting process.
 pub fn send(mut channel: impl Write, variables: &Variables) -> io::Result<()> {
-    let settings = variables
-        .iter()
-        .map(|(key, value)| format!("{key}={value}\0"));
-    channel.write_all((settings.collect::<String>() + "\0").as_bytes())
+    let mut line = serde_json::to_vec(variables)?;
+    line.push(b'\n');
+    channel.write_all(&line)
 }
 
-/// Without the final mark there are none: the supervisor has died rather than released us.
+/// Without a whole list there are none: the supervisor has died rather than released us.
 pub fn receive(channel: &mut impl BufRead) -> Option<BTreeMap<String, String>> {
-    let mut variables = BTreeMap::new();
-    for setting in channel.split(0) {
-        let setting = String::from_utf8(setting.ok()?).ok()?;
-        if setting.is_empty() {
-            return Some(variables);
-        }
-        let (key, value) = setting.split_once('=')?;
-        variables.insert(key.into(), value.into());
-    }
-    None
+    let list: Vec<_> = serde_json::from_str(&channel.lines().next()?.ok()?).ok()?;
+    Some(BTreeMap::from_iter(list))
 }

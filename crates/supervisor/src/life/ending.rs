@@ -42,7 +42,7 @@ pub enum Outcome {
     /// The supervisor was asked to stop, and should exit with this code.
     Done(u8),
     Exited(u8),
-    HandedOver,
+    SwitchedOver,
     Fenced(Cause, String),
 }
 
@@ -106,7 +106,7 @@ impl Cleanup<'_> {
                 say!("fenced: {reason}");
                 Outcome::Done(FENCED)
             }
-            Cause::HandedOver => Outcome::HandedOver,
+            Cause::HandedOver => Outcome::SwitchedOver,
             Cause::Exited if self.job.has_command() => Outcome::Exited(code),
             _ => Outcome::Fenced(cause, reason),
         };
@@ -131,7 +131,7 @@ impl Cleanup<'_> {
         let answer_by = lapsed_at.min(self.session.answer_due().unwrap_or(ended_at + CLEANUP));
         (self.session).read_until(answer_by, |heard| heard.ended.is_some());
         // The verdict is near, and no gate mutes these.
-        if let (Some(cgroup), None) = (self.processes.cgroup(), &self.session.heard.ended) {
+        if let (Some(cgroup), None) = (&self.processes.cgroup, &self.session.heard.ended) {
             let is_outside = |place: PathBuf| !place.starts_with(cgroup.path());
             (self.processes.family).kill(|pid| cgroup::path_of(pid).is_ok_and(is_outside));
         }

@@ -75,7 +75,7 @@ impl PlannedStop {
                 processes.launcher.pid(),
                 (&job.terms, session.heard.granted),
             );
-            match processes.cgroup() {
+            match &processes.cgroup {
                 Some(it) => stop = Some(Stop::begin(it, command, opening, terms, now)),
                 None if opening == Opening::Terminate => processes.launcher.signal(Signal::SIGTERM),
                 None => {}
@@ -94,7 +94,7 @@ impl PlannedStop {
     /// Leaves once the stop is complete, or out of time.
     pub fn poll(&mut self, session: &mut Session, processes: &mut Processes, now: Instant) {
         let runs = processes.runs_command() && processes.launcher.exit_code().is_none();
-        let (done, busy) = match self.stop.as_mut().zip(processes.cgroup()) {
+        let (done, busy) = match self.stop.as_mut().zip(processes.cgroup.as_ref()) {
             Some((stop, cgroup)) => {
                 self.wake = stop.wake(now);
                 (stop.poll(cgroup, now), stop.awaits_processes())

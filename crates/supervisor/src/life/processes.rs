@@ -16,8 +16,8 @@ pub struct Processes<'a> {
     pub family: Family,
     pub promotion: Option<Promotion>,
     pub health: Health<'a>,
-    /// With the hierarchy that keeps it valid.
-    gated: Option<(Cgroup, Hierarchy)>,
+    /// The gated one. `None` if it cannot be seen from here.
+    pub cgroup: Option<Cgroup>,
     has_command: bool,
 }
 
@@ -26,17 +26,12 @@ impl<'a> Processes<'a> {
     pub fn new(launcher: Launcher, health: Health<'a>, has_command: bool) -> Self {
         Self {
             family: Family::gather(launcher.pid()),
-            gated: gated_cgroup_of(launcher.pid()),
+            cgroup: gated_cgroup_of(launcher.pid()),
             launcher,
             promotion: None,
             health,
             has_command,
         }
-    }
-
-    /// `None` if it cannot be seen from here.
-    pub fn cgroup(&self) -> Option<&Cgroup> {
-        self.gated.as_ref().map(|(cgroup, _)| cgroup)
     }
 
     pub fn runs_command(&self) -> bool {
@@ -61,10 +56,9 @@ impl<'a> Processes<'a> {
     }
 }
 
-fn gated_cgroup_of(command: Pid) -> Option<(Cgroup, Hierarchy)> {
-    let hierarchy = Hierarchy::find().ok()?;
-    let cgroup = hierarchy.around(command).ok()?;
+fn gated_cgroup_of(command: Pid) -> Option<Cgroup> {
+    let cgroup = Hierarchy::find().ok()?.around(command).ok()?;
     // Every process in it will be signalled, so it must be the one that was made for us.
     let is_ours = cgroup.path().parent() == Some(&cgroup::path_of(Pid::this()).ok()?);
-    is_ours.then_some((cgroup, hierarchy))
+    is_ours.then_some(cgroup)
 }
