@@ -12,9 +12,10 @@ use safetimer_kernel::hooks::{Hooks, Settings};
 use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::port::Port;
 use safetimer_kernel::{clock, realtime};
+use safetimer_member::{GateRecord, GateRecords, Seized};
 use safetimer_protocol::{Instant, Member, Millis, Node};
 
-use crate::cell::{Cell, Cells};
+use crate::cgroups::Cgroups;
 use crate::control::Handles;
 use crate::engine::{Engine, Outlets};
 use crate::fence::Fences;
@@ -27,7 +28,7 @@ use crate::nic::{self, Nic};
 use crate::quiesce::Activity;
 use crate::run_dir::RunDir;
 use crate::setup::Setup;
-use crate::store::{GateRecord, Store};
+use crate::store::Store;
 use crate::threads::{priority, spawn};
 use crate::{fence, late_packets, own_gates, quorum};
 
@@ -75,12 +76,14 @@ impl Agent {
             leases: Arc::new(Latest::new()?),
             gates_shut: Arc::new(Waker::new()?),
         };
+        let records = Arc::new(GateRecords::of_agent(&setup.run_dir));
+        records.restore()?;
         let control = Handles {
             setup: Arc::clone(&setup),
-            cells: Arc::new(Cells {
+            cgroups: Arc::new(Cgroups {
                 hierarchy: Hierarchy::find()?,
                 lineage: Lineage::attach().map(Arc::new),
-                store: Arc::new(Store::open(&setup.run_dir)?),
+                records,
                 gates_shut: Arc::clone(&outlets.gates_shut),
                 engine: inbox.clone(),
             }),
@@ -116,12 +119,12 @@ impl Agent {
     /// Shuts these gates of an earlier agent, and has their cgroups destroyed.
     pub fn shut_gates(&self, node: &mut Node, records: Vec<GateRecord>) -> Result<()> {
         for record in records {
-            let cells = Arc::clone(&self.control.cells);
-            let (cell, ended) = Cell::seize(&cells, &record)?;
-            if let (Some(id), Ok(name)) = (ended, record.member.parse()) {
+            let seized = Seized::shut(record)?;
+            let ended = seized.gate.as_ref().and_then(|gate| gate.incarnation());
+            if let (Some(id), Ok(name)) = (ended, seized.record.member.parse()) {
                 node.disown(clock::now(), id, name);
             }
-            spawn("destroy", move || cell.demolish(&cells))?;
+            self.control.cgroups.destroy_seized(seized)?;
         }
         Ok(())
     }
@@ -156,7 +159,7 @@ impl Agent {
         })?;
         let mut engine = Engine::new(
             Arc::clone(&self.network),
-            self.control.cells.lineage.as_deref().ok(),
+            self.control.cgroups.lineage.as_deref().ok(),
             node,
             heartbeat,
             self.inbox(),
@@ -174,7 +177,7 @@ impl Agent {
     /// Starts the threads that no lease or verdict waits for.
     pub fn start_upkeep(&self) -> Result<()> {
         let (setup, activity) = (Arc::clone(&self.network.setup), self.activity());
-        let (names, store) = (self.control.names.clone(), self.control.cells.store.clone());
+        let (names, store) = (Arc::clone(&self.control.names), Store::new(&setup.run_dir));
         let members = Arc::clone(&self.outlets.members);
         spawn("store", move || {
             store_members(&members, &setup, &names, &store, &activity)

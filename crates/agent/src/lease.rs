@@ -1,5 +1,6 @@
 //! A member's gate, as the heartbeat thread holds it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -12,13 +13,13 @@ pub static MUTED_OF_THE_ENDED: AtomicU64 = AtomicU64::new(0);
 
 /// A gate, and how close its lease has come to lapsing.
 pub struct Lease {
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     pub delays: Delays,
     least_slack: AtomicU64,
 }
 
 impl Lease {
-    pub fn new(gate: Gate) -> Self {
+    pub fn new(gate: Arc<Gate>) -> Self {
         Self {
             gate,
             delays: Delays::new(),

@@ -17,7 +17,7 @@
 //! | `store`, `ledger`, `log` | files and standard error | anything |
 
 mod agent;
-mod cell;
+mod cgroups;
 pub mod config;
 mod control;
 mod delays;

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use safetimer_client::{Reply, Terms};
-use safetimer_kernel::gate::Gate;
 use safetimer_kernel::process::Process;
-use safetimer_member::Confinement;
+use safetimer_member::GatedCgroup;
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +69,7 @@ pub type Event = (Reply, Option<mpsc::Receiver<Result<()>>>);
 pub struct LocalMember {
     pub join: Join,
     pub process: Process,
-    pub confinement: Arc<Confinement>,
+    pub gated: GatedCgroup,
     pub lease: Arc<Lease>,
     pub events: Mailbox<Event>,
     /// Held while a heartbeat is awaited.
@@ -85,19 +84,20 @@ pub struct LocalMember {
 }
 
 impl LocalMember {
+    /// `gated` is called last, so that no failure leaves a cgroup behind.
     pub fn new(
         join: Join,
         state: State,
         process: Process,
-        confinement: Arc<Confinement>,
-        gate: Gate,
+        gated: impl FnOnce() -> Result<GatedCgroup>,
     ) -> Result<Arc<Self>> {
+        let (events, gated) = (Mailbox::new(MAX_UNREAD)?, gated()?);
         Ok(Arc::new(Self {
             join,
             process,
-            confinement,
-            lease: Arc::new(Lease::new(gate)),
-            events: Mailbox::new(MAX_UNREAD)?,
+            lease: Arc::new(Lease::new(Arc::clone(&gated.gate))),
+            gated,
+            events,
             proving: Mutex::default(),
             extending: Mutex::default(),
             winding_down: AtomicBool::new(false),
@@ -127,7 +127,7 @@ impl LocalMember {
 
     /// Under host scope there is no way out from behind the gate.
     pub fn has_escaped(&self) -> bool {
-        self.join.terms.host_scope.is_none() && self.confinement.is_broken()
+        self.join.terms.host_scope.is_none() && self.gated.confinement.is_broken()
     }
 
     /// Queues an event for the supervisor. An end also goes straight to the application.

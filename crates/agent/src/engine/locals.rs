@@ -8,7 +8,7 @@ use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use safetimer_client::Reply;
 use safetimer_kernel::lineage::{Lineage, Waker};
-use safetimer_member::{Deputy, Exit};
+use safetimer_member::{Deputy, Exit, FreezeDetector};
 use safetimer_protocol::{Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Report};
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +36,9 @@ impl Deadlines {
 pub struct Tracked {
     pub member: Arc<LocalMember>,
     pub deadlines: Deadlines,
-    /// When the process was first seen not to run, and its count of context switches then.
-    still: Option<(Instant, u64)>,
+    freeze: FreezeDetector,
+    /// Whether its cgroup was empty at the last look.
+    was_empty: bool,
     /// Who waits for the sender's `Limited` and `Proven`. The record lets in one of each at a time.
     extending: Option<Answer<()>>,
     proving: Option<Answer<()>>,
@@ -50,7 +51,7 @@ impl Tracked {
     fn ends_on_exit(&self) -> bool {
         let member = &self.member;
         let abrupt = !Deputy::means_stop(self.deadlines.beat.1)
-            && member.confinement.exit() == Exit::Crashed;
+            && member.gated.confinement.exit() == Exit::Crashed;
         (abrupt || member.join.terms.stop_ms.is_none()) && !member.has_escaped()
     }
 }
@@ -100,7 +101,8 @@ impl Locals {
         let local = Tracked {
             member,
             deadlines,
-            still: None,
+            freeze: FreezeDetector::default(),
+            was_empty: false,
             extending: None,
             proving: None,
         };
@@ -223,36 +225,24 @@ impl Locals {
                 unwell.push((*id, Cause::ToldDead));
                 continue;
             }
-            let (process, cgroup) = (&local.member.process, local.member.confinement.cgroup());
+            let (process, cgroup) = (&local.member.process, &local.member.gated.cgroup);
             let occupancy = cgroup.occupancy();
             if process.has_exited() {
                 unwell.extend((local.ends_on_exit()).then_some((*id, Cause::Exited)));
                 continue;
             }
-            let status = process.status().ok();
-            let Some(status) = status.filter(|_| !local.member.has_escaped()) else {
-                continue;
-            };
-            if !occupancy.populated && local.member.join.terms.host_scope.is_some() {
-                // Under host scope, nothing else notices that the command has left. A process leaves
-                // its cgroup just before its exit shows, so it gets a second look.
-                if local
-                    .still
-                    .replace((now, u64::MAX))
-                    .is_some_and(|(_, mark)| mark == u64::MAX)
-                {
-                    unwell.push((*id, Cause::Escaped));
-                }
+            if local.member.has_escaped() {
                 continue;
             }
-            let stopped = occupancy.frozen || matches!(status.state, b'T' | b't');
-            let since = match local.still {
-                Some((since, switches)) if switches == status.switches => since,
-                _ => now,
-            };
-            local.still = (stopped || status.state == b'D').then_some((since, status.switches));
+            let was_empty = std::mem::replace(&mut local.was_empty, !occupancy.populated);
+            if local.was_empty && local.member.join.terms.host_scope.is_some() {
+                // Under host scope, nothing else notices that the command has left. A process leaves
+                // its cgroup just before its exit shows, so it gets a second look.
+                unwell.extend(was_empty.then_some((*id, Cause::Escaped)));
+                continue;
+            }
             // The stop began up to a third of a lease before it was first seen.
-            if now >= since + lease * 2 / 3 && (stopped || process.in_v1_freezer()) {
+            if (local.freeze).look(process, occupancy.frozen, now, lease * 2 / 3) {
                 unwell.push((*id, Cause::Frozen));
             }
         }

@@ -1,7 +1,7 @@
 //! The new agent's side. Until it has the commit token it changes nothing that the running agent
 //! relies on, and holds nothing whose destructor would.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::ErrorKind::{ConnectionRefused, NotFound};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -17,6 +17,7 @@ use safetimer_kernel::clock;
 use safetimer_kernel::port::Port;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::voter::Voter;
+use safetimer_member::GateRecord;
 use safetimer_protocol::{Bequest, Instant, Legacy};
 
 use super::channel::{Channel, Message, PATIENCE};
@@ -24,7 +25,6 @@ use super::commit_token::CommitToken;
 use super::offer::Offer;
 use super::snapshot::{self, Kind, Snapshot};
 use crate::agent::{Agent, Started};
-use crate::cell::Cell;
 use crate::control::{self, Handles, Task};
 use crate::fence::{self, Plan};
 use crate::inbox::Feed;
@@ -33,7 +33,6 @@ use crate::network::Programs;
 use crate::notify::notify;
 use crate::run_dir::{self, RunDir};
 use crate::setup::{Places, Setup};
-use crate::store::GateRecord;
 use crate::threads::spawn;
 
 /// More than the most members and connections take.
@@ -195,7 +194,7 @@ impl Opened {
             "a connection is missing"
         );
         snapshot.adapt(handles.setup.hosts())?;
-        let mut leftovers = handles.cells.store.gates()?;
+        let mut leftovers = handles.cgroups.on_record()?;
         leftovers.retain(|gate| {
             snapshot
                 .members
@@ -203,7 +202,7 @@ impl Opened {
                 .all(|it| it.gate.token != gate.token)
         });
         let node = snapshot.node;
-        let (mut members, mut cells, mut fenced) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let (mut members, mut unsupervised, mut fenced) = (Vec::new(), BTreeSet::new(), Vec::new());
         for (resident, saved) in node.residents.iter().zip(snapshot.members) {
             let (id, name) = (resident.birth.id, resident.birth.name);
             let known = node.known.iter().find(|(it, _)| it.id == id);
@@ -215,11 +214,11 @@ impl Opened {
                     deadline: saved.deadlines.beat,
                     limit: saved.deadlines.limit,
                 };
-                let (member, cell) = open_member(handles, saved, &mut fenced)?;
+                let member = open_member(handles, saved, &mut fenced)?;
                 let gate = &member.lease.gate;
                 ensure!(gate.incarnation() == Some(id), "its gate is another's");
                 members.push((legacy, member));
-                cells.insert(id, cell);
+                unsupervised.insert(id);
                 Ok(())
             };
             open().with_context(|| format!("cannot take over the member {name}"))?;
@@ -235,14 +234,14 @@ impl Opened {
                 Kind::Asking => Task::Answer,
                 Kind::Watch => Task::Watch(Feed::new()?),
                 Kind::Member(id) => {
-                    let cell = cells.remove(&id).context("a member has two supervisors")?;
-                    Task::Supervise(member(id)?, cell)
+                    ensure!(unsupervised.remove(&id), "a member has two supervisors");
+                    Task::Supervise(member(id)?)
                 }
                 Kind::Role(id) => Task::Stand(member(id)?, member(id)?.follow_on()?),
             };
             connections.push((fd.into(), unread, task));
         }
-        ensure!(cells.is_empty(), "a member has no supervisor");
+        ensure!(unsupervised.is_empty(), "a member has no supervisor");
         Ok(Self {
             node,
             members,
@@ -256,10 +255,10 @@ fn open_member(
     handles: &Handles,
     saved: snapshot::Member,
     fenced: &mut Vec<fence::Restored>,
-) -> Result<(Arc<LocalMember>, Cell)> {
-    let (cell, gate) = Cell::reopen(&handles.cells, &saved.gate)?;
+) -> Result<Arc<LocalMember>> {
+    let reopen = || handles.cgroups.reopen(&saved.gate);
     let process = Process::open(Pid::from_raw(saved.pid))?;
-    let member = LocalMember::new(saved.join, saved.state, process, cell.confinement(), gate)?;
+    let member = LocalMember::new(saved.join, saved.state, process, reopen)?;
     let plan = Plan::read(&handles.setup, &member.join)?;
     fenced.extend(plan.map(|plan| fence::Restored {
         plan,
@@ -267,7 +266,7 @@ fn open_member(
         lease: Arc::clone(&member.lease),
         granted: member.is_granted(),
     }));
-    Ok((member, cell))
+    Ok(member)
 }
 
 /// Lets a test freeze a debug build at a step, as with `SAFETIMER_STOP_AT=restored`.

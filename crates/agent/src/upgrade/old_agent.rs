@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use nix::sys::signalfd::SignalFd;
 use safetimer_kernel::clock;
+use safetimer_member::GateRecord;
 use safetimer_protocol::Instant;
 
 use super::channel::{Channel, Message};
@@ -16,7 +17,6 @@ use crate::agent::Agent;
 use crate::control::{Connection, Phase};
 use crate::engine::Engine;
 use crate::network::Programs;
-use crate::store::GateRecord;
 
 /// Why this agent is still in charge.
 pub enum Obstacle {
@@ -101,7 +101,7 @@ fn snapshot(
         if !member.events.is_empty() {
             return Err(UNTOLD);
         }
-        let cgroup = member.confinement.cgroup();
+        let cgroup = &member.gated.cgroup;
         members.push(Member {
             join: member.join.clone(),
             state: member.state(),

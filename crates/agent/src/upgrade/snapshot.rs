@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
+use safetimer_member::GateRecord;
 use safetimer_protocol::{Bequest, HostIndex, Incarnation, Instant, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Deadlines;
 use crate::fence::claimed_addresses;
 use crate::member::{Join, State};
-use crate::store::GateRecord;
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {

@@ -15,8 +15,8 @@ use netlink_packet_route::route::{
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::Holding;
-use crate::netlink::route_request as request;
+use super::tables::Holding;
+use crate::netlink::request;
 use crate::routing;
 
 const FOR_EVER: u32 = u32::MAX;
