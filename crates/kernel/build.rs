@@ -1,25 +1,52 @@
 //! Compiles `bpf/` and generates the Rust types for it.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use libbpf_cargo::SkeletonBuilder;
+
+const OBJECTS: [(&str, &str); 6] = [
+    ("gate", "gate"),
+    ("gate", "late"),
+    ("gate", "fence"),
+    ("gate", "lineage"),
+    ("quorum", "voter"),
+    ("sent", "hooks"),
+];
+
+/// The types that cross as bytes. The derive refuses one that has hidden padding.
+const PLAIN: &str = "address departure event exemption exemption_kind exemptions host_stamps \
+                     owner service settings stamp state stray";
+const DERIVE: &str = "#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]";
 
 fn main() {
     let sources = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../bpf");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    for entry in sources.read_dir().expect("bpf/ exists").flatten() {
-        let file = entry.file_name();
-        let Some(object) = file.to_str().and_then(|file| file.strip_suffix(".bpf.c")) else {
-            continue;
-        };
+    for (folder, object) in OBJECTS {
+        let skeleton = out.join(format!("{object}.rs"));
         SkeletonBuilder::new()
-            .source(entry.path())
-            .clang_args(["-mcpu=v3", "-Wall", "-Werror"])
-            .build_and_generate(out.join(format!("{object}.rs")))
+            .source(sources.join(format!("{folder}/{object}.bpf.c")))
+            .clang_args([
+                "-mcpu=v3",
+                "-Wall",
+                "-Werror",
+                "-I",
+                &sources.to_string_lossy(),
+            ])
+            .build_and_generate(&skeleton)
             .unwrap_or_else(|error| {
                 panic!("cannot compile the eBPF code; `make deps` installs clang: {error:?}")
             });
+        let mut code = fs::read_to_string(&skeleton).expect("it has just been written");
+        for name in PLAIN.split(' ') {
+            for start in [
+                format!("pub struct {name} {{"),
+                format!("pub struct {name}("),
+            ] {
+                code = code.replace(&start, &format!("{DERIVE} {start}"));
+            }
+        }
+        fs::write(skeleton, code).expect("OUT_DIR is writable");
     }
     println!("cargo:rerun-if-changed={}", sources.display());
 }

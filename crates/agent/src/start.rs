@@ -11,12 +11,13 @@ use safetimer_kernel::port::Port;
 use safetimer_protocol::Node;
 
 use crate::agent::{Agent, Started};
+use crate::control;
 use crate::engine::Exit;
 use crate::network::Programs;
 use crate::run_dir::{self, RunDir};
 use crate::setup::{Places, Setup};
+use crate::store::{self, Store};
 use crate::upgrade::{Listener, OldAgent};
-use crate::{control, store};
 
 /// Runs the agent until SIGTERM or SIGINT, or until another replaces it. With `takeover`, it
 /// replaces any that is running.
@@ -108,7 +109,7 @@ fn start_afresh(places: &Places) -> Result<Started> {
 
 /// Follows an agent that has gone: its gates are shut before this one sends anything.
 fn recover(agent: &Agent) -> Result<Node> {
-    let (setup, store) = (&agent.network.setup, &agent.control.cells.store);
+    let setup = &agent.network.setup;
     let mut node = agent.new_node();
     if store::in_maintenance(&setup.state_dir) {
         log::info!(
@@ -116,8 +117,8 @@ fn recover(agent: &Agent) -> Result<Node> {
         );
         node.set_maintenance(clock::now(), true);
     }
-    agent.shut_gates(&mut node, store.gates()?)?;
-    for member in store.members(&setup.cluster, &setup.addresses) {
+    agent.shut_gates(&mut node, agent.control.cgroups.on_record()?)?;
+    for member in Store::new(&setup.run_dir).members(&setup.cluster, &setup.addresses) {
         node.remember(clock::now(), member);
     }
     Ok(node)

@@ -14,7 +14,7 @@ use safetimer_protocol::{Cluster, Name};
 use super::connection::{Connection, Connections};
 use super::request;
 use super::roster::Roster;
-use crate::cell::Cells;
+use crate::cgroups::Cgroups;
 use crate::fence::Fences;
 use crate::inbox::{Answer, Inbox, Message};
 use crate::mailbox::Mailbox;
@@ -32,7 +32,7 @@ pub const REQUEST_GAP: Duration = Duration::from_micros(500);
 pub struct Handles {
     pub setup: Arc<Setup>,
     pub engine: Inbox,
-    pub cells: Arc<Cells>,
+    pub cgroups: Arc<Cgroups>,
     pub fences: Arc<Fences>,
     pub names: Arc<Names>,
     pub roster: Arc<Roster>,

@@ -117,7 +117,7 @@ fn part(
 
 /// Waits until what the member has written is delivered, unless it ends first.
 fn drain(member: &LocalMember) {
-    let (cgroup, mut terms) = (member.confinement.cgroup(), member.join.terms.clone());
+    let (cgroup, mut terms) = (&member.gated.cgroup, member.join.terms.clone());
     terms.stop_ms = terms.stop_ms.map(|it| it.min(LONGEST_DRAIN_MS));
     // A stop that opens so signals nobody.
     let (nobody, opening) = (Pid::this(), Opening::Finished);

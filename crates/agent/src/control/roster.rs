@@ -82,7 +82,7 @@ impl Roster {
 impl Entry {
     /// Lets the member's processes find it.
     pub fn list(&mut self, member: &Arc<LocalMember>) {
-        self.cgroup = member.confinement.cgroup().path().into();
+        self.cgroup = member.gated.cgroup.path().into();
         (lock(&self.roster.state).by_cgroup).insert(self.cgroup.clone(), Arc::clone(member));
     }
 }

@@ -14,7 +14,6 @@ use safetimer_protocol::Instant;
 use super::client::{Client, Handles, PATIENCE, parse_name};
 use super::connection::Phase;
 use super::{application, orders, questions, role, session};
-use crate::cell::Cell;
 use crate::inbox::{Feed, Message};
 use crate::mailbox::Latest;
 use crate::member::{Join, LocalMember, RoleFeed};
@@ -70,7 +69,7 @@ fn accept(handles: &Arc<Handles>, listener: &UnixListener) -> std::io::Result<()
 pub enum Task {
     Answer,
     Watch(Arc<Feed>),
-    Supervise(Arc<LocalMember>, Cell),
+    Supervise(Arc<LocalMember>),
     Stand(Arc<LocalMember>, RoleFeed),
 }
 
@@ -86,7 +85,7 @@ pub fn resume(
         Task::Answer => client.spawn(answer),
         Task::Watch(feed) => client.spawn(move |client| send_events(client, &feed)),
         Task::Stand(member, feed) => client.spawn(move |it| role::resume(it, &member, &feed)),
-        Task::Supervise(member, cell) => session::resume(client, member, cell),
+        Task::Supervise(member) => session::resume(client, member),
     }?)
 }
 

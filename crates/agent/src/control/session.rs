@@ -15,7 +15,6 @@ use safetimer_protocol::{Cause, Command, Instant};
 
 use super::client::{Client, REQUEST_GAP};
 use super::connection::Phase;
-use crate::cell::Cell;
 use crate::fence::{Plan, Reservation, Temporary};
 use crate::inbox::Message;
 use crate::member::{Event, Join, LocalMember, State};
@@ -39,17 +38,17 @@ pub fn join(client: &Client, join: Join, pid: i32) -> Result<()> {
         Err(error) => return client.write_refusal(error.downcast::<Temporary>()?.refusal()),
     };
     let mut entry = handles.roster.enter(join.uid)?;
-    let (cell, gate) = Cell::build(&handles.cells, caller, join.name)?;
-    let member = LocalMember::new(join, State::default(), process, cell.confinement(), gate);
-    let member = member.inspect_err(|_| cell.demolish(&handles.cells))?;
+    let name = join.name;
+    let create = || handles.cgroups.create(caller, name);
+    let member = LocalMember::new(join, State::default(), process, create)?;
     entry.list(&member);
     let mut session = Session::new(client, &member, reservation);
     let outcome = session.begin();
-    session.clear_away(&cell, outcome)
+    session.clear_away(outcome)
 }
 
 /// Starts the thread for a member that an old agent has passed on.
-pub fn resume(client: Client, member: Arc<LocalMember>, cell: Cell) -> std::io::Result<()> {
+pub fn resume(client: Client, member: Arc<LocalMember>) -> std::io::Result<()> {
     // Before any of the member's own requests is read.
     let mut entry = client.handles.roster.enter_anyway(member.join.uid);
     entry.list(&member);
@@ -57,7 +56,7 @@ pub fn resume(client: Client, member: Arc<LocalMember>, cell: Cell) -> std::io::
     client.spawn(move |client| {
         let _entry = entry;
         let mut session = Session::new(client, &member, reservation);
-        let _its_exit_is_noticed = member.confinement.follow(&member.process);
+        let _its_exit_is_noticed = member.gated.confinement.follow(&member.process);
         let outcome = session.confine().and_then(|()| {
             if let Some(deputy) = session.deputy.as_mut().filter(|_| member.is_granted()) {
                 deputy.resume(sockets::has_unread_output(client.connection.as_fd()));
@@ -65,7 +64,7 @@ pub fn resume(client: Client, member: Arc<LocalMember>, cell: Cell) -> std::io::
             session.relay()
         });
         session.shut_gate();
-        session.clear_away(&cell, outcome)
+        session.clear_away(outcome)
     })
 }
 
@@ -110,10 +109,10 @@ impl<'a> Session<'a> {
     fn begin(&mut self) -> Outcome {
         let (client, member) = (self.client, self.member);
         // This is slow, so it comes before the birth, which starts the first deadline.
-        let (process, cgroup) = (&member.process, member.confinement.cgroup());
+        let (process, cgroup) = (&member.process, &member.gated.cgroup);
         ensure!(!process.has_exited(), "the process has already exited");
         (cgroup.add(process.pid())).context("cannot move the process to its cgroup")?;
-        member.confinement.follow(process)?;
+        member.gated.confinement.follow(process)?;
         self.confine()?;
         let view = member.lease.gate.share()?;
         if let Some(reservation) = &mut self.reservation {
@@ -143,7 +142,7 @@ impl<'a> Session<'a> {
     fn confine(&mut self) -> Result<()> {
         let Join { terms, role, .. } = &self.member.join;
         if terms.host_scope.is_none() {
-            self.member.confinement.enforce()?;
+            self.member.gated.confinement.enforce()?;
         }
         if terms.stop_ms.is_some() {
             let deputy = Deputy::new(
@@ -175,7 +174,7 @@ impl<'a> Session<'a> {
             if !escaped && member.has_escaped() {
                 escaped = true;
                 realtime::lower_thread();
-                self.end_with_note(Cause::Escaped, Some(member.confinement.kill_all()))?;
+                self.end_with_note(Cause::Escaped, Some(member.gated.confinement.kill_all()))?;
             }
             for event in events {
                 if let Reply::Ended { cause, .. } = self.deliver(event)? {
@@ -184,7 +183,7 @@ impl<'a> Session<'a> {
             }
             if let Some(deputy) = &mut self.deputy {
                 if exited {
-                    deputy.note_exit(member.confinement.exit());
+                    deputy.note_exit(member.gated.confinement.exit());
                 }
                 if deputy.awaits_reading() && !sockets::has_unread_output(client.connection.as_fd())
                 {
@@ -241,8 +240,8 @@ impl<'a> Session<'a> {
     }
 
     fn poll_deputy(&mut self) -> Result<()> {
-        let (hierarchy, member) = (&self.client.handles.cells.hierarchy, self.member);
-        match (self.deputy.as_mut()).and_then(|it| it.poll(hierarchy, &member.confinement)) {
+        let (hierarchy, member) = (&self.client.handles.cgroups.hierarchy, self.member);
+        match (self.deputy.as_mut()).and_then(|it| it.poll(hierarchy, &member.gated.confinement)) {
             Some(Step::Allow(until, cause)) => {
                 realtime::lower_thread();
                 self.set_deadline(until, cause);
@@ -308,7 +307,7 @@ impl<'a> Session<'a> {
         // Nothing inside is killed until the gate is shut, so that its death gets the real cause.
         while !self.member.lease.gate.is_shut() {
             if self.member.has_escaped() {
-                self.member.confinement.kill_all();
+                self.member.gated.confinement.kill_all();
                 self.end(Cause::Escaped);
             } else {
                 self.end(Cause::SupervisorGone);
@@ -320,11 +319,11 @@ impl<'a> Session<'a> {
 
     fn kill_if_escaped(&self) {
         if self.member.has_escaped() {
-            self.member.confinement.kill_all();
+            self.member.gated.confinement.kill_all();
         }
     }
 
-    fn clear_away(self, cell: &Cell, outcome: Outcome) -> Result<()> {
+    fn clear_away(self, outcome: Outcome) -> Result<()> {
         // The addresses go first, because a process may take for ever to die.
         let cause = outcome.as_ref().map_or(None, |cause| *cause);
         if (self.reservation.as_ref()).is_some_and(|it| it.release(cause)) {
@@ -335,7 +334,7 @@ impl<'a> Session<'a> {
         let destroy = || {
             self.linger();
             self.kill_if_escaped();
-            cell.demolish(&self.client.handles.cells);
+            self.client.handles.cgroups.destroy(&self.member.gated);
             // One may have left just before the rest were killed.
             self.kill_if_escaped();
         };

@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use safetimer_client::Reply;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime};
+use safetimer_member::GateRecords;
 
 use super::channel::{Channel, Message, PATIENCE};
 use super::offer::Offer;
@@ -28,7 +29,6 @@ use crate::network::{Network, Programs};
 use crate::notify::notify;
 use crate::quiesce::Activity;
 use crate::run_dir::RunDir;
-use crate::store::Store;
 use crate::threads::{lock, priority, spawn};
 
 const TAKEOVER: &str = "--takeover";
@@ -63,7 +63,7 @@ impl Listener {
             network: Arc::clone(&agent.network),
             engine: agent.inbox(),
             activity: agent.activity(),
-            store: Arc::clone(&agent.control.cells.store),
+            records: Arc::clone(&agent.control.cgroups.records),
             fences: Arc::clone(&agent.control.fences),
             reloads: Arc::clone(&agent.control.reloads),
             control_socket,
@@ -97,7 +97,7 @@ struct Thread {
     network: Arc<Network>,
     engine: Inbox,
     activity: Arc<Activity>,
-    store: Arc<Store>,
+    records: Arc<GateRecords>,
     fences: Arc<Fences>,
     reloads: Arc<Mailbox<Arc<Connection>>>,
     control_socket: Arc<Latest<UnixListener>>,
@@ -132,10 +132,10 @@ impl Thread {
     /// Until a deletion is undone, no client or new agent can reach this one.
     fn keep_run_dir(&mut self) -> Result<()> {
         let closed = lock(&self.listener.closed);
-        if *closed || (self.run_dir.is_whole() && self.store.is_whole()) {
+        if *closed || (self.run_dir.is_whole() && self.records.is_whole()) {
             return Ok(());
         }
-        (self.run_dir).repair(|| self.store.restore().map(|()| self.fences.pin_again()))?;
+        (self.run_dir).repair(|| self.records.restore().map(|()| self.fences.pin_again()))?;
         self.control_socket.set(self.run_dir.control.try_clone()?);
         let shown = self.run_dir.path.display();
         log::warn!("files in {shown} were deleted, and have been put back");
