@@ -20,6 +20,10 @@ from .wal import Wal
 RETRY = 5.0
 SLOW_START = 30.0
 SLOW_REPLAY = 2.0
+STRAYED = (
+    "the server was started by hand and left its timeline, perhaps for one from the archive that "
+    "lacks commits; `force` the host with the best data"
+)
 
 
 class StopSignal(BaseException):
@@ -57,13 +61,25 @@ def take_step(life: Life) -> None:
         life.save(replace(record, alone=False, forced=False))
     old_copy = life.store.is_old_copy() or is_behind(life.peer.status, peer)
     step, reason = decide(life.store.record, old_copy, peer)
-    if step is Step.STAND:
+    if step is Step.STAND and may_have_strayed(life):
+        life.report("waiting", STRAYED)
+        life.pause(RETRY)
+    elif step is Step.STAND:
         resume(life, reason)
     elif step is Step.WAIT or peer is None:
         life.report("waiting", reason)
         life.pause(0.1)
     else:
         join(life, step, reason, peer)
+
+
+def may_have_strayed(life: Life) -> bool:
+    """Started by hand, a server follows the archive's newest timeline, and drops its later WAL."""
+    record = life.store.record
+    if record.forced or not record.timeline:
+        return False
+    moved = Wal(life.server).current > record.timeline
+    return moved and bool(life.server.setting("restore_command"))
 
 
 def resume(life: Life, reason: str) -> None:

@@ -28,7 +28,8 @@ class Record:
 
     A `lineage` names a history in which no acknowledged commit was given up, so `force` begins a
     new one. `epoch` is the latest tenure that this host led or followed. A primary is `alone` while
-    no other host can be promoted. `stamp` dates the data directory.
+    no other host can be promoted. `stamp` dates the data directory. `timeline` is the one on which
+    it took commits as primary, if that is known.
     """
 
     part: Part = Part.NONE
@@ -37,10 +38,11 @@ class Record:
     alone: bool = False
     forced: bool = False
     stamp: int = 0
+    timeline: int = 0
 
 
 def decode(text: str) -> Record:
-    table = json.loads(text)
+    table = {"timeline": 0, **json.loads(text)}
     if table["version"] != 1:
         raise ValueError("this program reads only version 1")
     values = {field.name: table[field.name] for field in dataclasses.fields(Record)}

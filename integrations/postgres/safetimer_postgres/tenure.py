@@ -16,6 +16,7 @@ from .partner import QUERY, Partner, Replication
 from .record import Part
 from .server import DATABASE_USER, GRANT_CONNECT
 from .trouble import TroubleError, say
+from .wal import Wal
 
 STAMP_INTERVAL = 10.0
 GRANT_RETRY = 10.0
@@ -66,6 +67,7 @@ class Tenure:
                 epoch=max(life.epoch or 0, old.epoch + 1),
                 alone=True,
                 forced=False,
+                timeline=0,
             )
         )
         life.server.promote()
@@ -73,6 +75,7 @@ class Tenure:
         while life.server.phase() != "ready":
             life.pause(0.02)
         life.server.bar_primary()
+        life.save(replace(life.store.record, timeline=Wal(life.server).current))
 
     def _grant_connect(self) -> None:
         """The first release's `init` did not."""

@@ -48,7 +48,7 @@ class Wal:
         self._replayed = parse_lsn(control["Minimum recovery ending location"])
         self._replayed_timeline = int(control["Min recovery ending loc's timeline"])
         # A promotion puts its timeline in the control file before it accepts any write.
-        self._current = max(self._checkpoint_timeline, self._replayed_timeline)
+        self.current = max(self._checkpoint_timeline, self._replayed_timeline)
         self._marks = [(self._checkpoint_timeline, self._checkpoint)]
         if self._replayed:
             self._marks.append((self._replayed_timeline, self._replayed - 1))
@@ -60,20 +60,20 @@ class Wal:
         own. One that does fit may be from a promotion that was interrupted.
         """
         for later in self._futures():
-            left = (it for it in later.forks if it >= self._current)
+            left = (it for it in later.forks if it >= self.current)
             if all(later.passes(it, self.last_record(it)) for it in left):
                 return later
-        return self._history_of(self._current)
+        return self._history_of(self.current)
 
     def survey(self) -> Copy:
         history = self.history()
         names = self._directory.glob("[0-9A-F]" * 24)
-        later = {int(it.name[:8], 16) for it in names if int(it.name[:8], 16) > self._current}
+        later = {int(it.name[:8], 16) for it in names if int(it.name[:8], 16) > self.current}
         written = {it for it in later if self._segments(it)}
         # No other history file may hide a timeline on which the copy could have gone its own way.
-        hidden = written - history.since(self._current)
-        history = next((it for it in self._futures() if hidden & it.since(self._current)), history)
-        ahead = history.since(self._current - 1)
+        hidden = written - history.since(self.current)
+        history = next((it for it in self._futures() if hidden & it.since(self.current)), history)
+        ahead = history.since(self.current - 1)
         reach = {timeline: self.last_record(timeline) for timeline in ahead}
         for timeline, lsn in self._marks:
             reach[timeline] = max(reach.get(timeline, 0), lsn)
@@ -149,9 +149,9 @@ class Wal:
 
     def _futures(self) -> Iterator[History]:
         """The later timelines here that the control file allows, newest first."""
-        own = self._history_of(self._current)
+        own = self._history_of(self.current)
         known = (int(it.stem, 16) for it in self._directory.glob("[0-9A-F]" * 8 + ".history"))
-        for timeline in sorted((it for it in known if it > self._current), reverse=True):
+        for timeline in sorted((it for it in known if it > self.current), reverse=True):
             try:
                 later = self._history_of(timeline)
             except TroubleError:

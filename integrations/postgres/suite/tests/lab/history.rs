@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use safetimer_lab::now;
 
+use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED, other};
 use crate::eventually;
 use crate::faults::Fault;
@@ -166,25 +167,52 @@ fn a_primary_restored_from_moments_ago_gives_way_to_what_its_standby_holds() -> 
     })
 }
 
+/// Gives the primary an archive with the timeline of a backup that somebody tried out.
+fn archive_a_trial(cluster: &Cluster) -> Result<()> {
+    let a = cluster.on("a");
+    base_backup(a, "/mnt/trial")?;
+    let pg_ctl = "pg_ctl -D /mnt/trial -l /mnt/log";
+    a.as_owner("touch /mnt/trial/standby.signal")?;
+    for action in ["start -o '-p 5433 -h \"\"'", "promote", "stop"] {
+        a.as_owner(&format!("{pg_ctl} {action}"))?;
+    }
+    a.as_owner("mkdir /mnt/archive")?;
+    a.shell("cp -a /mnt/trial/pg_wal/00000003* /mnt/archive")?;
+    a.append(
+        "postgresql.conf",
+        "restore_command = 'cp /mnt/archive/%f %p'\n",
+    )
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_primary_that_followed_the_archive_when_started_by_hand_does_not_resume() -> Result<()> {
+    let cluster = Cluster::installed(Layout::Plain, RELAXED)?;
+    cluster.explain(|| {
+        let a = cluster.on("a");
+        cluster.start_first_host("")?;
+        let client = Client::start(&cluster.lab, RELAXED.client_deadline)?;
+        archive_a_trial(&cluster)?;
+        a.sql("create table after_the_trial ()")?;
+        cluster.crash(&["a"])?;
+        a.pg_ctl("start -o '-h \"\" -c hot_standby=on'")?;
+        eventually("it has followed the trial", || {
+            Ok(a.sql("select min_recovery_end_timeline from pg_control_recovery()")? == "3")
+        })?;
+        ensure!(a.sql("select to_regclass('after_the_trial') is null")? == "t");
+        a.pg_ctl("stop")?;
+        cluster.boot("a")?;
+        cluster.stays_down("a", &client, "left its timeline")
+    })
+}
+
 #[test]
 #[ignore = "make test-postgres"]
 fn a_timeline_that_a_restored_backup_left_in_the_archive_is_not_followed() -> Result<()> {
     Cluster::play(Layout::Plain, RELAXED, |cluster, client| {
-        let a = cluster.on("a");
         cluster.stop("b")?;
         cluster.reaches("a", "primary-alone")?;
-        base_backup(a, "/mnt/trial")?;
-        let pg_ctl = "pg_ctl -D /mnt/trial -l /mnt/log";
-        a.as_owner("touch /mnt/trial/standby.signal")?;
-        for action in ["start -o '-p 5433 -h \"\"'", "promote", "stop"] {
-            a.as_owner(&format!("{pg_ctl} {action}"))?;
-        }
-        a.as_owner("mkdir /mnt/archive")?;
-        a.shell("cp -a /mnt/trial/pg_wal/00000003* /mnt/archive")?;
-        a.append(
-            "postgresql.conf",
-            "restore_command = 'cp /mnt/archive/%f %p'\n",
-        )?;
+        archive_a_trial(cluster)?;
         client.commits()?;
         cluster.crash(&["a"])?;
         cluster.boot("a")?;
