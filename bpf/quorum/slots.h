@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-// A watcher's slots under the `quorum` rule. crates/protocol/src/slots.rs is the same logic.
+// A watcher's slots under the `quorum` rule. crates/safety/src/quorum/slot.rs is the same logic.
 #pragma once
 
 #include "common/kernel.h"

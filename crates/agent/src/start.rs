@@ -294,9 +294,12 @@ pub(crate) fn seize(shared: &Arc<Shared>, node: &mut Node, records: Vec<GateReco
     for record in records {
         let seized = Seized::shut(record)?;
         shared.gates_shut.ring();
-        let ended = seized.gate.as_ref().and_then(|gate| gate.incarnation());
-        if let (Some(id), Ok(name)) = (ended, seized.record.member.parse()) {
-            node.disown(clock::now(), id, name);
+        let ended = seized
+            .gate
+            .as_ref()
+            .and_then(safetimer_protocol::Death::by_shutting);
+        if let (Some(death), Ok(name)) = (ended, seized.record.member.parse()) {
+            node.disown(clock::now(), death, name);
         }
         let shared = Arc::clone(shared);
         spawn("destroy", move || {

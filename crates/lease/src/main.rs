@@ -8,7 +8,6 @@
 mod address;
 mod election;
 mod member;
-mod permit;
 mod session;
 mod store;
 mod term;

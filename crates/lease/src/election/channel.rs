@@ -4,6 +4,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use safetimer_protocol::Instant;
 
@@ -12,9 +13,12 @@ pub enum Event {
     Note(String),
     /// Why a request failed.
     Trouble(String),
-    /// No other member's gate is open as the holder's before `until`.
+    /// No other member's gate is open as the holder's for `usable` from `before`.
     Proven {
-        until: Instant,
+        /// Read before the request was sent.
+        before: Instant,
+        /// The part of the term that a holder may count on.
+        usable: Duration,
         epoch: u64,
     },
     /// How the lease was taken away, after it had been proven.
