@@ -1,15 +1,17 @@
 """PostgreSQL's server and tools, on this host's data directory."""
 
 import os
+import select
 import signal
 import socket
 import struct
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from . import configuration, files
-from .configuration import quoted
+from .configuration import NO_TARGET, quoted
 from .settings import Settings
 from .trouble import TroubleError
 
@@ -19,6 +21,13 @@ SSL_REQUEST = struct.pack("!II", 8, 80877103)
 
 # What is stored for the database `postgres`, or for a role, must not upset the recipe's sessions.
 SESSION = "options='-c search_path=pg_catalog -c statement_timeout=0 -c role=none'"
+# Such a session takes a WAL sender's slot, and not one of max_connections. pg_hba.conf treats it
+# as any other session in its database.
+AS_SENDER = f"replication=database {SESSION}"
+# PUBLIC has this right only until somebody revokes it.
+GRANT_CONNECT = f"grant connect on database postgres to {DATABASE_USER}"
+# psql's exit code.
+NO_CONNECTION = 2
 
 
 def environment() -> dict[str, str]:
@@ -32,6 +41,13 @@ def major_version(data: Path) -> int:
         return int((data / "PG_VERSION").read_text().partition(".")[0])
     except (OSError, ValueError) as error:
         raise TroubleError(f"{data} is not a PostgreSQL data directory: {error}") from None
+
+
+def output(name: str, done: subprocess.CompletedProcess[str]) -> str:
+    if done.returncode:
+        complaint = " ".join(done.stderr.split())[-400:]
+        raise TroubleError(f"{name} failed with code {done.returncode}: {complaint}")
+    return done.stdout
 
 
 class Server:
@@ -54,25 +70,26 @@ class Server:
                 capture_output=True,
                 errors="replace",
                 timeout=limit or None,
-                env=environment() | {"LANGUAGE": "C"},
+                env=self._environment(name) | {"LANGUAGE": "C"},
                 pass_fds=self._inherited,
             )
         except subprocess.TimeoutExpired:
             raise TroubleError(f"{name} took more than {limit:g} s") from None
 
     def tool(self, name: str, *arguments: object, script: str = "", limit: float = 0) -> str:
-        done = self.attempt(name, *arguments, script=script, limit=limit)
-        if done.returncode:
-            complaint = " ".join(done.stderr.split())[-400:]
-            raise TroubleError(f"{name} failed with code {done.returncode}: {complaint}")
-        return done.stdout
+        return output(name, self.attempt(name, *arguments, script=script, limit=limit))
 
     def sql(self, *statements: str, limit: float = 2) -> str:
         port, directory = self._lock_file()[3:5]
-        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres {SESSION}"
-        commands = (f"--command={statement}" for statement in statements)
+        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres"
+        commands = [f"--command={statement}" for statement in statements]
         flags = ("-XAtqw", "--set=ON_ERROR_STOP=1")
-        return self.tool("psql", *flags, target, *commands, limit=limit).strip()
+        # Clients that are superusers can fill even the reserved slots.
+        for session in (SESSION, AS_SENDER):
+            done = self.attempt("psql", *flags, f"{target} {session}", *commands, limit=limit)
+            if done.returncode != NO_CONNECTION:
+                break
+        return output("psql", done).strip()
 
     def single_user(self, script: str = "") -> None:
         """Recovers from any crash, runs the script and shuts down, with no socket open."""
@@ -82,7 +99,9 @@ class Server:
         quiet = ["--exit_on_error=on", "--log_statement=none", "--log_min_error_statement=panic"]
         # Only the end of its log is reported, and that must be the error.
         quiet += ["--log_checkpoints=off"]
-        where = ("--single", "-D", self.settings.config_dir)
+        where = ("--single", "-D", self.settings.config_dir, *NO_TARGET)
+        # standby.signal outranks a restore's leftover, which would now begin a new timeline.
+        (self.data / "recovery.signal").unlink(missing_ok=True)
         barred = self.is_barred()
         try:
             if barred:
@@ -107,7 +126,8 @@ class Server:
 
     def setting(self, name: str, *options: str) -> str:
         """What the configuration files give for it, with these options on the command line."""
-        return self.tool("postgres", "-D", self.settings.config_dir, "-C", name, *options).strip()
+        question = ("-D", self.settings.config_dir, "-C", name, *NO_TARGET)
+        return self.tool("postgres", *question, *options).strip()
 
     def conninfo(self, host: str, port: int) -> str:
         passfile = self._state / "pgpass"
@@ -135,6 +155,8 @@ class Server:
 
     def configure(self) -> list[str]:
         """Writes the server's configuration, and returns the options that go with it."""
+        # The programs may have been replaced since `run` began.
+        configuration.refuse_unsupported(self.settings.bin_dir, self.tool("postgres", "--version"))
         own = self.setting("shared_preload_libraries")
         self._libraries = f"{own}{',' if own else ''}/proc/self/fd/{self._guard}"
         self.wait_for_standby("")
@@ -147,7 +169,7 @@ class Server:
         """Starts a standby, which is the only way that the server is ever started."""
         self.bar_primary()
         # With `latest`, it would follow any timeline that a restored backup had put in the archive.
-        options = [*self.configure(), f"--recovery_target_timeline={timeline}"]
+        options = [*self.configure(), *NO_TARGET, f"--recovery_target_timeline={timeline}"]
         options += [f"--primary_conninfo={conninfo}"]
         # With the agent dead, nothing else would end a fenced server, whose Unix socket is open.
         command = ["setpriv", "--pdeathsig", "QUIT"]
@@ -155,7 +177,7 @@ class Server:
         self.process = subprocess.Popen(
             command + options,
             stdin=subprocess.DEVNULL,
-            env=environment(),
+            env=self._environment("postgres"),
             pass_fds=self._inherited,
         )
 
@@ -176,9 +198,22 @@ class Server:
         if self.process:
             self.process.send_signal(number)
 
-    def stop(self, *, cleanly: bool) -> None:
+    def signal_sender(self, pid: int, number: int) -> None:
+        """Does nothing unless that process is still one of this server's WAL senders."""
+        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
+            title = Path(f"/proc/{pid}/cmdline").read_bytes()
+            if self.process and int(parent) == self.process.pid and b" walsender " in title:
+                signal.pidfd_send_signal(handle.fileno(), number)
+
+    def stop(self, *, cleanly: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
         if self.process:
             self.signal(signal.SIGINT if cleanly else signal.SIGQUIT)
+            if self.process.returncode is None:
+                # `wait` with a timeout polls, which would lengthen a switchover.
+                with open(os.pidfd_open(self.process.pid), "rb", buffering=0) as handle:
+                    while not select.select([handle], [], [], 0.1)[0]:
+                        meanwhile()
             self.process.wait()
             self.process = None
 
@@ -200,6 +235,10 @@ class Server:
             line.sendall(SSL_REQUEST)
             return bool(line.recv(1))
         return False
+
+    def _environment(self, program: str) -> dict[str, str]:
+        preload = f"/proc/self/fd/{self._guard} {os.environ.get('LD_PRELOAD', '')}"
+        return environment() | ({"LD_PRELOAD": preload} if program == "postgres" else {})
 
     def _lock_file(self) -> list[str]:
         lines = []
