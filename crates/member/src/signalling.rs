@@ -20,6 +20,11 @@ use safetimer_protocol::Instant;
 const SHELL_PATIENCE: Duration = Duration::from_millis(300);
 const LONGEST_SCRIPT: u64 = 1 << 18;
 
+/// Whether a program of this name, with no directory, is a shell.
+pub fn is_shell(name: &str) -> bool {
+    ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"].contains(&name)
+}
+
 pub struct Signalling {
     command: Pid,
     /// The processes from before the stop. Later ones are part of it, such as a trap's commands.
@@ -103,8 +108,8 @@ impl Signalling {
             return false;
         }
         let deaf = Status::of(parent).is_ok_and(|it| it.ignores(Signal::SIGTERM));
-        let is_shell = || process::program_of(parent).is_some_and(|it| crate::is_shell(&it));
-        now >= asked + SHELL_PATIENCE && (deaf || (is_shell() && !forwards_signals(parent)))
+        let in_shell = || process::program_of(parent).is_some_and(|it| is_shell(&it));
+        now >= asked + SHELL_PATIENCE && (deaf || (in_shell() && !forwards_signals(parent)))
     }
 }
 

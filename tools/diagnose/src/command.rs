@@ -14,7 +14,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_kernel::muted::Muted;
-use safetimer_kernel::tcp;
+use safetimer_kernel::sock_diag;
 
 use crate::case::{Case, Settings};
 use crate::live::{Muting, Observer};
@@ -42,7 +42,7 @@ fn observer(options: &Options, settings: &Settings) -> Result<Observer> {
             _ if name.contains('/') => name.into(),
             _ => named,
         };
-        tcp::enter_namespace(&path)
+        sock_diag::enter_namespace(&path)
             .with_context(|| format!("cannot enter the network namespace at {}", path.display()))?;
     }
     Observer::new(settings, gates)
