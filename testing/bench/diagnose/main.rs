@@ -2,9 +2,6 @@
 //!
 //!     cargo bench --bench diagnose -- [capture] [sockets] [abort]
 
-#[path = "../../system/kernel/harness.rs"]
-#[allow(dead_code)]
-mod harness;
 #[path = "../../../tools/diagnose/tests/evidence/packets.rs"]
 #[allow(dead_code)]
 mod packets;
@@ -20,10 +17,11 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use harness::BINARY;
 use packets::{Format, MSS, PLAIN, Talk};
+use safetimer_lab::cluster::says;
 use scene::Scene;
 
+const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");
 const GIGABYTE: u64 = 1_000_000_000;
 const CONNECTIONS: u32 = 1000;
 const SOCKETS: usize = 100_000;
@@ -177,7 +175,7 @@ fn sockets() -> Result<()> {
         let holder = scene
             .client()
             .spawn(command.args(["hold", &number.to_string()]))?;
-        harness::says(&holder, "holding").map(|_| holder)
+        says(&holder, "holding").map(|_| holder)
     };
     let _holders = (0..SOCKETS / PER_HOLDER)
         .map(holder)

@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use safetimer_agent::config::DEFAULT_TIMEOUT;
+use safetimer_lab::cluster::{PATIENCE, PORT, Watch, command_of, says};
 use safetimer_lab::{Packet, now};
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{Cause, Rule, Timing};
 
-use crate::harness::{PATIENCE, PORT, Watch, command_of, says};
 use crate::report::Report;
 use crate::stats::Estimate;
 use crate::{RULES, start};

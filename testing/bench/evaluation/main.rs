@@ -7,9 +7,6 @@
 
 mod detection;
 mod faults;
-#[path = "../../system/kernel/harness.rs"]
-#[allow(dead_code)]
-mod harness;
 mod load;
 mod overhead;
 mod report;
@@ -20,13 +17,13 @@ mod stats;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use harness::Cluster;
 use report::Report;
-use safetimer_lab::Lab;
+use safetimer_lab::cluster::{Cluster, smallest_lab};
 use safetimer_protocol::Rule;
 
 type Section = (&'static str, fn(&Report) -> Result<()>);
 
+const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");
 const SECTIONS: [Section; 6] = [
     ("detection", detection::measure),
     ("rivals", rivals::measure),
@@ -60,7 +57,6 @@ fn main() -> Result<()> {
 
 /// Hosts `a` and `b`, and under `quorum` also `c`, with their agents ready.
 fn start(rule: Rule, timeout: Duration) -> Result<Cluster> {
-    let hosts = &["a", "b", "c"][..if rule == Rule::Sent { 2 } else { 3 }];
-    let lab = Lab::builder().hosts(hosts.iter().copied());
-    Cluster::configure_with(lab, &rule.to_string(), timeout)?.start_agents()
+    let rule = rule.to_string();
+    Cluster::configure_with(smallest_lab(&rule), &rule, timeout)?.start_agents()
 }

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::time::{ClockId, clock_gettime};
 
 /// Reads CLOCK_BOOTTIME.
@@ -26,6 +26,16 @@ pub(crate) fn wait_until(
     while !done()? {
         ensure!(now() - start < timeout, "waited {timeout:?} for {what}");
         sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// Asks `holds` a thousand times at most, which suits a question that starts a process.
+pub fn poll(what: &str, patience: Duration, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = now();
+    while !holds().with_context(|| format!("while waiting until {what}"))? {
+        ensure!(now() - start < patience, "gave up waiting until {what}");
+        sleep(patience / 1000);
     }
     Ok(())
 }

@@ -20,14 +20,18 @@
 //! # anyhow::Ok(())
 //! ```
 //!
+//! A [`Deployment`] configures SafeTimer on the hosts and runs its agents, and [`cluster`] adds what
+//! tests need.
+//!
 //! Every point in time is a [`Duration`](std::time::Duration) on CLOCK_BOOTTIME; see [`now`].
 
 pub mod checker;
+pub mod cluster;
 pub mod witness;
 
 mod clock;
-mod configure;
 mod container;
+mod deployment;
 mod egress;
 mod frame;
 mod host;
@@ -43,8 +47,9 @@ mod stall;
 mod topology;
 mod wire;
 
-pub use clock::now;
+pub use clock::{now, poll};
 pub use container::Container;
+pub use deployment::Deployment;
 pub use egress::EgressFault;
 pub use frame::{Frame, Mac, Packet, Protocol, udp_frame};
 pub use host::{Host, Interface};

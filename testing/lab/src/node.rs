@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Pid;
 
 use crate::clock::{PATIENCE, wait_until};
 use crate::janitor::{Janitor, make_dir};
@@ -114,6 +115,37 @@ impl Node {
         wait_until("killed processes to end", PATIENCE, || {
             Ok(fs::read_to_string(self.cgroup.join("cgroup.events"))?.contains("populated 0"))
         })
+    }
+
+    /// The processes in the node's cgroup and below it whose command line has this text, with a
+    /// space after each argument. A cgroup may go at any moment, and then counts as empty.
+    pub fn find(&self, text: &str) -> Vec<Pid> {
+        let (mut groups, mut found) = (vec![self.cgroup.clone()], Vec::new());
+        while let Some(group) = groups.pop() {
+            let entries = fs::read_dir(&group).into_iter().flatten().flatten();
+            groups.extend(entries.map(|it| it.path()).filter(|it| it.is_dir()));
+            let ids = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+            found.extend(ids.lines().filter_map(|id| {
+                let line = fs::read_to_string(format!("/proc/{id}/cmdline")).ok()?;
+                let id = Pid::from_raw(id.parse().ok()?);
+                line.replace('\0', " ").contains(text).then_some(id)
+            }));
+        }
+        found
+    }
+
+    /// How many datagrams IP has failed to send from here, which is how a gate's drops show.
+    pub fn discarded_packets(&self) -> Result<u64> {
+        let read =
+            |file| self.enter(|| Ok(fs::read_to_string(format!("/proc/thread-self/net/{file}"))?));
+        let (v4, v6) = (read("snmp")?, read("snmp6")?);
+        // The one has a line of names and a line of values, and the other a line for each pair.
+        let mut rows = v4.lines().map(str::split_whitespace);
+        let v4 = (rows.next().zip(rows.next()))
+            .and_then(|(names, values)| names.zip(values).find(|(name, _)| *name == "OutDiscards"));
+        let v6 = v6.lines().find_map(|it| it.strip_prefix("Ip6OutDiscards"));
+        let ((_, v4), v6) = v4.zip(v6).context("the kernel counts no discards")?;
+        Ok(v4.parse::<u64>()? + v6.trim().parse::<u64>()?)
     }
 
     fn start(&self, command: &Command) -> Result<Child> {

@@ -184,6 +184,30 @@ impl Process {
         }
     }
 
+    /// The first line, past or future, that has this text.
+    pub fn wait_for_text(&self, text: &str, timeout: Duration) -> Result<Line> {
+        let line = self.wait_for_line(|line| line.text.contains(text), timeout);
+        line.with_context(|| format!("expected {text:?}"))
+    }
+
+    /// Whether a line so far has this text.
+    pub fn has_said(&self, text: &str) -> bool {
+        (lock(&self.log.0).lines.iter()).any(|line| line.text.contains(text))
+    }
+
+    /// Whether it has closed its output, and so have all the processes that inherited that.
+    pub fn has_closed_output(&self) -> bool {
+        lock(&self.log.0).closed_streams == 2
+    }
+
+    /// The processes that its main thread has started and not yet reaped.
+    pub fn children(&self) -> Result<Vec<Pid>> {
+        let listed = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid))?;
+        (listed.split_whitespace())
+            .map(|pid| Ok(Pid::from_raw(pid.parse()?)))
+            .collect()
+    }
+
     fn tail(&self) -> String {
         let lines = &lock(&self.log.0).lines;
         lines[lines.len().saturating_sub(20)..]

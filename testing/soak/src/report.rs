@@ -71,6 +71,7 @@ impl Report {
         println!("longest wait  {} ms", self.longest_wait.as_millis());
         println!("tenures       {}", counts.tenures);
         println!("failovers     {}", counts.failovers);
+        println!("upgrades      {}", cluster.upgrades());
         println!("violations    {}", itemised(&self.violations));
         u8::from(!self.violations.is_empty()).into()
     }

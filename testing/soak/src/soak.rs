@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, fs, path, thread};
 
-use anyhow::{Context, Result};
-use safetimer_lab::{Lab, now};
+use anyhow::{Context, Result, ensure};
+use safetimer_lab::{Deployment, Lab, now};
 
 use crate::check::{Checker, Kind, Violation};
 use crate::clients::{Clients, Progress};
@@ -37,14 +37,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let safetimer = safetimer.unwrap_or_else(|| soak.with_file_name("safetimer"));
     let logs = (options.logs.clone()).unwrap_or_else(|| soak.with_file_name(""));
     fs::create_dir_all(&logs).with_context(|| format!("cannot make {}", logs.display()))?;
+    ensure!(
+        safetimer.exists(),
+        "there is no {}; build it, or give --safetimer",
+        safetimer.display()
+    );
 
-    let lab = &Lab::builder().hosts(HOSTS).rings(false).queues(1).build()?;
-    let setup = Setup {
-        lab,
-        safetimer,
-        soak,
-    };
-    setup.configure(rule, options.timeout)?;
+    let lab = Lab::builder().hosts(HOSTS).rings(false).queues(1).build()?;
+    let hosts = &Deployment::new(lab, safetimer);
+    hosts.init(rule, options.timeout)?;
+    let (lab, setup) = (&hosts.lab, Setup { hosts, soak });
     println!("seed {seed}, rule {rule}, timeout {:?}", options.timeout);
     let (steps, history) = mpsc::channel();
     let mut soak = Soak {

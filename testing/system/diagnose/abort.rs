@@ -6,9 +6,9 @@ use anyhow::Result;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage};
 use safetimer_diagnose::Settings;
 use safetimer_diagnose::live::{Observer, Outcome, Stall};
+use safetimer_lab::cluster::eventually;
 use serde_json::json;
 
-use crate::harness::eventually;
 use crate::scene::{Scene, diagnose, fill, finding, subject};
 
 #[test]

@@ -3,9 +3,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use safetimer_lab::cluster::outcome;
 use serde_json::Value;
 
-use crate::harness::{BINARY, outcome};
+use crate::BINARY;
 
 const SAMPLES: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),

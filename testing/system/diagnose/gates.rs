@@ -4,9 +4,9 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
 use anyhow::Result;
+use safetimer_lab::cluster::{Cluster, eventually, says};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, eventually, says};
 use crate::scene::{diagnose, finding, subject};
 
 fn await_muted(cluster: &Cluster, pick: impl Fn(&Value) -> &Value) -> Result<Value> {
@@ -67,7 +67,7 @@ fn bystander_is_muted(options: &[&str], address: Option<&str>, kind: &str) -> Re
     let mut server = listener.accept()?.0;
     run.freeze()?;
     cluster.agent("a").kill()?;
-    crate::harness::pass(2);
+    cluster.watch("b")?.wait("dead", "a")?;
     server.write_all(b"hello")?;
     let subject = subject(&server)?;
     assert_eq!(

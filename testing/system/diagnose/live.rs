@@ -4,10 +4,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use safetimer_lab::cluster::{eventually, says};
 use safetimer_lab::{Family, Lab};
 use serde_json::{Value, json};
 
-use crate::harness::{BINARY, eventually, says};
+use crate::BINARY;
 use crate::scene::{Scene, diagnose, fill, finding, sh, subject};
 
 fn verdict(report: &Value, stream: &TcpStream) -> Result<Value> {

@@ -3,8 +3,7 @@
 mod abort;
 mod files;
 mod gates;
-#[path = "../kernel/harness.rs"]
-#[allow(dead_code)]
-mod harness;
 mod live;
 mod scene;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");

@@ -6,10 +6,11 @@ use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use safetimer_lab::cluster::{PATIENCE, outcome};
 use safetimer_lab::{Host, Lab, Node};
 use serde_json::Value;
 
-use crate::harness::{BINARY, PATIENCE, outcome};
+use crate::BINARY;
 
 pub const UPLOAD: usize = 1 << 20;
 

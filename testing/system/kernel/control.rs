@@ -115,7 +115,8 @@ fn stuck_clients_cost_no_lease() -> Result<()> {
     for _ in 0..10 {
         assert_eq!(cluster.output("a", &["run", "--name", "job", "true"])?.0, 0);
     }
-    pass(2);
+    cluster.beats("a", 2)?;
+    cluster.catches_up(&watch, "a")?;
     assert_eq!(cluster.is_dead("a", "a")?, 1);
     assert_eq!(watch.verdicts("a"), ["alive"]);
     Ok(())
@@ -140,7 +141,7 @@ fn a_blocked_log_delays_neither_the_agent_nor_run() -> Result<()> {
     );
     let run = cluster.shell("a", &run)?;
     says(&run, "up")?;
-    pass(3);
+    cluster.beats("a", 3)?;
     assert_eq!(cluster.is_dead("b", "a")?, 1);
     let log = thread_named(agent.pid(), "log")?;
     assert!(fs::read_to_string(log.join("wchan"))?.contains("pipe_write"));

@@ -10,6 +10,18 @@ use safetimer_lab::{Family, Lab, Process, now};
 
 use crate::harness::*;
 
+under_both_rules!(
+    a_service_is_muted_before_dead_when_agent_and_run_are_frozen,
+    a_service_is_muted_before_dead_when_agent_and_run_are_killed,
+    without_the_gate_the_same_faults_split_the_brain,
+    the_gate_outlives_the_agents_mounts_and_its_run_directory,
+    a_thawed_primary_stays_muted_and_stands_by,
+    a_heartbeat_that_is_queued_but_never_leaves_extends_nothing,
+    a_member_that_cannot_heartbeat_never_starts,
+    a_restarted_agent_shuts_the_gates_that_it_finds,
+    bytes_that_a_fenced_service_wrote_to_tcp_never_arrive,
+);
+
 fn freeze(agent: &Process, run: &Process) -> Result<()> {
     run.freeze()?;
     agent.freeze()
@@ -20,6 +32,14 @@ fn kill_both(agent: &Process, run: &Process) -> Result<()> {
     freeze(agent, run)?;
     agent.kill()?;
     run.kill().map(drop)
+}
+
+/// What `run` gives as the reason when heartbeats do not get out.
+fn missing_proof(rule: &str) -> &'static str {
+    match rule {
+        "quorum" => "majority",
+        _ => "not proven to have left the NIC",
+    }
 }
 
 /// How many of the service's packets were generated after the standby's `dead`.
@@ -43,43 +63,42 @@ fn late_writes(
     fault(&cluster.agent("a"), &run)?;
     let dead = time_of(&watch.wait("dead", "a")?);
     cluster.serves("b", dead)?;
-    pass(2);
+    match gated {
+        true => cluster.mutes("a")?,
+        false => drop(cluster.serves("a", now() + TIMEOUT)?),
+    }
     assert!(is_running(service), "the service must still be trying");
     drop(ungated);
     Ok(cluster.history()?.writes_after(tenure, dead).len())
 }
 
-#[test]
-fn a_service_is_muted_before_dead_when_agent_and_run_are_frozen() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_service_is_muted_before_dead_when_agent_and_run_are_frozen(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     assert_eq!(late_writes(&cluster, true, freeze)?, 0);
     assert_eq!(cluster.holders()?, ["a", "b"]);
     Ok(())
 }
 
-#[test]
-fn a_service_is_muted_before_dead_when_agent_and_run_are_killed() -> Result<()> {
+fn a_service_is_muted_before_dead_when_agent_and_run_are_killed(rule: &str) -> Result<()> {
     for family in [Family::V4, Family::V6] {
-        let cluster = Cluster::start_on(Lab::builder().family(family))?;
+        let cluster = Cluster::under_on(rule, smallest_lab(rule).family(family))?;
         assert_eq!(late_writes(&cluster, true, kill_both)?, 0);
         assert_eq!(cluster.holders()?, ["a", "b"]);
     }
     Ok(())
 }
 
-#[test]
-fn without_the_gate_the_same_faults_split_the_brain() -> Result<()> {
+fn without_the_gate_the_same_faults_split_the_brain(rule: &str) -> Result<()> {
     for fault in [freeze, kill_both] {
-        let cluster = Cluster::start()?;
+        let cluster = Cluster::under(rule)?;
         assert_ne!(late_writes(&cluster, false, fault)?, 0);
         assert_ne!(cluster.history()?.split_brain_writes(), 0);
     }
     Ok(())
 }
 
-#[test]
-fn the_gate_outlives_the_agents_mounts_and_its_run_directory() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn the_gate_outlives_the_agents_mounts_and_its_run_directory(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     cluster.agent("a").kill()?;
     let private = cluster.shell("a", r#"exec unshare --mount "$0" agent"#)?;
     says(&private, "ready")?;
@@ -91,25 +110,23 @@ fn the_gate_outlives_the_agents_mounts_and_its_run_directory() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_thawed_primary_stays_muted_and_stands_by() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_thawed_primary_stays_muted_and_stands_by(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (primary, _standby) = cluster.primary_and_standby()?;
     freeze(&cluster.agent("a"), &primary)?;
     cluster.serves("b", now())?;
     cluster.agent("a").thaw()?;
     primary.thaw()?;
     says(&primary, "its agent ran too late")?;
-    pass(4);
+    cluster.stands_by("b", "a")?;
+    cluster.takes_no_role("a", 3)?;
     assert_eq!(cluster.holders()?, ["a", "b"]);
-    assert_eq!(cluster.is_dead("b", "a")?, 1, "it is back as a standby");
     Ok(())
 }
 
-#[test]
-fn a_heartbeat_that_is_queued_but_never_leaves_extends_nothing() -> Result<()> {
+fn a_heartbeat_that_is_queued_but_never_leaves_extends_nothing(rule: &str) -> Result<()> {
     for delayed in [true, false] {
-        let cluster = Cluster::start()?;
+        let cluster = Cluster::under(rule)?;
         let (a, watch) = (cluster.host("a"), cluster.watch("b")?);
         let run = cluster.witness("a", &[])?;
         let tenure = cluster.serves("a", now())?;
@@ -121,33 +138,38 @@ fn a_heartbeat_that_is_queued_but_never_leaves_extends_nothing() -> Result<()> {
             a.drop_egress()
         }?;
         let dead = time_of(&watch.wait("dead", "a")?);
-        pass(1);
+        cluster.watch("a")?.wait("dead", "a")?;
         fault.release()?;
         run.thaw()?;
         assert_eq!(exit_code(&run)?, 75);
-        says(&run, "not proven to have left the NIC")?;
+        says(&run, missing_proof(rule))?;
+        // These follow the ones that were held back.
+        cluster.beats("a", 1)?;
+        cluster.catches_up(&watch, "a")?;
         assert!(cluster.history()?.writes_after(tenure, dead).is_empty());
         assert_eq!(watch.verdicts("a").last().unwrap(), "dead");
     }
     Ok(())
 }
 
-#[test]
-fn a_member_that_cannot_heartbeat_never_starts() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_member_that_cannot_heartbeat_never_starts(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     cluster.host("a").unplug()?;
     let (code, text) = cluster.output("a", &["run", "--", "echo", "started"])?;
-    assert_eq!(code, 75, "{text}");
+    // Under `quorum`, an agent that knows it has no majority refuses the member outright.
     assert!(
-        !text.contains("started") && text.contains("left the NIC"),
+        code == 75 || (rule, code) == ("quorum", 125),
+        "{code}: {text}"
+    );
+    assert!(
+        !text.contains("started") && text.contains(missing_proof(rule)),
         "{text}"
     );
     Ok(())
 }
 
-#[test]
-fn a_restarted_agent_shuts_the_gates_that_it_finds() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_restarted_agent_shuts_the_gates_that_it_finds(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let watch = cluster.watch("b")?;
     let run = cluster.witness("a", &[])?;
     let tenure = cluster.serves("a", now())?;
@@ -193,9 +215,8 @@ impl Writer {
     }
 }
 
-#[test]
-fn bytes_that_a_fenced_service_wrote_to_tcp_never_arrive() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn bytes_that_a_fenced_service_wrote_to_tcp_never_arrive(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (a, watch) = (cluster.host("a"), cluster.watch("b")?);
     let writer = Writer::start(&cluster, r#""$0" run --"#)?;
     let service = command_of(&writer.process)?;
@@ -211,18 +232,16 @@ fn bytes_that_a_fenced_service_wrote_to_tcp_never_arrive() -> Result<()> {
         panic!("one member, one cgroup")
     };
     eventually("its cgroup is removed", || Ok(fs::remove_dir(cell).is_ok()))?;
-    let connections = || {
-        let table = a.enter(|| Ok(fs::read_to_string("/proc/thread-self/net/tcp")?))?;
-        anyhow::Ok(table.lines().count() - 1)
-    };
-    pass(4);
-    assert_eq!(connections()?, 1, "the socket still holds the bytes");
+    eventually("the socket has tried again, twice", || {
+        Ok(tcp_sockets(a)?.iter().any(|it| it.retries >= 2))
+    })?;
+    assert_eq!(tcp_sockets(a)?.len(), 1, "the socket still holds the bytes");
 
     cluster.start_agent("a")?;
-    eventually("the socket is destroyed", || Ok(connections()? == 0))?;
+    eventually("the socket is destroyed", || Ok(tcp_sockets(a)?.is_empty()))?;
     let _successor = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
-    pass(4);
+    cluster.beats("a", 2)?;
 
     writer.server.set_nonblocking(true)?;
     let read = (&writer.server).read(&mut [0; 16]);

@@ -23,11 +23,14 @@ const BURST: usize = 64;
 fn costs_no_lease(flood: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
     for rule in ["sent", "quorum"] {
         let lab = Lab::builder().hosts(HOSTS);
-        let cluster = Cluster::configure_with(lab, rule, TIMEOUT)?.start_agents()?;
+        let cluster = Cluster::under_on(rule, lab)?;
         let watches = [cluster.watch("a")?, cluster.watch("b")?];
         let _both = cluster.primary_and_standby()?;
         flood(&cluster)?;
-        pass(1);
+        cluster.all_beat(1)?;
+        for (watch, own) in watches.iter().zip(HOSTS) {
+            cluster.catches_up(watch, own)?;
+        }
         let unharmed =
             || (watches.iter().zip(HOSTS)).all(|(watch, own)| watch.verdicts(own) == ["alive"]);
         ensure!(unharmed(), "a lease was lost under {rule}");
@@ -36,7 +39,7 @@ fn costs_no_lease(flood: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
 
         // The check can fail.
         cluster.agent("a").freeze()?;
-        pass(1);
+        cluster.serves("b", now())?;
         cluster.agent("a").thaw()?;
         eventually("a real lapse is seen", || Ok(!unharmed()))?;
     }
@@ -136,6 +139,9 @@ fn of_requests_and_stuck_connections_from_an_unprivileged_user() -> Result<()> {
             ensure!(refusal.contains("limit of 128 connections"), "{refusal}");
             stuck
         };
+        let table = format!("/proc/{}/fd", cluster.agent("a").pid());
+        let descriptors = || std::fs::read_dir(&table).map(Iterator::count);
+        let idle = descriptors()?;
         thread::scope(|scope| {
             for client in [(); 4].map(|()| as_nobody(scope, || repeat(ask))) {
                 client.join().unwrap()?;
@@ -143,10 +149,12 @@ fn of_requests_and_stuck_connections_from_an_unprivileged_user() -> Result<()> {
             eprintln!("{answered:?} requests were answered");
             ensure!(answered.load(Relaxed) > 0);
             // Those that the flood left waiting must not make room once the limit is reached.
-            pass(2);
+            eventually("the flood's connections are closed", || {
+                Ok(descriptors()? <= idle)
+            })?;
             let _stuck = as_nobody(scope, stick).join().unwrap()?;
             assert_eq!(cluster.output("a", &["run", "--name", "job", "true"])?.0, 0);
-            pass(1);
+            cluster.beats("a", 1)?;
             Ok(())
         })
     })

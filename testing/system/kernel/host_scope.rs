@@ -174,7 +174,7 @@ fn exemptions_pass_a_fence_and_outlive_unfence() -> Result<()> {
 #[test]
 fn a_clean_stop_fences_the_host_and_ends_its_other_members() -> Result<()> {
     let scene = Scene::start(Family::V4, "")?;
-    let (watch, _bystander) = (scene.watch("b")?, bystander(&scene, "a", 0)?);
+    let (watch, bystander) = (scene.watch("b")?, bystander(&scene, "a", 0)?);
     let (run, other) = (
         start(&scene, "a", &HOST)?,
         start(&scene, "a", &["--name", "other"])?,
@@ -189,7 +189,7 @@ fn a_clean_stop_fences_the_host_and_ends_its_other_members() -> Result<()> {
     assert_eq!(exit_code(&other)?, 75);
     scene.agent.signal(Signal::SIGTERM)?;
     says(&scene.agent, "stays fenced")?;
-    pass(1);
+    bystander.tries()?;
     assert!(leaks(&scene, "a", dead)?.is_empty());
     Ok(())
 }
@@ -238,7 +238,7 @@ fn it_says_what_it_will_cut_off() -> Result<()> {
 /// Cuts the holder off, and says whether its host still talks once the standby's has the role.
 fn talks_after_a_partition(scene: &Scene, scope: &str) -> Result<(bool, Process)> {
     let options = ["--role", "db", "--scope", scope];
-    let (_holder, _bystander) = (start(scene, "a", &options)?, bystander(scene, "a", 0)?);
+    let (_holder, bystander) = (start(scene, "a", &options)?, bystander(scene, "a", 0)?);
     let standby = scene.run("b", &options)?;
     says(&standby, "standing by")?;
     let watch = scene.watch("b")?;
@@ -246,7 +246,8 @@ fn talks_after_a_partition(scene: &Scene, scope: &str) -> Result<(bool, Process)
     scene.lab.partition(&["a"])?;
     let moved = time_of(&watch.wait_for(|it| it["event"] == "role" && it["host"] == "b")?);
     scene.lab.heal()?;
-    pass(2);
+    scene.beats("a", 2)?;
+    bystander.tries()?;
     Ok((!leaks(scene, "a", moved)?.is_empty(), standby))
 }
 
@@ -260,6 +261,6 @@ fn a_host_that_is_cut_off_stays_muted_but_still_votes() -> Result<()> {
     // From here on, `b` keeps its lease only by the acknowledgements of `a`.
     let _bystander = bystander(&scene, "b", 0)?;
     scene.host("c").crash()?;
-    pass(3);
+    scene.beats("b", 3)?;
     scene.sends("b", now(), is_talk).map(drop)
 }

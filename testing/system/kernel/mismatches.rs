@@ -19,7 +19,7 @@ fn keeps_one_holder(from: &str, to: &str) -> Result<()> {
         let standby = cluster.witness(second, &["--role", "db"])?;
         says(&standby, "standing by")?;
         says(&cluster.agent("b"), "this host takes no role")?;
-        pass(5);
+        cluster.takes_no_role(second, 5)?;
         cluster.serves(first, now())?;
         assert_eq!(cluster.holders()?, [first]);
         assert_ne!(cluster.is_dead(second, first)?, 0);
@@ -68,7 +68,7 @@ fn a_holder_that_has_dropped_its_peer_is_still_fenced_when_its_link_goes() -> Re
     cluster.host("b").unplug()?;
     cluster.serves("a", now())?;
     cluster.host("b").plug()?;
-    pass(4);
+    cluster.takes_no_role("b", 4)?;
     assert_eq!(cluster.holders()?, ["b", "a"]);
     Ok(())
 }

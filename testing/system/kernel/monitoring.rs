@@ -75,7 +75,7 @@ fn the_metrics_show_a_stall_its_layer_and_the_failover() -> Result<()> {
         primary.freeze()?;
         cluster.agent("a").freeze()?;
         cluster.serves("b", now())?;
-        pass(1);
+        cluster.mutes("a")?;
         cluster.agent("a").thaw()?;
         eventually("the member is counted, and cleared away", || {
             Ok(value(&scrape()?, fenced)? == 1.0 && cells(cluster.host("a"))?.is_empty())

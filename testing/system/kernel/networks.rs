@@ -17,8 +17,7 @@ fn fails_over(lab: Builder, way: &str, queues: u32) -> Result<()> {
         "{barriers}"
     );
     assert_eq!(barriers["queues"], queues);
-    pass(2);
-    watch.assert_never_dead("a");
+    cluster.spares(&watch, "a", 2)?;
     cluster.serves("b", cluster.host("a").crash()?)?;
     assert_eq!(watch.wait("dead", "a")?["cause"], "silent");
     assert_eq!(cluster.holders()?, ["a", "b"]);
@@ -69,7 +68,7 @@ fn with_no_way_a_crash_stays_suspect_and_says_what_to_change() -> Result<()> {
     let _both = cluster.primary_and_standby()?;
     cluster.host("a").crash()?;
     watch.suspects("a", "give it a default gateway or a second port")?;
-    pass(3);
+    cluster.takes_no_role("b", 3)?;
     watch.assert_never_dead("a");
     assert_eq!(cluster.holders()?, ["a"]);
     let (code, text) = cluster.output("b", &["doctor"])?;

@@ -71,8 +71,8 @@ impl Machine {
     fn is_heard(&self, address: &str) -> Result<bool> {
         let (since, sink) = (now(), self.cluster.lab.switch().address());
         let from = (address.parse::<std::net::IpAddr>()?, 0).into();
-        let _talker = Talker::start(self.cluster.host("a"), from, (sink, DISCARD).into())?;
-        pass(2);
+        let talker = Talker::start(self.cluster.host("a"), from, (sink, DISCARD).into())?;
+        talker.tries()?;
         let frames = self.cluster.wire.frames()?;
         Ok((frames.iter()).any(|it| it.time > since && it.bytes.ends_with(b"talk")))
     }

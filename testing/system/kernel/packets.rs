@@ -41,7 +41,7 @@ fn is_never_counted(spoil: impl Fn(&Cluster) -> Result<()>, message: &str) -> Re
     let _standby = cluster.witness("b", &["--role", "db"])?;
     says(&cluster.agent("b"), message)?;
     says(&cluster.agent("a"), "rejected a packet")?;
-    pass(5);
+    cluster.takes_no_role("b", 5)?;
     assert_eq!(cluster.holders()?, ["a"]);
     assert_eq!(cluster.is_dead("b", "a")?, 3);
     assert!(cluster.output("b", &["status"])?.1.contains(message));
@@ -87,7 +87,7 @@ fn a_holder_with_a_much_longer_timeout() -> Result<()> {
     let _standby = cluster.witness("b", &["--role", "db"])?;
     says(&cluster.agent("b"), "configuration differs")?;
     cluster.agent("a").freeze()?;
-    pass(4);
+    cluster.takes_no_role("b", 4)?;
     assert_eq!(cluster.holders()?, ["a"]);
     Ok(())
 }
@@ -97,7 +97,7 @@ fn forged_and_truncated_packets_kill_nobody() -> Result<()> {
     let cluster = Cluster::start()?;
     let watch = cluster.watch("b")?;
     let _both = cluster.primary_and_standby()?;
-    pass(1);
+    cluster.beats("a", 1)?;
     let key = key(&cluster)?;
     let real = recorded(&cluster, "a")?.pop().unwrap();
     let (packet, name) = (Packet::decode(&real, &key)?, "a".parse()?);
@@ -130,7 +130,8 @@ fn forged_and_truncated_packets_kill_nobody() -> Result<()> {
         .host("b")
         .inject_udp(stranger, PORT, &goodbye(&key))?;
     says(&cluster.agent("b"), "not in [hosts]")?;
-    pass(2);
+    cluster.beats("a", 2)?;
+    cluster.catches_up(&watch, "a")?;
     assert_eq!(watch.verdicts("a"), ["alive"]);
     assert_eq!(cluster.holders()?, ["a"]);
 
@@ -161,7 +162,7 @@ fn replays_keep_nobody_alive_and_bring_nobody_back() -> Result<()> {
     let cluster = Cluster::start()?;
     let watch = cluster.watch("b")?;
     let _both = cluster.primary_and_standby()?;
-    pass(1);
+    cluster.beats("a", 1)?;
     let recording = recorded(&cluster, "a")?;
     let replay = || {
         let mut latest = recording.iter().rev().take(8);
@@ -175,7 +176,8 @@ fn replays_keep_nobody_alive_and_bring_nobody_back() -> Result<()> {
     says(&cluster.agent("b"), "replayed")?;
     cluster.serves("b", now())?;
     replay()?;
-    pass(2);
+    cluster.beats("b", 2)?;
+    cluster.catches_up(&watch, "b")?;
     assert_eq!(watch.verdicts("a").last().unwrap(), "dead");
     assert_eq!(cluster.holders()?, ["a", "b"]);
     Ok(())
@@ -184,7 +186,7 @@ fn replays_keep_nobody_alive_and_bring_nobody_back() -> Result<()> {
 #[test]
 fn a_replayed_yield_and_goodbye_take_no_role() -> Result<()> {
     let cluster = Cluster::start()?;
-    pass(2);
+    cluster.all_beat(2)?;
     // `a` yields to a first claim of `b`, and says goodbye for a first life of its own.
     let first = cluster.witness("b", &["--role", "db"])?;
     cluster.serves("b", now())?;
@@ -201,7 +203,7 @@ fn a_replayed_yield_and_goodbye_take_no_role() -> Result<()> {
     for packet in &recording {
         inject(&cluster, "a", "b", packet)?;
     }
-    pass(3);
+    cluster.takes_no_role("b", 3)?;
     assert_eq!(cluster.holders()?, ["b", "a"]);
     assert_eq!(cluster.is_dead("b", "a")?, 1);
     Ok(())

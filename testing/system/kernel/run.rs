@@ -9,6 +9,27 @@ use nix::sys::signal::kill;
 use safetimer_lab::{Lab, Process, Signal, Stream, now};
 
 use crate::harness::*;
+use crate::service::{checks_again, flag};
+
+under_both_rules!(
+    streams_and_the_exit_code_pass_through,
+    a_name_can_be_used_again_as_soon_as_run_has_exited,
+    signals_pass_through,
+    a_standby_starts_nothing_and_stops_cleanly,
+    the_command_and_its_check_run_as_the_user,
+    its_own_failures_are_told_apart_from_the_commands,
+    an_inherited_socket_is_refused,
+    children_that_outlive_the_command_are_killed,
+    a_stopped_command_is_fenced,
+    a_command_whose_cgroup_is_frozen_is_fenced,
+    a_command_that_is_moved_out_of_its_cgroup_is_fenced,
+    a_check_is_given_its_grace_and_then_obeyed,
+    a_check_that_hangs_has_failed,
+    a_frozen_run_cannot_vouch_for_a_checked_command,
+    a_watchdog_must_be_fed,
+    a_command_whose_run_is_killed_goes_too,
+    run_kills_its_command_when_the_agent_is_frozen_or_gone,
+);
 
 fn run_script(cluster: &Cluster, options: &[&str], script: &str) -> Result<Process> {
     cluster.spawn(
@@ -29,9 +50,8 @@ fn is_fenced(cluster: &Cluster, run: &Process, cause: &str) -> Result<()> {
     .map(drop)
 }
 
-#[test]
-fn streams_and_the_exit_code_pass_through() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn streams_and_the_exit_code_pass_through(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let script = r#"read line; echo "out $line $SAFETIMER_MEMBER"; echo err >&2; exit 7"#;
     let run = run_script(&cluster, &["--name", "job"], script)?;
     run.write_stdin(b"hello\n")?;
@@ -45,9 +65,8 @@ fn streams_and_the_exit_code_pass_through() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_name_can_be_used_again_as_soon_as_run_has_exited() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_name_can_be_used_again_as_soon_as_run_has_exited(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     for code in 0..30 {
         let script = format!("exit {code}");
         let host = ["a", "b"][code as usize / 2 % 2];
@@ -57,9 +76,8 @@ fn a_name_can_be_used_again_as_soon_as_run_has_exited() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn signals_pass_through() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn signals_pass_through(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let script = "trap 'echo hup' HUP; trap 'echo usr1' USR1; trap 'exit 9' TERM; echo trapped; \
                   while :; do sleep 0.02; done";
     let run = run_script(&cluster, &[], script)?;
@@ -73,9 +91,8 @@ fn signals_pass_through() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_standby_starts_nothing_and_stops_cleanly() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_standby_starts_nothing_and_stops_cleanly(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let holder = run_script(
         &cluster,
         &["--role", "db"],
@@ -88,7 +105,8 @@ fn a_standby_starts_nothing_and_stops_cleanly() -> Result<()> {
         "echo started",
     )?;
     says(&standby, "standing by")?;
-    pass(2);
+    cluster.stands_by("a", "spare")?;
+    cluster.beats("a", 2)?;
     standby.signal(Signal::SIGTERM)?;
     assert_eq!(exit_code(&standby)?, 0);
     assert!(
@@ -100,9 +118,8 @@ fn a_standby_starts_nothing_and_stops_cleanly() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_command_and_its_check_run_as_the_user() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn the_command_and_its_check_run_as_the_user(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let check = format!("test $(id -u) = {NOBODY}");
     let options = ["--user", "nobody", "--check", &check, "--grace", "1ms"];
     let script = "echo $(id -u) $(id -G) $USER; grep CapEff /proc/self/status; sleep 1";
@@ -113,9 +130,8 @@ fn the_command_and_its_check_run_as_the_user() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn its_own_failures_are_told_apart_from_the_commands() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn its_own_failures_are_told_apart_from_the_commands(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let _holder = cluster.witness("b", &["--name", "taken"])?;
     cluster.watch("a")?.wait("alive", "taken")?;
     for (arguments, code, message) in [
@@ -194,9 +210,8 @@ fn a_lasting_refusal_is_waited_out_only_for_a_role_and_is_told_once() -> Result<
     Ok(())
 }
 
-#[test]
-fn an_inherited_socket_is_refused() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn an_inherited_socket_is_refused(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let gateway = cluster.lab.switch().address();
     let run = cluster.shell(
         "a",
@@ -207,36 +222,32 @@ fn an_inherited_socket_is_refused() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn children_that_outlive_the_command_are_killed() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn children_that_outlive_the_command_are_killed(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = run_script(&cluster, &[], "setsid sleep 120 & echo $!")?;
     let orphan = nix::unistd::Pid::from_raw(says(&run, "")?.text.parse()?);
     assert_eq!(exit_code(&run)?, 0);
     eventually("the orphan is gone", || Ok(!is_running(orphan)))
 }
 
-#[test]
-fn a_stopped_command_is_fenced() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_stopped_command_is_fenced(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
     kill(command_of(&run)?, Signal::SIGSTOP)?;
     is_fenced(&cluster, &run, "frozen")
 }
 
-#[test]
-fn a_command_whose_cgroup_is_frozen_is_fenced() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_command_whose_cgroup_is_frozen_is_fenced(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
     fs::write(cells(cluster.host("a"))?[0].join("cgroup.freeze"), "1")?;
     is_fenced(&cluster, &run, "frozen")
 }
 
-#[test]
-fn a_command_that_is_moved_out_of_its_cgroup_is_fenced() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_command_that_is_moved_out_of_its_cgroup_is_fenced(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
     let procs = cluster.host("a").cgroup().join("cgroup.procs");
@@ -244,24 +255,21 @@ fn a_command_that_is_moved_out_of_its_cgroup_is_fenced() -> Result<()> {
     is_fenced(&cluster, &run, "escaped")
 }
 
-#[test]
-fn a_check_is_given_its_grace_and_then_obeyed() -> Result<()> {
-    let cluster = Cluster::start()?;
-    let flag = cluster.host("a").dir().join("healthy");
-    let check = format!("test -e {}", flag.display());
+fn a_check_is_given_its_grace_and_then_obeyed(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
+    let (flag, check) = flag(&cluster, "a");
     let run = cluster.witness("a", &["--check", &check, "--grace", "1min"])?;
-    pass(2);
+    checks_again(&flag)?;
     fs::write(&flag, "")?;
-    pass(4);
+    checks_again(&flag)?;
     assert_eq!(cluster.is_dead("b", "a")?, 1);
     fs::remove_file(&flag)?;
     says(&run, "failed: exit status: 1")?;
     is_fenced(&cluster, &run, "check-failed")
 }
 
-#[test]
-fn a_check_that_hangs_has_failed() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_check_that_hangs_has_failed(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let options = [
         "--check",
         "sleep 120",
@@ -274,9 +282,8 @@ fn a_check_that_hangs_has_failed() -> Result<()> {
     is_fenced(&cluster, &run, "check-failed")
 }
 
-#[test]
-fn a_frozen_run_cannot_vouch_for_a_checked_command() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_frozen_run_cannot_vouch_for_a_checked_command(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &["--check", "true"])?;
     cluster.serves("a", now())?;
     run.freeze()?;
@@ -285,9 +292,8 @@ fn a_frozen_run_cannot_vouch_for_a_checked_command() -> Result<()> {
     is_fenced(&cluster, &run, "check-failed")
 }
 
-#[test]
-fn a_watchdog_must_be_fed() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_watchdog_must_be_fed(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let feed = r#"
         use IO::Socket::UNIX;
         my $socket = IO::Socket::UNIX->new(Type => SOCK_DGRAM, Peer => $ENV{NOTIFY_SOCKET}) or die;
@@ -312,9 +318,8 @@ fn a_watchdog_must_be_fed() -> Result<()> {
     is_fenced(&cluster, &run, "watchdog")
 }
 
-#[test]
-fn a_command_whose_run_is_killed_goes_too() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_command_whose_run_is_killed_goes_too(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
     let command = command_of(&run)?;
@@ -326,13 +331,12 @@ fn a_command_whose_run_is_killed_goes_too() -> Result<()> {
     eventually("the command is gone", || Ok(!is_running(command)))
 }
 
-#[test]
-fn run_kills_its_command_when_the_agent_is_frozen_or_gone() -> Result<()> {
+fn run_kills_its_command_when_the_agent_is_frozen_or_gone(rule: &str) -> Result<()> {
     for (signal, reason) in [
         (Signal::SIGSTOP, "does not answer"),
         (Signal::SIGKILL, "went away"),
     ] {
-        let cluster = Cluster::start()?;
+        let cluster = Cluster::under(rule)?;
         let run = run_script(&cluster, &[], "sleep 120 & echo $!; wait")?;
         let child = nix::unistd::Pid::from_raw(says(&run, "")?.text.parse()?);
         let command = command_of(&run)?;

@@ -7,7 +7,7 @@ mod handovers;
 pub mod stops;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,6 +17,18 @@ use safetimer_lab::witness::Sink;
 use safetimer_lab::{Line, Process, Signal, now};
 
 use crate::harness::*;
+
+under_both_rules!(
+    a_warm_standby_is_promoted_in_place_and_restarts_after_losing_the_role,
+    the_promote_hook_is_muted_by_the_fence,
+    hooks_run_as_the_user_and_need_no_privilege,
+    a_promote_hook_that_fails_or_hangs_ends_the_member,
+    a_frozen_run_does_not_lift_the_hooks_timeout,
+    a_promote_hook_that_has_succeeded_leaves_no_deadline,
+    the_demote_hook_runs_without_an_agent_and_is_bounded,
+    a_service_that_keeps_failing_backs_off,
+    a_member_with_no_command_follows_its_check,
+);
 
 const DEMOTE: &str = "echo demoted: $SAFETIMER_CAUSE";
 
@@ -39,15 +51,6 @@ fn count(process: &Process, text: &str) -> usize {
     lines.iter().filter(|it| it.text.contains(text)).count()
 }
 
-/// Waits until `host` knows that the member is ready for its role.
-fn stands_by(cluster: &Cluster, host: &str, member: &str) -> Result<()> {
-    eventually("it stands by", || {
-        let status = cluster.status(host)?;
-        let mut members = status["members"].as_array().unwrap().iter();
-        Ok(members.any(|it| it["member"] == member && it["candidacy"]["state"] == "standby"))
-    })
-}
-
 /// The process id at the end of a line.
 fn pid_in(line: &Line) -> Result<Pid> {
     Ok(Pid::from_raw(
@@ -56,10 +59,30 @@ fn pid_in(line: &Line) -> Result<Pid> {
 }
 
 /// A file, and a check that passes while it exists.
-fn flag(cluster: &Cluster, host: &str) -> (PathBuf, String) {
+pub fn flag(cluster: &Cluster, host: &str) -> (PathBuf, String) {
     let path = cluster.host(host).dir().join("healthy");
-    let check = format!("test -e {}", path.display());
+    let check = format!("echo >>{0}.checks; test -e {0}", path.display());
     (path, check)
+}
+
+/// Waits until the [`flag`]'s check has begun, ended and begun again, so its result has been used.
+pub fn checks_again(flag: &Path) -> Result<()> {
+    let begun = || fs::metadata(flag.with_extension("checks")).map_or(0, |it| it.len());
+    let enough = begun() + 2;
+    eventually("the check runs again", || Ok(begun() >= enough))
+}
+
+/// Waits until a process that only sleeps and retries has done so a few more times.
+fn retries(process: &Process) -> Result<()> {
+    let sleeps = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
+        let count = status
+            .lines()
+            .find_map(|it| it.strip_prefix("voluntary_ctxt_switches:"));
+        anyhow::Ok(count.unwrap().trim().parse::<u64>()?)
+    };
+    let enough = sleeps()? + 4;
+    eventually("it tries again", || Ok(sleeps()? >= enough))
 }
 
 /// An address on the lab's subnet that no host has.
@@ -68,18 +91,21 @@ fn spare_address(cluster: &Cluster) -> String {
     format!("{}.200", host.rsplit_once('.').unwrap().0)
 }
 
-#[test]
-fn a_warm_standby_is_promoted_in_place_and_restarts_after_losing_the_role() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_warm_standby_is_promoted_in_place_and_restarts_after_losing_the_role(
+    rule: &str,
+) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let promote = "echo promoted $SAFETIMER_ROLE $SAFETIMER_MEMBER ${SAFETIMER_EPOCH-unset}";
     let options = ["--on-promote", promote, "--on-demote", DEMOTE];
     // `wait` would hang on a child that the command had not started.
     let script = r#"exec perl -e '$| = 1; wait; print "up $$\n"; sleep 120'"#;
     let primary = db(&cluster, "a", &options, script)?;
-    says(&primary, "promoted db a unset")?;
+    let promoted = says(&primary, "promoted db a ")?.text;
+    assert_eq!(promoted.ends_with("unset"), rule == "sent", "{promoted}");
     let standby = db(&cluster, "b", &options, script)?;
     let warm = pid_in(&says(&standby, "up ")?)?;
-    pass(2);
+    cluster.stands_by("a", "b")?;
+    cluster.takes_no_role("b", 2)?;
     assert_eq!(count(&standby, "promoted"), 0);
 
     kill(pid_in(&says(&primary, "up ")?)?, Signal::SIGKILL)?;
@@ -98,8 +124,8 @@ fn a_warm_standby_is_promoted_in_place_and_restarts_after_losing_the_role() -> R
 }
 
 /// How many packets the hook's work generates after `dead`, when nothing is left to kill it.
-fn late_writes_of_a_hook(gated: bool) -> Result<usize> {
-    let cluster = Cluster::start()?;
+fn late_writes_of_a_hook(rule: &str, gated: bool) -> Result<usize> {
+    let cluster = Cluster::under(rule)?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
     let hook = format!(
         "echo hook is $$; exec {BINARY} witness {} 2min",
@@ -124,21 +150,22 @@ fn late_writes_of_a_hook(gated: bool) -> Result<usize> {
     run.freeze()?;
     cluster.agent("a").freeze()?;
     let dead = time_of(&watch.wait("dead", "a")?);
-    pass(2);
+    match gated {
+        true => cluster.mutes("a")?,
+        false => drop(cluster.serves("a", now() + TIMEOUT)?),
+    }
     assert!(is_running(pid_in(&hook)?));
     Ok(cluster.history()?.writes_after(tenure, dead).len())
 }
 
-#[test]
-fn the_promote_hook_is_muted_by_the_fence() -> Result<()> {
-    assert_eq!(late_writes_of_a_hook(true)?, 0);
-    assert_ne!(late_writes_of_a_hook(false)?, 0);
+fn the_promote_hook_is_muted_by_the_fence(rule: &str) -> Result<()> {
+    assert_eq!(late_writes_of_a_hook(rule, true)?, 0);
+    assert_ne!(late_writes_of_a_hook(rule, false)?, 0);
     Ok(())
 }
 
-#[test]
-fn hooks_run_as_the_user_and_need_no_privilege() -> Result<()> {
-    let cluster = Cluster::configure(safetimer_lab::Lab::builder())?;
+fn hooks_run_as_the_user_and_need_no_privilege(rule: &str) -> Result<()> {
+    let cluster = Cluster::configure_with(smallest_lab(rule), rule, TIMEOUT)?;
     let cluster = cluster.allowing_nobody()?.start_agents()?;
     let hook =
         |name| format!("echo {name} $(id -u) $(grep -c ^0::.*/safetimer-a- /proc/self/cgroup)");
@@ -159,9 +186,8 @@ fn hooks_run_as_the_user_and_need_no_privilege() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_promote_hook_that_fails_or_hangs_ends_the_member() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_promote_hook_that_fails_or_hangs_ends_the_member(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let watch = cluster.watch("b")?;
     for (name, hook, why) in [
         ("fails", "exit 3", "failed: exit status: 3"),
@@ -178,9 +204,8 @@ fn a_promote_hook_that_fails_or_hangs_ends_the_member() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_frozen_run_does_not_lift_the_hooks_timeout() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_frozen_run_does_not_lift_the_hooks_timeout(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let hook = ["--on-promote", "echo began; sleep 120"];
     let options = [&hook[..], &["--hook-timeout", "1s"]].concat();
     let run = db(&cluster, "a", &options, "sleep 120")?;
@@ -191,21 +216,18 @@ fn a_frozen_run_does_not_lift_the_hooks_timeout() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_promote_hook_that_has_succeeded_leaves_no_deadline() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_promote_hook_that_has_succeeded_leaves_no_deadline(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let watch = cluster.watch("b")?;
     let options = ["--on-promote", "true", "--hook-timeout", "1s"];
     let run = db(&cluster, "a", &options, "sleep 120")?;
     says(&run, "succeeded")?;
-    pass(4);
-    watch.assert_never_dead("a");
+    cluster.spares(&watch, "a", 4)?;
     Ok(())
 }
 
-#[test]
-fn the_demote_hook_runs_without_an_agent_and_is_bounded() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn the_demote_hook_runs_without_an_agent_and_is_bounded(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let hook = format!("{DEMOTE} $$; exec sleep 120");
     let options = ["--on-demote", &hook, "--hook-timeout", "500ms"];
     let run = db(&cluster, "a", &options, "echo up; sleep 120")?;
@@ -215,7 +237,7 @@ fn the_demote_hook_runs_without_an_agent_and_is_bounded() -> Result<()> {
     let failed = says(&run, "--on-demote hook failed: no end in 500 ms")?;
     eventually("the hook is gone", || Ok(!is_running(hook)))?;
     says(&run, "no agent is listening")?;
-    pass(2);
+    retries(&run)?;
     cluster.start_agent("a")?;
     says_after(&run, failed.time, "holds the role")?;
     assert_eq!(count(&run, "no agent is listening"), 1);
@@ -223,9 +245,8 @@ fn the_demote_hook_runs_without_an_agent_and_is_bounded() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_service_that_keeps_failing_backs_off() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_service_that_keeps_failing_backs_off(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let run = db(&cluster, "a", &["--on-promote", "true"], "exit 4")?;
     for pause in [100, 200, 400, 800] {
         says(&run, &format!("code 4; backing off for {pause} ms"))?;
@@ -236,9 +257,8 @@ fn a_service_that_keeps_failing_backs_off() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_member_with_no_command_follows_its_check() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_member_with_no_command_follows_its_check(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, address) = (cluster.watch("b")?, spare_address(&cluster));
     let (flag, check) = flag(&cluster, "a");
     let options = [
@@ -254,7 +274,7 @@ fn a_member_with_no_command_follows_its_check() -> Result<()> {
     let mut since = Duration::ZERO;
     for round in 0..2 {
         says_after(&run, since, "does not pass yet")?;
-        pass(2);
+        checks_again(&flag)?;
         assert_eq!(count(&run, &format!("has {address}")), round);
         fs::write(&flag, "")?;
         says_after(&run, since, &format!("has {address}"))?;

@@ -139,7 +139,8 @@ fn a_second_agent_is_refused_and_harms_nothing() -> Result<()> {
         "{text}"
     );
     assert_eq!(cluster.output("a", &["doctor"])?.0, 0);
-    pass(2);
+    cluster.beats("a", 2)?;
+    cluster.catches_up(&watch, "a")?;
     assert_eq!(watch.verdicts("a"), ["alive"]);
     Ok(())
 }

@@ -17,18 +17,16 @@ fn withstands(
     let watch = cluster.watch("b")?;
     let incarnation = watch.wait("alive", "a")?["incarnation"].clone();
 
-    fault(&|| {
-        pass(3);
-        Ok(())
-    })?;
-    pass(3);
+    fault(&|| cluster.beats("a", 3))?;
+    cluster.takes_no_role("b", 3)?;
     watch.assert_never_dead("a");
     assert_eq!(cluster.is_dead("b", "a")?, 1);
     assert_eq!(cluster.holders()?, ["a"]);
 
     fault(&|| {
         cluster.host("a").crash()?;
-        pass(2);
+        // The fault is to outlast the timeout, and meanwhile neither host can show any progress.
+        std::thread::sleep(TIMEOUT * 2);
         Ok(())
     })?;
     assert_eq!(
@@ -96,9 +94,11 @@ fn stalled_in_each_ring_alone() -> Result<()> {
     let _both = cluster.primary_and_standby()?;
     for ring in 0..4 {
         let stall = cluster.host("b").stall_rings(&[ring], PATIENCE)?;
-        pass(3);
+        cluster.beats("a", 3)?;
         stall.release()?;
-        pass(1);
+        eventually("b has its verdict on a", || {
+            Ok(cluster.is_dead("b", "a")? == 1)
+        })?;
     }
     watch.suspects("a", "only 3 of its 4 receive queues")?;
     watch.assert_never_dead("a");
@@ -124,7 +124,7 @@ fn overrun_with_its_counters_at_zero() -> Result<()> {
 fn restarted() -> Result<()> {
     let cluster = Cluster::start()?;
     withstands(&cluster, |meanwhile| {
-        pass(1);
+        cluster.beats("b", 1)?;
         cluster.agent("b").kill()?;
         meanwhile()?;
         cluster.start_agent("b")?;
@@ -165,7 +165,7 @@ fn cut_off_for_about_one_timeout() -> Result<()> {
         cluster.host("b").isolate()?;
         std::thread::sleep(TIMEOUT * percent / 100);
         cluster.host("b").rejoin()?;
-        pass(2);
+        cluster.beats("b", 2)?;
     }
     watch.assert_never_dead("a");
     Ok(())
@@ -196,7 +196,7 @@ fn a_watcher_with_no_memory_proves_an_incarnation_by_asking_twice() -> Result<()
     std::fs::remove_dir_all(cluster.run_dir("b"))?;
     cluster.host("a").crash()?;
     cluster.start_agent("b")?;
-    pass(2);
+    cluster.beats("b", 2)?;
 
     let ask = |name, id| {
         anyhow::Ok(
@@ -212,7 +212,7 @@ fn a_watcher_with_no_memory_proves_an_incarnation_by_asking_twice() -> Result<()
         for (name, id) in strangers {
             assert_eq!(ask(name, id)?, 3, "{name} {id} was never a member");
         }
-        pass(2);
+        cluster.beats("b", 2)?;
     }
     eventually("it is proven dead", || Ok(ask("a", id)? == 0))
 }

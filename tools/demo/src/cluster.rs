@@ -4,13 +4,14 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use nix::unistd::Pid;
 use safetimer_client::{self as client, Change, Event, Status};
-use safetimer_lab::{Host, Lab, Process, Wire, now};
+use safetimer_lab::{Deployment, Host, Process, Wire, now};
 
 use crate::report::offset;
 use crate::{Demo, Detector, PATIENCE, PRIMARY, STANDBY, Verdict, judge, plain};
@@ -21,23 +22,28 @@ const QUOTED_LINES: usize = 8;
 
 pub struct Cluster<'a> {
     demo: &'a Demo,
-    lab: &'a Lab,
+    hosts: &'a Deployment,
     processes: Vec<Running>,
 }
 
 struct Running {
     host: String,
     what: &'static str,
-    process: Process,
+    process: Arc<Process>,
 }
 
 impl<'a> Cluster<'a> {
     /// Returns once the primary has acknowledged a write, and the standby is ready to take over.
-    pub fn start(demo: &'a Demo, lab: &'a Lab, wire: &Wire, detector: Detector) -> Result<Self> {
+    pub fn start(
+        demo: &'a Demo,
+        hosts: &'a Deployment,
+        wire: &Wire,
+        detector: Detector,
+    ) -> Result<Self> {
         let processes = Vec::new();
         let mut cluster = Self {
             demo,
-            lab,
+            hosts,
             processes,
         };
         match detector {
@@ -52,8 +58,8 @@ impl<'a> Cluster<'a> {
 
     fn start_plain(&mut self, wire: &Wire) -> Result<()> {
         for (name, peer) in [(PRIMARY, STANDBY), (STANDBY, PRIMARY)] {
-            let host = self.lab.host(name);
-            let address = |name| SocketAddr::new(self.lab.host(name).address(), PLAIN_PORT);
+            let host = self.hosts.host(name);
+            let address = |name| SocketAddr::new(self.hosts.host(name).address(), PLAIN_PORT);
             let mut daemon = self.command(host, &[plain::COMMAND]);
             daemon
                 .args([address(name), address(peer)].map(|it| it.to_string()))
@@ -65,13 +71,17 @@ impl<'a> Cluster<'a> {
     }
 
     fn start_safetimer(&mut self, wire: &Wire) -> Result<()> {
-        let hosts = [PRIMARY, STANDBY].map(|name| self.lab.host(name));
+        let hosts = [PRIMARY, STANDBY].map(|name| self.hosts.host(name));
         let timing = &self.demo.timing;
-        (self.lab).configure(&self.demo.binary, &timing.rule.to_string(), timing.timeout)?;
-        for host in self.lab.hosts() {
-            self.spawn(host, "the agent", &self.command(host, &["agent"]))?;
+        self.hosts.init(timing.rule, timing.timeout)?;
+        for host in self.hosts.names() {
+            self.processes.push(Running {
+                host: host.into(),
+                what: "the agent",
+                process: self.hosts.spawn_agent(host)?,
+            });
         }
-        for host in self.lab.hosts() {
+        for host in self.hosts.lab.hosts() {
             self.wait_for_status(host, "the agents to hear each other", |status| {
                 status.hosts.iter().all(|it| it.answers != Some(false))
             })?;
@@ -93,10 +103,10 @@ impl<'a> Cluster<'a> {
     }
 
     fn command(&self, host: &Host, arguments: &[&str]) -> Command {
-        let mut command = host.safetimer(&self.demo.binary);
+        let mut command = self.hosts.command(host.name(), arguments);
         // Redis refuses to start under a locale that is not installed.
         command.env("LC_ALL", "C");
-        command.args(arguments).current_dir(host.dir());
+        command.current_dir(host.dir());
         command
     }
 
@@ -119,13 +129,13 @@ impl<'a> Cluster<'a> {
         self.processes.push(Running {
             host: host.name().into(),
             what,
-            process: host.spawn(command)?,
+            process: host.spawn(command)?.into(),
         });
         Ok(())
     }
 
     fn wait_for_status(&self, host: &Host, what: &str, done: fn(&Status) -> bool) -> Result<()> {
-        let run_dir = host.dir().join("run");
+        let run_dir = self.hosts.run_dir(host.name());
         self.wait_until(what, || {
             Ok(client::status(&run_dir).is_ok_and(|status| done(&status)))
         })
@@ -159,12 +169,12 @@ impl<'a> Cluster<'a> {
     /// All that the detector runs on the primary.
     pub fn primary_daemons(&self) -> impl Iterator<Item = &Process> + Clone {
         let on_primary = self.processes.iter().filter(|it| it.host == PRIMARY);
-        on_primary.map(|it| &it.process)
+        on_primary.map(|it| &*it.process)
     }
 
     /// The rest of the primary's processes.
     pub fn primary_service(&self) -> Vec<Pid> {
-        let pids = pids_below(self.lab.host(PRIMARY).cgroup()).into_iter();
+        let pids = pids_below(self.hosts.host(PRIMARY).cgroup()).into_iter();
         pids.filter(|&pid| self.primary_daemons().all(|it| it.pid() != pid))
             .map(|pid| Pid::from_raw(pid.cast_signed()))
             .collect()

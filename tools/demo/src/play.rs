@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use safetimer_client::Verdict;
-use safetimer_lab::{Lab, Process, Wire, now};
+use safetimer_lab::{Deployment, Lab, Process, Wire, now};
 
 use crate::clients::Clients;
 use crate::cluster::Cluster;
@@ -46,9 +46,10 @@ fn attempt(demo: &Demo, fault: Fault, detector: Detector) -> Result<Option<Run>>
         "cannot build the private hosts, which takes all of root's capabilities, and a kernel with \
          veth and bridge devices",
     )?;
-    let wire = lab.wire()?;
-    let _clients = Clients::start(&lab, beat * CLIENT_PATIENCE)?;
-    let cluster = Cluster::start(demo, &lab, &wire, detector)?;
+    let hosts = Deployment::new(lab, &demo.binary);
+    let (lab, wire) = (&hosts.lab, hosts.lab.wire()?);
+    let _clients = Clients::start(lab, beat * CLIENT_PATIENCE)?;
+    let cluster = Cluster::start(demo, &hosts, &wire, detector)?;
     sleep(beat * BEFORE);
 
     let so_far = judge::history(&wire.frames()?);
@@ -60,7 +61,7 @@ fn attempt(demo: &Demo, fault: Fault, detector: Detector) -> Result<Option<Run>>
         return Ok(None);
     }
 
-    let (origin, fault_end) = inflict(fault, &lab, &cluster, beat * DURING)?;
+    let (origin, fault_end) = inflict(fault, lab, &cluster, beat * DURING)?;
     await_recovery(&wire, now());
     sleep(beat * AFTER);
     let window = origin - beat * BEFORE..now();

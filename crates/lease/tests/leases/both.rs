@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use safetimer_lab::cluster::is_running;
 
-use crate::candidate::{Candidate, Contest, is_running};
-use crate::{PATIENCE, eventually, has_said, says};
+use crate::candidate::{Candidate, Contest};
+use crate::{PATIENCE, eventually, says};
 
 /// What an operator can do to a role behind its holder's back.
 pub struct Meddler {
@@ -58,7 +59,7 @@ const WAITING: &str = "took the lease; waiting";
 
 fn a_release_spares_the_successor_the_wait(contest: &Contest, _: &Meddler) -> Result<()> {
     let a = contest.holder("a", "")?;
-    assert!(has_said(&a, WAITING));
+    assert!(a.has_said(WAITING));
     let b = contest.standby("b", "")?;
     // As systemd stops a service.
     kill(a.keeper()?, Signal::SIGTERM)?;
@@ -67,7 +68,7 @@ fn a_release_spares_the_successor_the_wait(contest: &Contest, _: &Meddler) -> Re
     assert_eq!(a.traces(), 0);
     says(&a, "demoted: left")?;
     contest.succeeds(&a, &b)?;
-    assert!(!has_said(&b, WAITING));
+    assert!(!b.has_said(WAITING));
     Ok(())
 }
 
@@ -91,7 +92,7 @@ fn a_frozen_run_keeps_the_role_while_its_command_serves(
     a.freeze()?;
     // Longer than a term.
     std::thread::sleep(Duration::from_secs(5));
-    assert!(is_running(a.command()?) && !has_said(&b, "serving"));
+    assert!(is_running(a.command()?) && !b.has_said("serving"));
     kill(a.command()?, Signal::SIGKILL)?;
     contest.succeeds(&a, &b)?;
     a.thaw()?;
@@ -207,7 +208,7 @@ fn killed_supervision_is_muted_and_swept(contest: &Contest, _: &Meddler) -> Resu
     assert_eq!(a.traces(), 2);
 
     let again = contest.standby("a", "")?;
-    eventually("the old command to be killed", || !is_running(command))?;
+    eventually("the old command is killed", || !is_running(command))?;
     // Either process clears up after the other.
     kill(b.keeper()?, Signal::SIGKILL)?;
     says(&b, "safetimer-lease went away")?;

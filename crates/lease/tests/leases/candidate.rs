@@ -124,12 +124,11 @@ impl Candidate<'_> {
 
     /// Its children are the command and `safetimer-lease`.
     fn child(&self, keeper: bool) -> Result<Pid> {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()))?;
-        let found = children.split_whitespace().find(|pid| {
+        let found = self.children()?.into_iter().find(|pid| {
             let name = fs::read_to_string(format!("/proc/{pid}/comm"));
             name.is_ok_and(|name| (name.trim() == "safetimer-lease") == keeper)
         });
-        Ok(Pid::from_raw(found.context("no such child")?.parse()?))
+        found.context("no such child")
     }
 
     pub fn keeper(&self) -> Result<Pid> {
@@ -161,11 +160,6 @@ impl Candidate<'_> {
     }
 
     pub fn leaves_nothing(&self) -> Result<()> {
-        eventually("its traces to go", || self.traces() == 0)
+        eventually("its traces have gone", || self.traces() == 0)
     }
-}
-
-pub fn is_running(pid: Pid) -> bool {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"));
-    status.is_ok_and(|status| !status.contains("State:\tZ"))
 }

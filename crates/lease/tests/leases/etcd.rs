@@ -8,7 +8,7 @@ use safetimer_lab::Signal;
 use crate::both::Meddler;
 use crate::candidate::Contest;
 use crate::servers::{MEMBERS, SHARED, Servers};
-use crate::{PATIENCE, has_said, says};
+use crate::{PATIENCE, says};
 
 pub const MEDDLER: Meddler = Meddler {
     delete: |it| meddle(it, &format!("del --prefix /safetimer/{}/", it.role)),
@@ -72,7 +72,7 @@ fn a_holder_outlives_the_leader() -> Result<()> {
     says(&a, "no answer in")?;
     says(&a, " answers")?;
     std::thread::sleep(std::time::Duration::from_secs(10));
-    assert!(!has_said(&a, "fenced") && !has_said(&b, "took the lease"));
+    assert!(!a.has_said("fenced") && !b.has_said("took the lease"));
     a.signal(Signal::SIGTERM)?;
     contest.succeeds(&a, &b)
 }
@@ -119,7 +119,7 @@ fn certificates_and_passwords_are_used_and_not_shown() -> Result<()> {
     ] {
         let refused = contest.enter("a", options)?;
         says(&refused, complaint)?;
-        assert!(!has_said(&refused, "hunter") && !has_said(&refused, "serving"));
+        assert!(!refused.has_said("hunter") && !refused.has_said("serving"));
     }
     let a = contest.holder("a", &format!("{login} right"))?;
     let b = contest.standby("b", &nobody.replace("nobody", "root"))?;
@@ -153,7 +153,7 @@ fn a_warm_standby_has_the_network_and_is_promoted() -> Result<()> {
     run.args(["--on-promote", promote, "--"]);
     let b = contest.spawn("b", run.args(&replication.writer()[4..]))?;
     replication.writes.await_writers(1)?;
-    assert!(!has_said(&b, "serving"));
+    assert!(!b.has_said("serving"));
     a.signal(Signal::SIGTERM)?;
     assert!(b.epoch()? > a.epoch()?);
     Ok(())

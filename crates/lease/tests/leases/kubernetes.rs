@@ -14,7 +14,7 @@ use crate::both::Meddler;
 use crate::candidate::Contest;
 use crate::servers::{MEMBERS, SHARED, output, program};
 use crate::writes::Writes;
-use crate::{PATIENCE, eventually, has_said, hermetic, says};
+use crate::{PATIENCE, eventually, hermetic, says};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 const URL: &str = "--lease kubernetes://default";
@@ -53,7 +53,7 @@ fn start() -> Result<Process> {
     let mut command = program("kubernetes/bin/kube-apiserver");
     let server = host.spawn(command.args(flags.split(' ')).current_dir(SHARED.files()))?;
     says(&server, "Serving securely")?;
-    eventually("kube-apiserver", || {
+    eventually("kube-apiserver is up", || {
         (["/readyz", "/api/v1/namespaces/default"].iter())
             .all(|path| request("GET", path, json!({})).is_ok())
     })?;
@@ -119,14 +119,14 @@ fn the_lease_goes_to_a_client_go_candidate_and_back() -> Result<()> {
     says(&rival, "to acquire leader lease")?;
     let two_terms = Duration::from_secs(12);
     std::thread::sleep(two_terms);
-    assert!(!has_said(&rival, ACQUIRED) && !has_said(&a, "fenced"));
+    assert!(!rival.has_said(ACQUIRED) && !a.has_said("fenced"));
 
     a.freeze_supervision()?;
     let acquired = says(&rival, ACQUIRED)?.time;
     let b = contest.standby("b", "")?;
     std::thread::sleep(two_terms);
     assert!(contest.writes.latest() < acquired);
-    assert!(rival.status()?.is_none() && !has_said(&b, "holds the role"));
+    assert!(rival.status()?.is_none() && !b.has_said("holds the role"));
 
     rival.kill()?;
     contest.succeeds(&a, &b)?;
@@ -195,7 +195,7 @@ fn with_no_client_go_a_holder_uses_its_whole_term() -> Result<()> {
     let a = contest.holder("a", "--lease-term=60s")?;
     a.freeze_supervision()?;
     let beyond_client_go = now() + Duration::from_secs(16);
-    eventually("its writes to go on", || {
+    eventually("its writes go on", || {
         contest.writes.latest() > beyond_client_go
     })?;
     a.thaw_supervision()
@@ -211,8 +211,8 @@ fn a_label_costs_nothing_and_a_partition_costs_the_role() -> Result<()> {
     let renewed = |text: &str| serde_json::from_str::<Value>(text).unwrap()["spec"].take();
     let labelled = renewed(&request("PATCH", &path, label)?);
     let lease = || request("GET", &path, json!({})).unwrap();
-    eventually("a renewal", || renewed(&lease()) != labelled)?;
-    assert!(lease().contains("storage") && !has_said(&a, "fenced"));
+    eventually("it is renewed", || renewed(&lease()) != labelled)?;
+    assert!(lease().contains("storage") && !a.has_said("fenced"));
 
     SHARED.lab.partition(&["lonely"])?;
     says(&a, "demoted: lease-lapsed")?;
@@ -261,7 +261,7 @@ fn refused_credentials_are_reported_and_not_shown() -> Result<()> {
         write_kubeconfig("refused.yaml", user)?;
         let refused = contest.enter("a", "--lease-kubeconfig refused.yaml")?;
         says(&refused, complaint)?;
-        assert!(!has_said(&refused, "hunter") && !has_said(&refused, "serving"));
+        assert!(!refused.has_said("hunter") && !refused.has_said("serving"));
     }
     Ok(())
 }

@@ -9,20 +9,19 @@ mod refusals;
 mod servers;
 mod writes;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use safetimer_lab::{Line, Process, now};
+use anyhow::Result;
+use safetimer_lab::cluster::built_binary;
+use safetimer_lab::{Line, Process, poll};
 
 /// Only ever used up by a failing test.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 fn safetimer() -> PathBuf {
-    let path = Path::new(env!("CARGO_BIN_EXE_safetimer-lease")).with_file_name("safetimer");
-    assert!(path.exists(), "first run `cargo build --package safetimer`");
-    path
+    built_binary().unwrap()
 }
 
 /// No cluster, proxy or credential of the person who runs the tests may be found.
@@ -38,18 +37,9 @@ fn hermetic(mut command: Command) -> Command {
 }
 
 fn says(process: &Process, words: &str) -> Result<Line> {
-    process.wait_for_line(|line| line.text.contains(words), PATIENCE)
+    process.wait_for_text(words, PATIENCE)
 }
 
-fn has_said(process: &Process, words: &str) -> bool {
-    process.lines().iter().any(|line| line.text.contains(words))
-}
-
-fn eventually(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
-    let give_up = now() + PATIENCE;
-    while !done() {
-        ensure!(now() < give_up, "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    Ok(())
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+    poll(what, PATIENCE, || Ok(holds()))
 }

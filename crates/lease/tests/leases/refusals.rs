@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use safetimer_lab::Lab;
 
-use crate::{PATIENCE, has_said, hermetic, safetimer, says};
+use crate::{PATIENCE, hermetic, safetimer, says};
 
 const ETCD: &str = "--role db --lease etcd://127.0.0.1:1";
 const KUBERNETES: &str = "--role db --lease kubernetes://apps";
@@ -18,7 +18,7 @@ fn refuses(lab: &Lab, binary: &Path, options: &str, complaint: &str) -> Result<(
     let run = host.spawn(run.env("PATH", host.dir()).current_dir(host.dir()))?;
     says(&run, complaint)?;
     assert_eq!(run.wait(PATIENCE)?.code(), Some(125), "{options}");
-    assert!(!has_said(&run, "hunter2"), "{options}");
+    assert!(!run.has_said("hunter2"), "{options}");
     Ok(())
 }
 

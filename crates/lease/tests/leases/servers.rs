@@ -63,7 +63,7 @@ impl Servers {
             let member = servers.member(servers.lab.host(name))?;
             servers.members.push(member);
         }
-        eventually("etcd", || servers.etcdctl("endpoint health").is_ok())?;
+        eventually("etcd is up", || servers.etcdctl("endpoint health").is_ok())?;
         Ok(servers)
     }
 

@@ -40,7 +40,7 @@ impl Writes {
 
     /// Waits until this many runs have each written for a good while.
     pub fn await_writers(&self, count: usize) -> Result<()> {
-        eventually(&format!("writes from {count} holders"), || {
+        eventually(&format!("{count} holders have written"), || {
             let runs = self.runs.lock().unwrap();
             runs.values().filter(|it| it.len() >= 500).count() >= count
         })

@@ -3,17 +3,19 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetimer_lab::{Host, Lab, Node, Process};
+use safetimer_lab::{Deployment, Host, Lab, Node, Process};
 use serde_json::{Value, json};
 
 use crate::setup::{self, ceph, command, integration, safetimer, script};
 use crate::{Client, Options, Osd, PATIENCE, eventually, says};
 
 const OSD_HOSTS: [&str; 3] = ["a", "b", "c"];
+const AGENT_HOSTS: [&str; 4] = ["a", "b", "c", "x"];
 const POOL: &str = "lab";
 const PGS: usize = 8;
 
@@ -34,9 +36,16 @@ impl OsdState {
 
 pub struct Cluster {
     pub admin: Client,
-    pub agents: HashMap<&'static str, Process>,
     pub monitors: HashMap<&'static str, Process>,
-    pub lab: Lab,
+    hosts: Deployment,
+}
+
+impl Deref for Cluster {
+    type Target = Deployment;
+
+    fn deref(&self) -> &Deployment {
+        &self.hosts
+    }
 }
 
 impl Cluster {
@@ -53,11 +62,10 @@ impl Cluster {
                 lab.host(name).spawn(monitor.args(["-f", "-i", name]))?,
             );
         }
-        let mut cluster = Self {
+        let cluster = Self {
             admin: spawn_client(&lab, lab.switch())?,
-            agents: HashMap::new(),
             monitors,
-            lab,
+            hosts: Deployment::new(lab, safetimer()),
         };
         if options.tuned {
             for [who, name, value] in setup::RECOMMENDED {
@@ -67,14 +75,8 @@ impl Cluster {
         }
         cluster.prepare_osds()?;
         if let Some(timeout) = options.timeout {
-            setup::configure_safetimer(&cluster.lab, options.rule, timeout)?;
-            for name in ["a", "b", "c", "x"] {
-                let agent = cluster.spawn_agent(name)?;
-                cluster.agents.insert(name, agent);
-            }
-            for agent in cluster.agents.values() {
-                says(agent, "ready")?;
-            }
+            cluster.init_for(&AGENT_HOSTS, options.rule, timeout)?;
+            cluster.start_agents_on(&AGENT_HOSTS)?;
         }
         Ok(cluster)
     }
@@ -103,11 +105,6 @@ impl Cluster {
 
     pub fn admin_socket(&self, id: usize) -> PathBuf {
         self.lab.switch().dir().join(format!("ceph-osd.{id}.asok"))
-    }
-
-    fn spawn_agent(&self, host: &str) -> Result<Process> {
-        let host = self.lab.host(host);
-        host.spawn(host.safetimer(safetimer()).arg("agent"))
     }
 
     fn gated(&self, host: &Host, name: &str) -> Command {

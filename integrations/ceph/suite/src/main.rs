@@ -18,7 +18,7 @@ const STOCK: Options = Options {
     settings: &[],
 };
 const GATED: Options = Options {
-    timeout: Some("200ms"),
+    timeout: Some(Duration::from_millis(200)),
     tuned: true,
     ..STOCK
 };

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_lab::{Lab, Node};
@@ -22,7 +23,7 @@ pub(crate) const RECOMMENDED: [[&str; 3]; 3] = [
 #[derive(Clone, Copy)]
 pub struct Options {
     /// SafeTimer's timeout. Without one, no agent runs.
-    pub timeout: Option<&'static str>,
+    pub timeout: Option<Duration>,
     pub rule: &'static str,
     /// A host for each monitor.
     pub monitors: &'static [&'static str],
@@ -69,21 +70,6 @@ pub(crate) fn run(node: &Node, command: &Command) -> Result<String> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?} failed: {complaint}");
     Ok(String::from_utf8(output.stdout)?)
-}
-
-pub(crate) fn configure_safetimer(lab: &Lab, rule: &str, timeout: &str) -> Result<()> {
-    let mut init = Command::new(safetimer());
-    init.args(["init", "--rule", rule, "--timeout", timeout, "--dir"]);
-    init.arg(lab.switch().dir());
-    let hosts = ["a", "b", "c", "x"].map(|name| lab.host(name));
-    init.args(hosts.map(|host| format!("{}={}", host.name(), host.address())));
-    run(lab.switch(), &init)?;
-    for host in hosts {
-        for file in ["safetimer.toml", "key"] {
-            fs::copy(lab.switch().dir().join(file), host.dir().join(file))?;
-        }
-    }
-    Ok(())
 }
 
 pub(crate) fn osd_uuid(id: usize) -> String {

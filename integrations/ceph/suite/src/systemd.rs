@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
-use safetimer_lab::{Container, Signal};
+use anyhow::Result;
+use safetimer_lab::Container;
 
+use crate::Cluster;
 use crate::setup::{FSID, osd_uuid, repository, safetimer};
-use crate::{Cluster, PATIENCE};
 
 const INSTALL: &str = "
 cp -r /packages/root/usr /packages/installed/usr /
@@ -22,10 +22,8 @@ const HASTE: &str = "[Service]\nRestartSec=200ms\nLimitCORE=0\n";
 
 impl Cluster {
     /// Boots host `x` with the units of an agent, a bridge and OSD 0, none of which runs yet.
-    pub fn boot_systemd(&mut self) -> Result<Container> {
-        let agent = self.agents.remove("x").context("x has no agent")?;
-        agent.signal(Signal::SIGTERM)?;
-        agent.wait(PATIENCE)?;
+    pub fn boot_systemd(&self) -> Result<Container> {
+        self.stop_agent("x")?;
         let host = self.lab.host("x");
         let system = Container::boot(host, &repository().join("target/ceph"))?;
         system.sh(INSTALL)?;

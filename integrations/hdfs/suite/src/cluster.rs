@@ -1,15 +1,13 @@
 //! Lab hosts with agents, and the HDFS daemons on them.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::fs;
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::Command;
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use safetimer_lab::{Lab, Process, now};
+use safetimer_lab::{Deployment, Lab, now, poll};
 
 use crate::Build;
 use crate::jvm::{Jvm, PATIENCE};
@@ -20,7 +18,7 @@ pub const DATANODES: [&str; 3] = ["dn1", "dn2", "dn3"];
 const OTHERS: [&str; 3] = ["nn1", "nn2", "client"];
 
 /// Long enough that a dozen starting JVMs on two cores fence nobody needlessly.
-const TIMEOUT: &str = "500ms";
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 pub const NAMENODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
 pub const DATANODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
@@ -43,8 +41,7 @@ pub struct Cluster {
     protected: bool,
     /// Gives up peak speed for a quick start.
     pub light: bool,
-    pub agents: HashMap<&'static str, Process>,
-    pub lab: Lab,
+    hosts: Deployment,
 }
 
 /// One NameNode and three DataNodes.
@@ -53,13 +50,16 @@ pub struct Hdfs {
     pub datanodes: [Jvm; 3],
 }
 
-pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = now() + PATIENCE;
-    while !holds()? {
-        ensure!(now() < deadline, "gave up waiting until {what}");
-        sleep(Duration::from_millis(50));
+pub fn eventually(what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    poll(what, PATIENCE, holds)
+}
+
+impl Deref for Cluster {
+    type Target = Deployment;
+
+    fn deref(&self) -> &Deployment {
+        &self.hosts
     }
-    Ok(())
 }
 
 impl Cluster {
@@ -73,52 +73,22 @@ impl Cluster {
         let logs = build.dir.join("logs").join(label);
         let _none_left_over = fs::remove_dir_all(&logs);
         fs::create_dir_all(&logs)?;
-        let mut cluster = Self {
+        let cluster = Self {
             build: build.clone(),
             logs,
             started: Cell::new(0),
             protected,
             light: true,
-            agents: HashMap::new(),
-            lab,
+            hosts: Deployment::new(lab, &build.binary),
         };
         if protected {
-            cluster.configure_agents()?;
-            cluster.start_agents(&names)?;
+            // The watchers have hosts of their own, so that a case can cut a NameNode off from them alone.
+            cluster.init_for(&WATCHERS, "quorum", TIMEOUT)?;
+            let others = names[WATCHERS.len()..].iter();
+            cluster.add_hosts(others.map(|name| (name, cluster.host(name).address())))?;
+            cluster.start_agents_on(&names)?;
         }
         Ok(cluster)
-    }
-
-    /// The watchers have hosts of their own, so that a case can cut a NameNode off from them alone.
-    fn configure_agents(&self) -> Result<()> {
-        let master = self.lab.switch().dir();
-        let entry = |name: &str| format!("{name}={}", self.address(name));
-        let mut init = Command::new(&self.build.binary);
-        init.args(["init", "--timeout", TIMEOUT])
-            .args(WATCHERS.map(entry));
-        let output = init.arg("--dir").arg(master).output()?;
-        ensure!(output.status.success(), "init failed: {output:?}");
-        let mut config = fs::read_to_string(master.join("safetimer.toml"))?;
-        for name in [DATANODES, OTHERS].concat() {
-            config += &format!("{name} = \"{}\"\n", self.address(name));
-        }
-        for host in self.lab.hosts() {
-            fs::write(host.config_path(), &config)?;
-            fs::copy(master.join("key"), host.dir().join("key"))?;
-        }
-        Ok(())
-    }
-
-    pub fn start_agents(&mut self, names: &[&'static str]) -> Result<()> {
-        for name in names {
-            let host = self.lab.host(name);
-            let agent = host.spawn(host.safetimer(&self.build.binary).arg("agent"))?;
-            self.agents.insert(name, agent);
-        }
-        for name in names {
-            self.agents[name].wait_for_line(|line| line.text.contains("ready"), PATIENCE)?;
-        }
-        Ok(())
     }
 
     pub fn address(&self, host: &str) -> String {
@@ -128,11 +98,7 @@ impl Cluster {
     pub fn java(&self, host: &str, mode: Mode, arguments: &[&str]) -> Result<Jvm> {
         let node = self.lab.host(host);
         let mut command = match mode {
-            Mode::Member(_, name) => {
-                let mut run = node.safetimer(&self.build.binary);
-                run.args(["run", "--name", name, "--", "java"]);
-                run
-            }
+            Mode::Member(_, name) => self.command(host, &["run", "--name", name, "--", "java"]),
             _ => node.safetimer("java"),
         };
         let (own, built) = (node.dir().display(), self.build.dir.display());
@@ -258,10 +224,8 @@ impl Cluster {
 
     /// Waits until the agent on `asked` answers `is-dead` with yes.
     pub fn proven_dead(&self, asked: &str, question: &[&str]) -> Result<()> {
-        let host = self.lab.host(asked);
-        let mut command = host.safetimer(&self.build.binary);
-        command.arg("is-dead").args(question);
+        let arguments = [&["is-dead"], question].concat();
         let what = format!("{question:?} is dead");
-        eventually(&what, || Ok(host.output(&command)?.status.success()))
+        eventually(&what, || Ok(self.output(asked, &arguments)?.0 == 0))
     }
 }

@@ -17,7 +17,7 @@ const PAST_STALE: Duration = Duration::from_secs(6);
 const PAST_DEAD: Duration = Duration::from_secs(18);
 
 pub fn verdicts(build: &Build) -> Result<()> {
-    let mut cluster = Cluster::new(build, "verdicts", true, HASTY)?;
+    let cluster = Cluster::new(build, "verdicts", true, HASTY)?;
     let Hdfs {
         namenode,
         datanodes: [first, second, third],
@@ -29,12 +29,12 @@ pub fn verdicts(build: &Build) -> Result<()> {
     verdict_during_registration(&cluster, &namenode)?;
 
     let since = now();
-    cluster.agents["nn1"].kill()?;
+    cluster.agent("nn1").kill()?;
     second.kill_java()?;
     namenode.says("ERROR Feed: SafeTimer: no verdicts", since)?;
     sleep(PAST_STALE);
     cluster.never_condemned(&namenode, &["dn2", "dn3"], since)?;
-    cluster.start_agents(&["nn1"])?;
+    cluster.start_agent("nn1")?;
     cluster.comes_to_be(&namenode, "dn2", "dead")?;
     passed("without its agent the NameNode logs an error and condemns nobody, and then catches up");
 
@@ -69,11 +69,11 @@ pub fn verdicts(build: &Build) -> Result<()> {
 fn late_verdict(cluster: &Cluster, namenode: &Jvm, datanode: &Jvm) -> Result<()> {
     let old = cluster.registration(namenode, "dn1", Duration::ZERO)?;
     let since = now();
-    cluster.agents["nn1"].freeze()?;
+    cluster.agent("nn1").freeze()?;
     datanode.kill_java()?;
     let returned = cluster.datanode("dn1")?;
     cluster.registration(namenode, "dn1", since)?;
-    cluster.agents["nn1"].thaw()?;
+    cluster.agent("nn1").thaw()?;
     cluster.proven_dead("nn1", &[&cluster.member_name("dn1"), "--incarnation", &old])?;
     sleep(PAST_STALE);
     cluster.never_condemned(namenode, &DATANODES, since)?;

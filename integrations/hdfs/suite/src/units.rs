@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
-use safetimer_lab::{Container, Signal};
+use anyhow::{Result, ensure};
+use safetimer_lab::Container;
 
 use crate::cluster::{Cluster, DATANODE, NAMENODE};
-use crate::jvm::PATIENCE;
 use crate::site::Settings;
 use crate::{Build, passed};
 
@@ -19,10 +18,8 @@ const MANY_STARTS: u32 = 10;
 const NO_PLUGINS: &Settings = &[("dfs.namenode.plugins", ""), ("dfs.datanode.plugins", "")];
 
 pub fn run(build: &Build) -> Result<()> {
-    let mut cluster = Cluster::new(build, "units", true, NO_PLUGINS)?;
-    let agent = cluster.agents.remove(HOST).context("it has no agent")?;
-    agent.signal(Signal::SIGTERM)?;
-    agent.wait(PATIENCE)?;
+    let cluster = Cluster::new(build, "units", true, NO_PLUGINS)?;
+    cluster.stop_agent(HOST)?;
     let system = install(&cluster, build)?;
     let datanode = format!(
         "safetimer-hdfs-datanode@{}:9866.service",

@@ -3,8 +3,9 @@
     client.py DEADLINE SERVICE [HOST...]
 
 DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
-has only libpq's own settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME), `stale ADDRESS`, and
-after each line of input an `audit` with the number of acknowledged rows that are missing.
+has only libpq's own settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
+write, `stale ADDRESS`, and after each line of input an `audit` with the number of acknowledged rows
+that are missing.
 """
 
 import itertools
@@ -65,6 +66,8 @@ def write():
             acknowledged.append(number)
             tell(f"ack {number} {time.clock_gettime(time.CLOCK_BOOTTIME)}")
             time.sleep(0.005)
+        else:
+            tell("failed")
 
 
 def read(address):

@@ -3,13 +3,13 @@
 use std::thread::scope;
 
 use anyhow::{Context, Result, ensure};
+use safetimer_lab::cluster::PATIENCE;
 use safetimer_lab::{Host, Line, now, udp_frame};
 
 use super::FAULT;
 use super::cases::Reach;
 use super::scene::Scene;
 use super::tools::read;
-use crate::harness::PATIENCE;
 
 const CLOSED_PORT: u16 = 9;
 const FLOODERS: usize = 2;

@@ -9,12 +9,12 @@ use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
+use safetimer_lab::cluster::{outcome, says};
 use safetimer_lab::{Host, Line, Process, now};
 use safetimer_protocol::{Rule, Timing};
 
 use super::disk::Disk;
 use super::{FAULT, TIMEOUT};
-use crate::harness::{outcome, says};
 
 const SOURCE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),

@@ -60,7 +60,7 @@ impl Pump {
     pub fn stall<T>(&self, meanwhile: impl FnOnce() -> Result<T>) -> Result<T> {
         self.flags.stalled.store(true, SeqCst);
         let waiting = || Ok(self.flags.kept_waiting.load(SeqCst));
-        let result = until("something to stall", waiting).and_then(|()| meanwhile());
+        let result = until("something is waiting", waiting).and_then(|()| meanwhile());
         self.flags.stalled.store(false, SeqCst);
         result
     }

@@ -1,6 +1,7 @@
 //! Faults at each layer of the watching hosts.
 
 use anyhow::{Context, Result, bail, ensure};
+use safetimer_lab::cluster::{PATIENCE, PORT};
 use safetimer_lab::{Host, Signal, Stall};
 use safetimer_protocol::Rule;
 
@@ -9,7 +10,6 @@ use super::detour;
 use super::scene::{Detector, Scene};
 use super::tools::{read, shell, until};
 use super::tracer::{RECEIVE, Tracer};
-use crate::harness::{PATIENCE, PORT};
 
 /// Far more than a socket's default buffer takes.
 const MOST_PROBES: usize = 4096;
@@ -172,7 +172,7 @@ fn hold_reader(scene: &Scene, host: &Host) -> Result<Tracer> {
     };
     let tracer = Tracer::delay(host, &scene.daemon(host), thread, RECEIVE)?;
     probe(scene, host)?;
-    until("a read", || tracer.is_holding())?;
+    until("it reads", || tracer.is_holding())?;
     Ok(tracer)
 }
 

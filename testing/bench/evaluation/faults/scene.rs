@@ -10,8 +10,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use safetimer_lab::cluster::{Cluster, PORT, says, smallest_lab, time_of};
 use safetimer_lab::witness::Sink;
-use safetimer_lab::{Host, Lab, Process, Stream, now};
+use safetimer_lab::{Host, Process, Stream, now};
 use safetimer_protocol::Rule;
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ use super::disk::Disk;
 use super::tap::Tap;
 use super::tools::{prints, until};
 use super::{FAULT, TIMEOUT, detour, java};
-use crate::harness::{BINARY, Cluster, PORT, says, time_of};
+use crate::BINARY;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detector {
@@ -70,9 +71,8 @@ pub struct Scene {
 impl Scene {
     pub fn build(detector: Detector, setup: Setup) -> Result<Self> {
         let quorum = detector == Detector::Ours(Rule::Quorum);
-        let (rule, hosts) = if quorum { ("quorum", 3) } else { ("sent", 2) };
-        let lab = Lab::builder().hosts(["a", "b", "c"].into_iter().take(hosts));
-        let cluster = Cluster::configure_with(lab, rule, TIMEOUT)?;
+        let rule = if quorum { "quorum" } else { "sent" };
+        let cluster = Cluster::configure_with(smallest_lab(rule), rule, TIMEOUT)?;
         if quorum && setup == Setup::Stacked {
             (cluster.lab.hosts()[1..].iter()).try_for_each(detour::make_room)?;
         }
@@ -171,7 +171,7 @@ impl Scene {
         if is_java {
             java::relay_beats(supervisor, a, watcher)?;
         }
-        until("the service's first packet", || {
+        until("the service has sent a packet", || {
             ensure!(supervisor.status()?.is_none(), "it was fenced at birth");
             Ok(!self.cluster.history()?.writes().is_empty())
         })

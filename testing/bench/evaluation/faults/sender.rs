@@ -3,18 +3,18 @@
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use safetimer_kernel::process::Status;
+use safetimer_lab::cluster::{command_of, is_running};
 
 use super::cases::Reach;
 use super::scene::{Detector, Scene};
 use super::tools::{prints, qdisc_count, read, shell, until};
 use super::tracer::{SEND, Tracer};
 use super::{TIMEOUT, tap};
-use crate::harness::{command_of, is_running};
 
 pub fn stop_service(scene: &Scene) -> Result<Reach> {
     let service = command_of(scene.supervisor())?;
     kill(service, Signal::SIGSTOP)?;
-    until("it to stop", || Ok(Status::of(service)?.state == b'T'))?;
+    until("it stops", || Ok(Status::of(service)?.state == b'T'))?;
     scene.hold();
     // A fenced service has been killed, and its id is no longer ours.
     if command_of(scene.supervisor()).is_ok() {
@@ -72,7 +72,7 @@ fn heartbeat_thread(scene: &Scene) -> Option<&'static str> {
 pub fn hold_send(scene: &Scene) -> Result<Reach> {
     let a = scene.sender();
     let tracer = Tracer::delay(a, &scene.daemon(a), heartbeat_thread(scene), SEND)?;
-    until("a send", || tracer.is_holding())?;
+    until("it sends", || tracer.is_holding())?;
     scene.hold();
     ensure!(tracer.is_holding()?, "the send got through");
     Ok(Reach::Met)

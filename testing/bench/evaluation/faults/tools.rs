@@ -2,30 +2,22 @@
 
 use std::fs;
 use std::process::Command;
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use safetimer_lab::{Host, Node, Process, now};
+use safetimer_lab::cluster::outcome;
+use safetimer_lab::{Host, Node, Process, poll};
 use serde_json::Value;
-
-use crate::harness::outcome;
 
 /// Shorter than the harness's, because a trial that is stuck can be begun again.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = now() + PATIENCE;
-    while !holds()? {
-        ensure!(now() < deadline, "gave up waiting for {what}");
-        sleep(Duration::from_millis(5));
-    }
-    Ok(())
+pub fn until(what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    poll(what, PATIENCE, holds)
 }
 
 pub fn prints(process: &Process, text: &str) -> Result<()> {
-    let line = process.wait_for_line(|line| line.text.contains(text), PATIENCE);
-    line.map(drop).with_context(|| format!("expected {text:?}"))
+    process.wait_for_text(text, PATIENCE).map(drop)
 }
 
 /// Runs a script in the host's namespaces. It stays out of the cgroup, which is slow to join.

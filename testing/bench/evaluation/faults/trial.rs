@@ -34,7 +34,7 @@ fn judge(scene: &Scene, case: &Case) -> Result<Trial> {
         let history = scene.cluster.history()?;
         Ok(history.writes().iter().filter(|it| it.time > time).count())
     };
-    let decided = until("a verdict or a packet", || {
+    let decided = until("there is a verdict or a packet", || {
         Ok(scene.reported_dead().is_some() || spoke_after(settled)? > 0)
     });
 

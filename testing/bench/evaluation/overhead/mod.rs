@@ -1,6 +1,5 @@
 //! The paper's ping-pong, unprotected and under each rule and scope.
 
-pub mod agents;
 mod block;
 mod ends;
 mod pair;

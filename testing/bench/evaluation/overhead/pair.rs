@@ -8,12 +8,12 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use safetimer_agent::config::DEFAULT_TIMEOUT;
-use safetimer_lab::{Host, Lab, Process};
+use safetimer_lab::cluster::says;
+use safetimer_lab::{Deployment, Host, Lab, Process};
 use safetimer_protocol::Rule;
 
-use super::agents;
 use super::ends::{Order, Outcome, READY, VARIABLE};
-use crate::harness::{BINARY, says};
+use crate::BINARY;
 
 const SERVICE_ADDRESSES: [&str; 2] = ["198.51.100.101", "198.51.100.102"];
 /// A pair that has been fenced never answers.
@@ -50,20 +50,20 @@ pub struct Pair {
     /// Gone after a failure, since a late answer would be taken for the next.
     control: Option<BufReader<UnixStream>>,
     _processes: Vec<Process>,
-    _lab: Lab,
+    _hosts: Deployment,
 }
 
 impl Pair {
     pub fn start(case: Case) -> Result<Self> {
         let witness = matches!(case, Case::Protected(Rule::Quorum, _)).then_some("c");
         let lab = Lab::builder().hosts(["a", "b"].into_iter().chain(witness));
-        let lab = lab.build()?;
-        let mut processes = Vec::new();
+        let hosts = Deployment::new(lab.build()?, BINARY);
         if let Case::Protected(rule, _) = case {
-            agents::configure(&lab, (rule, DEFAULT_TIMEOUT), &[])?;
-            processes = agents::start(lab.hosts())?;
+            hosts.init(rule, DEFAULT_TIMEOUT)?;
+            hosts.start_agents_on(&hosts.names())?;
         }
-        let (a, b) = (lab.host("a"), lab.host("b"));
+        let mut processes = Vec::new();
+        let (a, b) = (hosts.host("a"), hosts.host("b"));
         let [client, server] = match case {
             Case::Protected(_, Scope::Address) => SERVICE_ADDRESSES.map(String::from),
             _ => [a, b].map(|host| host.address().to_string()),
@@ -84,7 +84,7 @@ impl Pair {
             case,
             control: Some(BufReader::new(control)),
             _processes: processes,
-            _lab: lab,
+            _hosts: hosts,
         })
     }
 

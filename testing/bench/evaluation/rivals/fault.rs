@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
+use safetimer_lab::cluster::{command_of, outcome};
 use safetimer_lab::{Host, now};
 
 use super::rig::{Rig, Side};
 use super::setting::Setting;
 use super::ticker;
 use super::tools::ours::ROLE;
-use crate::harness::{BINARY, command_of, outcome};
+use crate::BINARY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -52,7 +53,7 @@ impl Fault {
             kill(rig.daemon(side)?, Signal::SIGCONT)?;
         }
         if matches!(self, Self::Crash | Self::Cut) {
-            rig.lab.heal()?;
+            rig.hosts.lab.heal()?;
         }
         Ok(())
     }
@@ -83,7 +84,7 @@ fn cut(rig: &Rig, side: Side, then: impl FnOnce() -> Result<()>) -> Result<Durat
         }
     };
     ticker::during(probe, || {
-        rig.lab.partition(&[rig.host(side).name()])?;
+        rig.hosts.lab.partition(&[rig.host(side).name()])?;
         then()
     })?;
     last.context("no probe crossed before the cut")

@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use safetimer_lab::{Host, Lab, Process, now};
+use safetimer_lab::cluster::{command_of, outcome};
+use safetimer_lab::{Deployment, Host, Lab, Process, now};
 use safetimer_protocol::Rule;
 
 use super::setting::{Service, Setting};
 use super::tools::{DISCARD, Words, bird, etcd, keepalived, ours};
-use crate::harness::{command_of, outcome};
+use crate::BINARY;
 
 /// One of the two hosts that compete. A third host only votes.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,30 +42,33 @@ pub struct Rig {
     pub setting: Setting,
     /// On each side, the process that tells of its state.
     fronts: Vec<Process>,
-    /// Our agents, or etcd's members.
-    backs: Vec<Process>,
+    _etcd_members: Vec<Process>,
     _sink: UdpSocket,
-    pub lab: Lab,
+    pub hosts: Deployment,
 }
 
 impl Rig {
     pub fn start(setting: Setting) -> Result<Self> {
         let votes = matches!(setting, Setting::Ours(Rule::Quorum, ..) | Setting::Etcd);
         let hosts = ["a", "b", "c"].into_iter().take(if votes { 3 } else { 2 });
-        let lab = Lab::builder().hosts(hosts).build()?;
+        let hosts = Deployment::new(Lab::builder().hosts(hosts).build()?, BINARY);
+        let lab = &hosts.lab;
         // Sets the switch up for cuts, which would make the first one slower than the rest.
         lab.heal()?;
+        if let Setting::Ours(rule, timeout, _) = setting {
+            hosts.init(rule, timeout)?;
+            hosts.start_agents_on(&hosts.names())?;
+        }
         let switch = lab.switch();
         let mut rig = Self {
             setting,
             fronts: Vec::new(),
-            backs: match setting {
-                Setting::Ours(rule, timeout, _) => ours::agents(&lab, rule, timeout)?,
-                Setting::Etcd => etcd::members(&lab)?,
+            _etcd_members: match setting {
+                Setting::Etcd => etcd::members(lab)?,
                 _ => Vec::new(),
             },
             _sink: switch.enter(|| Ok(UdpSocket::bind((switch.address(), DISCARD))?))?,
-            lab,
+            hosts,
         };
         for side in Side::BOTH {
             rig.pin_gateway(side)?;
@@ -89,7 +93,10 @@ impl Rig {
 
     /// A host in service knows its gateway, and would not ask for it from the service address.
     fn pin_gateway(&self, side: Side) -> Result<()> {
-        let (address, mac) = (self.lab.switch().address(), self.lab.switch().mac());
+        let (address, mac) = (
+            self.hosts.lab.switch().address(),
+            self.hosts.lab.switch().mac(),
+        );
         let line = format!("neighbour replace {address} lladdr {mac} dev eth0 nud permanent");
         let output = (self.host(side)).output(Command::new("ip").args(line.split(' ')))?;
         let (code, text) = outcome(output);
@@ -98,7 +105,7 @@ impl Rig {
     }
 
     fn spawn_front(&self, side: Side) -> Result<Process> {
-        let (lab, host) = (&self.lab, self.host(side));
+        let (lab, host) = (&self.hosts.lab, self.host(side));
         host.spawn(&match self.setting {
             Setting::Ours(.., service) => ours::front(lab, host, service),
             Setting::Keepalived(advert) => keepalived::front(host, advert)?,
@@ -120,7 +127,7 @@ impl Rig {
     }
 
     pub fn host(&self, side: Side) -> &Host {
-        &self.lab.hosts()[side as usize]
+        &self.hosts.lab.hosts()[side as usize]
     }
 
     pub fn front(&self, side: Side) -> &Process {
@@ -130,7 +137,7 @@ impl Rig {
     /// The process that sends the side's heartbeats.
     pub fn daemon(&self, side: Side) -> Result<Pid> {
         let process = match self.setting {
-            Setting::Ours(..) => &self.backs[side as usize],
+            Setting::Ours(..) => &self.hosts.agent(self.host(side).name()),
             _ => self.front(side),
         };
         ensure!(process.status()?.is_none(), "its daemon has ended");

@@ -83,8 +83,8 @@ fn report(rig: &Rig, side: Side, fault: Fault) -> Result<Sample> {
 }
 
 fn failover(rig: &Rig, side: Side, fault: Fault) -> Result<Sample> {
-    let (wire, proxies) = (rig.lab.wire()?, proxies(rig)?);
-    let sink = (rig.lab.switch().address(), DISCARD);
+    let (wire, proxies) = (rig.hosts.lab.wire()?, proxies(rig)?);
+    let sink = (rig.hosts.lab.switch().address(), DISCARD);
     let serve = || {
         let record = Record {
             tenure: 0,

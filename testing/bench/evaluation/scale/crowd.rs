@@ -7,14 +7,15 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use safetimer_lab::{Lab, Line, Process, now};
+use safetimer_agent::config::Config;
+use safetimer_lab::{Deployment, Lab, Line, Process, now};
 use safetimer_protocol::{Cause, HostIndex, Name, Rule};
 
 use super::phantom::Phantom;
 use super::stand_in::StandIn;
 use super::window::{self, Window};
 use super::{Trial, generator, network};
-use crate::overhead::agents;
+use crate::BINARY;
 
 const MEMBERS_A_HOST: usize = 100;
 const VICTIM: &str = "victim";
@@ -26,7 +27,8 @@ pub const COLUMNS: [&str; 2] = ["renewals acknowledged", "`dead` after a crash"]
 
 pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
     let lab = Lab::builder().hosts(["real", "load", "down"]).build()?;
-    let (real, load) = (lab.host("real"), lab.host("load"));
+    let deployment = Deployment::new(lab, BINARY);
+    let load = deployment.host("load");
     // The victim has a host to itself, so that it can fall silent alone.
     let names = (1..trial.size).map(|number| format!("member-{number}").parse());
     let names = names.collect::<Result<Vec<Name>, _>>()?;
@@ -37,7 +39,9 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
         let address = Ipv4Addr::new(198, 51, 100, number);
         hosts.push((format!("g{number}").parse()?, address.into()));
     }
-    let config = agents::configure(&lab, (Rule::Quorum, trial.timeout), &hosts)?;
+    deployment.init(Rule::Quorum, trial.timeout)?;
+    deployment.add_hosts(hosts.iter().copied())?;
+    let config = Config::load(&load.config_path())?;
     network::add_addresses(load, hosts.iter().map(|it| it.1))?;
     let (mut phantoms, stand_in) = load.enter(|| {
         let phantoms = hosts.iter().zip(groups).map(|(host, members)| {
@@ -47,8 +51,9 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
         let phantoms = phantoms.collect::<Result<Vec<_>>>()?;
         Ok((phantoms, StandIn::new(&config)?))
     })?;
-    let agent = agents::start(slice::from_ref(real))?;
-    let watch = agents::spawn(real, &["watch", "--json"])?;
+    deployment.start_agent("real")?;
+    let agent = deployment.agent("real");
+    let watch = deployment.spawn("real", &["watch", "--json"])?;
     // A new watcher grants nothing for this long.
     sleep(config.timing.hold());
 
@@ -62,13 +67,13 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
             sleep(SETTLE);
         }
         sleep(SETTLE);
-        let window = window::observe(&agent, slice::from_ref(&watch), trial.time);
+        let window = window::observe(slice::from_ref(&agent), slice::from_ref(&watch), trial.time);
         let outlasted = now() > end;
         crashed.store(1, Relaxed);
         let verdict = silent_death(&watch);
         crashed.store(usize::MAX, Relaxed);
         // Or it would bury them all, at real-time priority.
-        drop(agent);
+        agent.kill()?;
         ensure!(
             !outlasted,
             "the machine was too busy to observe the watcher"

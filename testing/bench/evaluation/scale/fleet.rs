@@ -1,16 +1,18 @@
 //! Real agents, each with a real member.
 
 use std::process::Command;
+use std::sync::Arc;
 use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use safetimer_lab::{Host, Lab, Process, Signal};
+use safetimer_agent::config::Config;
+use safetimer_lab::{Deployment, Host, Lab, Process, Signal};
 use safetimer_protocol::Rule;
 
 use super::window::{self, Window};
 use super::{Trial, network};
-use crate::overhead::agents;
+use crate::BINARY;
 
 /// More at once would starve the running agents of CPU, as separate machines would not.
 const AT_ONCE: usize = 5;
@@ -27,8 +29,10 @@ pub fn measure(trial: Trial) -> Result<Window> {
     allow_many_files();
     let names = (1..=trial.size).map(|number| format!("h{number}"));
     let lab = Lab::builder().hosts(names).queues(1).build()?;
-    let config = agents::configure(&lab, (Rule::Quorum, trial.timeout), &[])?;
-    let (hosts, watchers) = (lab.hosts(), &lab.hosts()[..config.watchers]);
+    let fleet = Deployment::new(lab, BINARY);
+    fleet.init(Rule::Quorum, trial.timeout)?;
+    let hosts = fleet.lab.hosts();
+    let watchers = &hosts[..Config::load(&hosts[0].config_path())?.watchers];
     for (place, host) in hosts.iter().enumerate() {
         let peers = if place < watchers.len() {
             hosts
@@ -38,17 +42,19 @@ pub fn measure(trial: Trial) -> Result<Window> {
         network::introduce(host, peers)?;
     }
     let mut running = Vec::new();
-    for group in hosts.chunks(AT_ONCE) {
+    for group in fleet.names().chunks(AT_ONCE) {
         in_time()?;
-        running.extend(agents::start(group)?);
+        fleet.start_agents_on(group)?;
+        running.extend(group.iter().map(|host| fleet.agent(host)));
         if running.len() % FORECAST_EVERY == 0 {
             check_room(&running, hosts.len())?;
         }
     }
-    let watches = (watchers.iter()).map(|host| agents::spawn(host, &["watch", "--json"]));
+    let watches = (watchers.iter()).map(|host| fleet.spawn(host.name(), &["watch", "--json"]));
     let watches = watches.collect::<Result<Vec<_>>>()?;
 
-    let member = |host: &Host| agents::spawn(host, &["run", "--name", host.name(), "sleep", "600"]);
+    let member =
+        |host: &Host| fleet.spawn(host.name(), &["run", "--name", host.name(), "sleep", "600"]);
     let mut members = Vec::new();
     // The rush of starting may fence a few, and is not what is measured.
     for _ in 0..3 {
@@ -75,7 +81,7 @@ pub fn measure(trial: Trial) -> Result<Window> {
 }
 
 /// Agents run at real-time priority. Too many for the machine would starve the benchmark itself.
-fn check_room(running: &[Process], size: usize) -> Result<()> {
+fn check_room(running: &[Arc<Process>], size: usize) -> Result<()> {
     let each = window::cores_used(running, SETTLE / 2)? / running.len() as f64;
     let (needed, cores) = (each * size as f64, available_parallelism()?.get());
     eprintln!(

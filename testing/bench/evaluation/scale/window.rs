@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ pub struct Window {
     pub suspect: usize,
 }
 
-pub fn observe(watchers: &[Process], watches: &[Process], time: Duration) -> Result<Window> {
+pub fn observe(watchers: &[Arc<Process>], watches: &[Process], time: Duration) -> Result<Window> {
     let _statistics = enable_statistics()?;
     let tracked = watches.iter().map(|it| alive(it).len()).min().unwrap_or(0);
     let (start, mut slices) = (now(), Vec::new());
@@ -54,7 +55,7 @@ pub fn observe(watchers: &[Process], watches: &[Process], time: Duration) -> Res
     })
 }
 
-pub fn cores_used(agents: &[Process], time: Duration) -> Result<f64> {
+pub fn cores_used(agents: &[Arc<Process>], time: Duration) -> Result<f64> {
     let (start, [before, _]) = (now(), busy(agents)?);
     sleep(time);
     let (end, [after, _]) = (now(), busy(agents)?);
@@ -82,7 +83,7 @@ fn changes(watch: &Process) -> impl Iterator<Item = (Duration, Change)> {
 }
 
 /// Nanoseconds so far in the agents' threads, and in their voters.
-fn busy(agents: &[Process]) -> Result<[f64; 2]> {
+fn busy(agents: &[Arc<Process>]) -> Result<[f64; 2]> {
     let (mut threads, mut voters) = (0.0, HashMap::new());
     for agent in agents {
         // Threads and descriptors come and go.

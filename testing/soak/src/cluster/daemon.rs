@@ -3,9 +3,11 @@
 use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
-use safetimer_lab::{Host, Process, Signal};
+use nix::sys::signal::{Signal, kill};
+use safetimer_lab::{Host, Process, poll};
 
 use super::State;
+use crate::PATIENCE;
 use crate::journal::Journal;
 
 pub struct Daemon<'a> {
@@ -14,6 +16,8 @@ pub struct Daemon<'a> {
     command: Command,
     process: Option<Process>,
     frozen: bool,
+    /// What the command line of the process, and of each that replaces it, has in it.
+    successors: Option<&'static str>,
 }
 
 impl<'a> Daemon<'a> {
@@ -25,7 +29,14 @@ impl<'a> Daemon<'a> {
             command,
             process: None,
             frozen: false,
+            successors: None,
         }
+    }
+
+    /// For a process that may start another in its place, which inherits its output.
+    pub fn with_successors(mut self, command_line: &'static str) -> Self {
+        self.successors = Some(command_line);
+        self
     }
 
     pub fn is_started(&self) -> bool {
@@ -33,11 +44,26 @@ impl<'a> Daemon<'a> {
     }
 
     pub fn has_said(&self, words: &str) -> bool {
-        (self.process.iter().flat_map(Process::lines)).any(|line| line.text.contains(words))
+        self.process.as_ref().is_some_and(|it| it.has_said(words))
     }
 
     pub fn exit(&self) -> Result<Option<ExitStatus>> {
-        self.process.as_ref().map_or(Ok(None), Process::status)
+        match &self.process {
+            Some(process) if !self.may_have_successor(process) => process.status(),
+            _ => Ok(None),
+        }
+    }
+
+    fn may_have_successor(&self, process: &Process) -> bool {
+        self.successors.is_some() && !process.has_closed_output()
+    }
+
+    /// A process that has just ended is noticed by [`exit`](Self::exit).
+    fn signal(&self, process: &Process, signal: Signal) {
+        let _ended = process.signal(signal);
+        for pid in self.successors.iter().flat_map(|it| self.host.find(it)) {
+            let _ended = kill(pid, signal);
+        }
     }
 
     pub fn set(&mut self, state: State, journal: &mut Journal) -> Result<()> {
@@ -49,7 +75,7 @@ impl<'a> Daemon<'a> {
             (None, _) => {}
             (Some(process), State::Dead) => {
                 // Waiting for it would let the host's next process outlive it by that long.
-                let _ended_already = process.signal(Signal::SIGKILL);
+                self.signal(process, Signal::SIGKILL);
             }
             (Some(process), _) if self.frozen != (state == State::Frozen) => {
                 self.frozen = !self.frozen;
@@ -58,7 +84,7 @@ impl<'a> Daemon<'a> {
                 } else {
                     Signal::SIGCONT
                 };
-                let _its_exit_is_noticed = process.signal(signal);
+                self.signal(process, signal);
             }
             (Some(_), _) => {}
         }
@@ -69,6 +95,11 @@ impl<'a> Daemon<'a> {
     pub fn retire(&mut self, journal: &mut Journal) -> Result<()> {
         if let Some(process) = &self.process {
             process.kill()?;
+            // One may have been started just as the last was killed.
+            poll("the successors have gone", PATIENCE, || {
+                self.signal(process, Signal::SIGKILL);
+                Ok(!self.may_have_successor(process))
+            })?;
             self.copy_log(journal);
             self.process = None;
         }

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use safetimer_lab::Host;
 
 use super::daemon::Daemon;
+use super::setup::ROLE;
 use super::{Part, Setup, State};
 use crate::check::{Kind, Violation};
 use crate::journal::Journal;
@@ -21,22 +22,29 @@ const RUN_FAILED: i32 = 125;
 
 pub struct Machine<'a> {
     host: &'a Host,
+    state_dir: PathBuf,
     agent: Daemon<'a>,
     supervisor: Daemon<'a>,
     store: Daemon<'a>,
     switchover: Daemon<'a>,
+    reload: Daemon<'a>,
+    pub upgrades: u64,
     service: State,
     failures: u32,
 }
 
 impl<'a> Machine<'a> {
     pub fn new(setup: &Setup<'_>, host: &'a Host) -> Self {
+        let safetimer = |arguments: &[&str]| setup.hosts.command(host.name(), arguments);
         Self {
             host,
-            agent: Daemon::new(host, "agent", setup.agent(host)),
+            state_dir: setup.hosts.state_dir(host.name()),
+            agent: Daemon::new(host, "agent", safetimer(&["agent"])).with_successors(" agent "),
             supervisor: Daemon::new(host, "run", setup.supervisor(host)),
             store: Daemon::new(host, "store", setup.store(host)),
-            switchover: Daemon::new(host, "switchover", setup.switchover(host)),
+            switchover: Daemon::new(host, "switchover", safetimer(&["switchover", ROLE])),
+            reload: Daemon::new(host, "reload", safetimer(&["reload"])),
+            upgrades: 0,
             service: State::Running,
             failures: 0,
         }
@@ -57,6 +65,10 @@ impl<'a> Machine<'a> {
                 }
                 daemon.retire(journal)?;
             }
+        }
+        if let Some(status) = self.reload.exit()? {
+            self.upgrades += u64::from(status.success());
+            self.reload.retire(journal)?;
         }
         Ok(violations)
     }
@@ -124,22 +136,29 @@ impl<'a> Machine<'a> {
         self.switchover.set(State::Running, journal)
     }
 
+    /// So may this one. An upgrade that is under way is left to finish.
+    pub fn upgrade(&mut self, journal: &mut Journal) -> Result<()> {
+        self.reload.set(State::Running, journal)
+    }
+
     /// Whether the agent has its epochs: it has never lost them, or has recovered them.
     pub fn has_epochs(&self) -> bool {
-        let ledger = fs::read_to_string(self.state_dir().join("epochs"));
+        let ledger = fs::read_to_string(self.state_dir.join("epochs"));
         ledger.is_ok_and(|text| text.contains(r#""whole":true"#))
     }
 
     pub fn lose_state(&self) -> Result<()> {
-        Ok(fs::remove_dir_all(self.state_dir())?)
-    }
-
-    fn state_dir(&self) -> PathBuf {
-        self.host.dir().join("state")
+        Ok(fs::remove_dir_all(&self.state_dir)?)
     }
 
     pub fn copy_logs(&self, journal: &mut Journal) {
-        for daemon in [&self.agent, &self.supervisor, &self.store, &self.switchover] {
+        for daemon in [
+            &self.agent,
+            &self.supervisor,
+            &self.store,
+            &self.switchover,
+            &self.reload,
+        ] {
             daemon.copy_log(journal);
         }
     }

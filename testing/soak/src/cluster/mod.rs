@@ -49,15 +49,20 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// Nothing runs until the first [`tend`](Self::tend).
     pub fn new(setup: &Setup<'a>) -> Self {
-        let hosts = setup.lab.hosts().iter();
+        let hosts = setup.hosts.lab.hosts().iter();
         Self {
-            lab: setup.lab,
+            lab: setup.hosts.lab,
             machines: hosts.map(|host| Machine::new(setup, host)).collect(),
             faults: Vec::new(),
             cuts: Vec::new(),
             played: BTreeMap::new(),
             journal: Journal::default(),
         }
+    }
+
+    /// How many upgrades have gone through. The others were refused, or cut short by a fault.
+    pub fn upgrades(&self) -> u64 {
+        self.machines.iter().map(|machine| machine.upgrades).sum()
     }
 
     pub fn is_healed(&self) -> bool {
@@ -78,6 +83,7 @@ impl<'a> Cluster<'a> {
         match fault.kind {
             Kind::LoseState => victim.lose_state()?,
             Kind::Switchover => victim.switch_over(&mut self.journal)?,
+            Kind::Upgrade => victim.upgrade(&mut self.journal)?,
             _ => {}
         }
         // Its length counts from here, however long a busy machine took to begin it.

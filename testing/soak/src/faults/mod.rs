@@ -31,6 +31,8 @@ pub enum Kind {
     /// A crash that also loses the agent's state folder.
     LoseState,
     Switchover,
+    /// `safetimer reload`, which the next faults may strike at any of its steps.
+    Upgrade,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{Fault, Kind};
 
 /// An agent takes many timeouts to start, so faults that kill one are rarer.
-const WEIGHTS: [(Kind, usize); 15] = [
+const WEIGHTS: [(Kind, usize); 16] = [
     (Kind::Partition, 6),
     (Kind::Mute, 4),
     (Kind::Deaf, 4),
@@ -23,6 +23,7 @@ const WEIGHTS: [(Kind, usize); 15] = [
     (Kind::Crash, 1),
     (Kind::LoseState, 1),
     (Kind::Switchover, 3),
+    (Kind::Upgrade, 4),
 ];
 
 #[derive(Debug, PartialEq)]

@@ -26,7 +26,7 @@ fn fail_over(scene: &Scene, kill: bool) -> Result<(Process, Process)> {
     scene.speaks("b", dead)?;
     assert!(scene.client_points_at(scene.host("b").mac())?);
     scene.solicit()?;
-    pass(1);
+    scene.proxy_tries("a")?;
     assert!(scene.is_configured("a")? && scene.spoken_since("a", dead)?.is_empty());
     assert_eq!(scene.speakers()?, ["a", "b"]);
     Ok((holder, standby))
@@ -41,7 +41,7 @@ fn a_frozen_agents_address_is_silent_also_when_it_wakes() -> Result<()> {
         scene.agent.thaw()?;
         holder.thaw()?;
         eventually("a removes the address", || Ok(!scene.is_configured("a")?))?;
-        pass(1);
+        scene.proxy_tries("a")?;
         assert!(scene.client_points_at(scene.host("b").mac())?);
         assert_eq!(scene.speakers()?, ["a", "b"]);
         assert_eq!(scene.status("b")?["fences"]["addresses"][0], scene.cidr);
@@ -123,7 +123,9 @@ fn stale_bytes_leave(family: Family, protected: bool) -> Result<bool> {
     let (mut server, mut client) = connect(&scene, &listener, scene.address)?;
     server.write_all(b"fresh")?;
     client.read_exact(&mut [0; 5])?;
-    pass(3);
+    eventually("nothing is left to send", || {
+        Ok(tcp_sockets(a)?.iter().all(|it| it.undelivered == 0))
+    })?;
     carried(&scene, b"stale bytes")
 }
 

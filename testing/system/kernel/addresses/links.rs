@@ -44,7 +44,7 @@ fn a_new_or_recreated_interface_is_gated_at_once() -> Result<()> {
         sh(scene.host("a"), "ip link delete new0")?;
         add_port(&scene)?;
         eventually("the new port carries the address", || client_hears(&scene))?;
-        pass(1);
+        scene.beats("a", 1)?;
         halt(&scene.agent, &holder, true)?;
         watch.wait("dead", "a")?;
         assert!(!client_hears(&scene)?);
@@ -145,7 +145,7 @@ fn an_address_on_a_bridge_or_a_macvlan_is_gated() -> Result<()> {
         halt(&scene.agent, &holder, true)?;
         let dead = time_of(&watch.wait("dead", "a")?);
         scene.solicit()?;
-        pass(1);
+        scene.proxy_tries("a")?;
         assert!(scene.spoken_since("a", dead)?.is_empty());
     }
     Ok(())

@@ -23,14 +23,16 @@ fn a_partition_moves_the_address_with_no_overlap() -> Result<()> {
         assert!(points_at("b")?);
         scene.speaks("b", now())?;
         scene.lab.heal()?;
-        pass(2);
+        scene.stands_by("b", "a")?;
+        scene.proxy_tries("a")?;
         assert!(points_at("b")?);
 
         // One way only: the holder still hears the others.
         scene.lab.cut(&[("b", "a"), ("b", "c")])?;
         scene.speaks("a", now())?;
         scene.lab.heal()?;
-        pass(1);
+        scene.stands_by("a", "b")?;
+        scene.proxy_tries("b")?;
         assert!(points_at("a")?);
         assert_eq!(scene.speakers()?, ["a", "b", "a"]);
     }

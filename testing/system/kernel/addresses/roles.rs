@@ -71,7 +71,7 @@ fn a_holder_keeps_its_address_from_another_role_across_a_reload() -> Result<()> 
         assert_eq!(scene.output("a", &["reload"])?.0, 0);
         let other = scene.run("b", &["--address", &scene.cidr])?;
         says(&other, TAKEN)?;
-        pass(3);
+        scene.takes_no_role("b", 3)?;
         assert_eq!(scene.speakers()?, ["a"], "{rule}");
     }
     Ok(())
@@ -83,7 +83,7 @@ fn a_standby_keeps_no_address_from_a_vacant_role() -> Result<()> {
     let holder = scene.run("c", &["--role", "web", "--address", "198.51.100.101/24"])?;
     says(&holder, "holds the role")?;
     let _standby = scene.stand("a")?;
-    pass(1);
+    scene.stands_by("b", "a")?;
     let other = scene.run("b", &["--role", "other", "--address", &scene.cidr])?;
     says(&other, "holds the role").map(drop)
 }

@@ -1,9 +1,12 @@
 //! A service address, a proxy that keeps sending from it, and a client on the switch.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::ops::Deref;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -58,7 +61,24 @@ pub fn carried(cluster: &Cluster, text: &[u8]) -> Result<bool> {
 }
 
 /// Sends a datagram every 2 ms until it is dropped. No process gate covers it.
-pub struct Talker(#[expect(dead_code, reason = "dropping it ends the thread")] mpsc::Sender<()>);
+pub struct Talker {
+    sends: Sends,
+    _ends_the_thread: mpsc::Sender<()>,
+}
+
+/// How often a talker has tried to send, whether or not anything left.
+#[derive(Clone, Default)]
+struct Sends(Arc<AtomicU32>);
+
+impl Sends {
+    /// It takes a talker at least a timeout to make this many.
+    fn await_more(&self) -> Result<()> {
+        let enough = self.0.load(Relaxed) + 200;
+        eventually("the talker has tried again", || {
+            Ok(self.0.load(Relaxed) >= enough)
+        })
+    }
+}
 
 impl Talker {
     pub fn start(node: &Node, from: SocketAddr, to: SocketAddr) -> Result<Self> {
@@ -69,16 +89,27 @@ impl Talker {
         })?;
         socket.set_nonblocking(true)?;
         let (handle, dropped) = mpsc::channel();
+        let sends = Sends::default();
+        let counter = sends.clone();
         std::thread::spawn(move || {
             for _ in 0..60_000 {
                 let _muted = socket.send_to(b"talk", to);
+                counter.0.fetch_add(1, Relaxed);
                 if dropped.recv_timeout(Duration::from_millis(2)) != Err(RecvTimeoutError::Timeout)
                 {
                     break;
                 }
             }
         });
-        Ok(Self(handle))
+        Ok(Self {
+            sends,
+            _ends_the_thread: handle,
+        })
+    }
+
+    /// Waits until it has had a good many more chances to be heard.
+    pub fn tries(&self) -> Result<()> {
+        self.sends.await_more()
     }
 }
 
@@ -88,6 +119,8 @@ pub struct Scene {
     pub cluster: Cluster,
     pub address: IpAddr,
     pub cidr: String,
+    /// Of each host's latest proxy.
+    proxies: Mutex<HashMap<String, Sends>>,
 }
 
 impl Deref for Scene {
@@ -136,6 +169,7 @@ impl Scene {
             cluster,
             address: address.parse()?,
             cidr: format!("{address}/{prefix}"),
+            proxies: Mutex::default(),
         })
     }
 
@@ -170,7 +204,18 @@ impl Scene {
 
     pub fn proxy(&self, host: &str) -> Result<Talker> {
         let client = (self.lab.switch().address(), DISCARD).into();
-        Talker::start(self.host(host), (self.address, 0).into(), client)
+        let proxy = Talker::start(self.host(host), (self.address, 0).into(), client)?;
+        self.proxies
+            .lock()
+            .unwrap()
+            .insert(host.into(), proxy.sends.clone());
+        Ok(proxy)
+    }
+
+    /// [`Talker::tries`], for the host's latest proxy.
+    pub fn proxy_tries(&self, host: &str) -> Result<()> {
+        let sends = self.proxies.lock().unwrap()[host].clone();
+        sends.await_more()
     }
 
     /// Makes the client forget where the address is, and ask.
@@ -229,7 +274,7 @@ impl Scene {
 
     pub fn stays_silent(&self, host: &str) -> Result<bool> {
         let since = now();
-        pass(1);
+        self.proxy_tries(host)?;
         Ok(self.spoken_since(host, since)?.is_empty())
     }
 

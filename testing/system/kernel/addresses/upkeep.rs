@@ -123,7 +123,7 @@ fn a_proxy_stays_muted_between_a_killed_run_and_the_next() -> Result<()> {
     scene.speaks("a", now())?;
     scene.hold("a")?.kill()?;
     eventually("the address is removed", || Ok(!scene.is_configured("a")?))?;
-    pass(1);
+    scene.beats("a", 1)?;
     assert!(scene.stays_silent("a")?);
     scene.agent.signal(Signal::SIGTERM)?;
     says(&scene.agent, "stopped")?;
@@ -158,7 +158,7 @@ fn an_address_with_no_command_follows_its_check() -> Result<()> {
     std::fs::write(sick, "")?;
     let moved = scene.announces("b", now())?.time;
     scene.speaks("b", moved)?;
-    pass(1);
+    scene.proxy_tries("a")?;
     assert!(scene.spoken_since("a", moved)?.is_empty());
     Ok(())
 }
@@ -169,9 +169,13 @@ fn a_socket_that_outlives_run_cannot_send_from_an_ipv6_address() -> Result<()> {
     let (a, client) = (scene.host("a"), scene.lab.switch().address());
     let holder = scene.hold("a")?;
     let socket = a.enter(|| Ok(UdpSocket::bind((scene.address, 0))?))?;
+    let control = a.enter(|| Ok(UdpSocket::bind((a.address(), 0))?))?;
     let passes = |text: &[u8]| {
         let _muted = socket.send_to(text, (client, DISCARD));
-        pass(1);
+        // One from the host's own address takes the same way, behind it.
+        let sent = now();
+        control.send_to(b"control", (client, DISCARD))?;
+        scene.sends("a", sent, |it| it.bytes.ends_with(b"control"))?;
         carried(&scene, text)
     };
     assert!(passes(b"while it holds")?);

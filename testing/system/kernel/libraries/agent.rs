@@ -70,7 +70,7 @@ fn the_kernel_mutes_a_member_at_its_own_deadline_and_not_before() -> Result<()> 
     let app = with_witness(&kit, &cluster, &sink)?;
     // The connection of this call closes at once, and that neither ends the member nor frees it.
     app.expect("extend 60000", "ok")?;
-    pass(2);
+    cluster.beats("a", 2)?;
     cluster.serves("a", now())?;
 
     app.process.freeze()?;
@@ -78,13 +78,13 @@ fn the_kernel_mutes_a_member_at_its_own_deadline_and_not_before() -> Result<()> 
     let deadline = now() + Duration::from_millis(100);
     // Nothing is left to act on the deadline but the gate, and the lease would last longer.
     cluster.agent("a").freeze()?;
-    pass(2);
+    cluster.mutes("a")?;
     assert!(last_word(&cluster)? <= deadline);
     app.tell("extend 60000")?;
     cluster.agent("a").thaw()?;
     let late = app.answer()?;
     assert!(late.starts_with("error ended"), "{late}");
-    pass(1);
+    cluster.mutes("a")?;
     assert!(last_word(&cluster)? <= deadline);
     Ok(())
 }
@@ -103,7 +103,7 @@ fn no_extension_outlasts_the_lease() -> Result<()> {
     app.tell("heartbeat")?;
     cluster.agent("a").thaw()?;
     assert_eq!(app.answer()?, "ok false");
-    pass(1);
+    cluster.mutes("a")?;
     // The watchers' word of its death would shut the gate too, but only later than this.
     assert!(last_word(&cluster)? < frozen + TIMEOUT);
     Ok(())

@@ -163,7 +163,7 @@ fn disks_that_refuse_writes_give_no_epoch_until_they_recover() -> Result<()> {
     let tracers = ["b", "c"].map(|host| meddle(&cluster, host, "pwrite64:error=ENOSPC").unwrap());
     let run = claim(&cluster, "a")?;
     says(&cluster.agent("b"), "No space left")?;
-    pass(2);
+    cluster.beats("a", 2)?;
     assert!(
         run.lines()
             .iter()
@@ -190,7 +190,7 @@ fn stalled_disks_cost_the_holder_nothing_and_delay_no_prepared_standby() -> Resu
         };
         eventually("the standby's epoch is stored", stored)?;
     }
-    pass(1);
+    cluster.all_beat(1)?;
     let _tracers = THREE.map(|host| meddle(&cluster, host, "fdatasync:delay_enter=60s").unwrap());
     let _writer = cluster.spawn("c", &["run", "--role", "other", "sleep", "60"])?;
     says(&cluster.agent("c"), "cannot take it until")?;

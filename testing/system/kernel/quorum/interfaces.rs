@@ -30,7 +30,7 @@ fn recovers_from(family: Family, script: &str) -> Result<()> {
     })?;
     cluster.agent("a").freeze()?;
     cluster.host("c").crash()?;
-    pass(3);
+    cluster.beats("b", 3)?;
     assert_eq!(member.status()?, None, "{:?}", member.lines());
     cluster.holders().map(drop)
 }
@@ -117,7 +117,7 @@ fn a_deaf_host_never_takes_the_role() -> Result<()> {
     cluster.lab.cut(&[("a", "b"), ("c", "b")])?;
     says(&runs[1], "majority")?;
     runs[0].kill()?;
-    pass(4);
+    cluster.takes_no_role("b", 4)?;
     assert_eq!(cluster.holders()?, ["a"]);
     cluster.lab.heal()?;
     cluster.serves("b", now()).map(drop)

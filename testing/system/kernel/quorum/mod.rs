@@ -34,16 +34,6 @@ fn host_in(status: &Value, host: &str) -> Value {
     hosts.find(|it| it["host"] == host).unwrap().clone()
 }
 
-/// Waits until this host has a majority, and a standby that the first other host hears.
-fn stands_by(cluster: &Cluster, host: &str, seen_from: &str) -> Result<()> {
-    eventually("it stands by", || {
-        let status = cluster.status(seen_from)?;
-        Ok(status["members"].as_array().unwrap().iter().any(|it| {
-            it["host"] == host && it["verdict"] == "alive" && it["candidacy"]["state"] == "standby"
-        }))
-    })
-}
-
 fn sh(cluster: &Cluster, host: &str, script: &str) -> Result<()> {
     let shell = cluster.shell(host, &format!("set -e; {script}"))?;
     ensure!(exit_code(&shell)? == 0, "{script}: {:?}", shell.lines());

@@ -13,10 +13,10 @@ fn moves_to_b(cluster: &Cluster, cuts: &[(&str, &str)]) -> Result<()> {
     runs[0].freeze()?;
     cluster.lab.cut(cuts)?;
     cluster.serves("b", now())?;
-    pass(2);
+    cluster.beats("a", 2)?;
     cluster.lab.heal()?;
     runs[0].thaw()?;
-    stands_by(cluster, "a", "b")?;
+    cluster.stands_by("b", "a")?;
     cluster.serves("b", now() + TIMEOUT)?;
     assert_eq!(cluster.holders()?, ["a", "b"]);
     Ok(())
@@ -64,11 +64,11 @@ fn a_holder_that_cannot_hear_is_replaced() -> Result<()> {
 #[test]
 fn a_holder_that_is_cut_off_only_from_its_standby_keeps_the_role() -> Result<()> {
     let cluster = Cluster::quorum()?;
-    let _runs = contenders(&cluster, &["a", "b"])?;
+    let runs = contenders(&cluster, &["a", "b"])?;
     let watch = cluster.watch("b")?;
     watch.wait("alive", "a")?;
     cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
-    pass(6);
+    cluster.takes_no_role("b", 6)?;
     let status = cluster.status("c")?;
     assert_eq!(host_in(&status, "a")["heard_by"], json!(["a", "c"]));
     assert_eq!(host_in(&status, "c")["heard_by"], json!(THREE));
@@ -79,9 +79,10 @@ fn a_holder_that_is_cut_off_only_from_its_standby_keeps_the_role() -> Result<()>
 
     // With the bridge gone too, nobody has a majority.
     cluster.host("c").crash()?;
-    pass(3);
+    says(&runs[0], "fenced")?;
     let quiet = now();
-    pass(2);
+    cluster.takes_no_role("a", 2)?;
+    cluster.takes_no_role("b", 1)?;
     assert!(cluster.history()?.writes().last().unwrap().time < quiet);
     watch.suspects("a", "majority")?;
     cluster.lab.heal()?;
@@ -106,7 +107,7 @@ fn a_frozen_or_killed_agent_costs_its_host_the_role() -> Result<()> {
             _ => cluster.start_agent("a")?,
         }
         runs[0].thaw()?;
-        stands_by(&cluster, "a", "b")?;
+        cluster.stands_by("b", "a")?;
         assert_eq!(cluster.holders()?, ["a", "b"]);
     }
     Ok(())
@@ -120,7 +121,7 @@ fn the_holder_serves_on_while_both_other_agents_are_frozen() -> Result<()> {
         let tenure = cluster.serves("a", now())?;
         let frozen = [cluster.agent("b"), cluster.agent("c")];
         frozen.iter().try_for_each(|agent| agent.freeze())?;
-        pass(8);
+        cluster.beats("a", 8)?;
         frozen.iter().try_for_each(|agent| agent.thaw())?;
         assert_eq!(cluster.serves("a", now() + TIMEOUT * 2)?, tenure);
         assert_eq!(cluster.holders()?, ["a"]);
@@ -157,7 +158,7 @@ fn simultaneous_starts_and_restarts_give_one_holder() -> Result<()> {
     let _runs = THREE.map(|host| cluster.witness(host, &["--role", "db"]).unwrap());
     for round in 1..=3 {
         eventually("a host serves", || Ok(cluster.holders()?.len() == round))?;
-        pass(2);
+        cluster.all_beat(2)?;
         assert_eq!(cluster.holders()?.len(), round);
         for host in THREE {
             cluster.spawn_agent(host)?;
@@ -182,7 +183,7 @@ fn hosts_that_are_not_watchers_hold_roles_and_get_verdicts() -> Result<()> {
     watch.wait_for(|it| it["event"] == "role" && it["host"] == "d")?;
     // The watcher that `e` follows.
     cluster.agent("b").freeze()?;
-    pass(3);
+    cluster.beats("e", 3)?;
     assert_eq!(cluster.is_dead("e", "d")?, 1);
     watch.assert_never_dead("d");
 

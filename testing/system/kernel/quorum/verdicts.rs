@@ -17,7 +17,8 @@ fn a_watcher_that_is_cut_off_suspects_and_later_learns_the_truth() -> Result<()>
     cluster.lab.partition(&["c"])?;
     watch.suspects("stays", "majority")?;
     goes.signal(Signal::SIGTERM)?;
-    pass(3);
+    exit_code(&goes)?;
+    cluster.beats("c", 3)?;
     assert_eq!(
         [
             cluster.is_dead("c", "stays")?,
@@ -112,7 +113,7 @@ fn watchers_that_move_to_quorum_wait_for_a_holder_under_sent_to_stop() -> Result
         cluster.start_agent(host)?;
     }
     let _standby = cluster.witness("b", &["--role", "db"])?;
-    pass(6);
+    cluster.takes_no_role("b", 6)?;
     assert_eq!(cluster.holders()?, ["a"]);
     cluster.agent("a").signal(Signal::SIGTERM)?;
     cluster.serves("b", now())?;
@@ -124,7 +125,7 @@ fn replayed_renewals_keep_nobody_alive_and_replayed_acks_extend_no_lease() -> Re
     let cluster = Cluster::quorum_on(Lab::builder().hosts(THREE))?;
     let runs = contenders(&cluster, &["a", "b"])?;
     runs[0].freeze()?;
-    pass(1);
+    cluster.beats("a", 1)?;
     let frames = cluster.wire.frames()?;
     let latest = |from: &str, to: &str, kind: Kind| {
         let found = frames.iter().rfind(|frame| {

@@ -6,6 +6,14 @@ use std::net::{TcpListener, TcpStream};
 use super::*;
 use crate::libraries::driver::{Driver, Kit};
 
+under_both_rules!(
+    a_clean_exit_keeps_the_lease_until_its_data_is_delivered,
+    a_crash_waits_for_nothing_and_a_stalled_peer_for_the_timeout,
+    a_peer_that_has_vanished_is_not_waited_for,
+    a_switchover_delivers_what_was_written_from_the_address,
+    an_application_that_gives_up_its_role_is_delivered_first,
+);
+
 pub const SIZE: usize = 1_000_000;
 
 /// Reads nothing until it is told to, so most of an upload stays in the sender's kernel.
@@ -61,9 +69,8 @@ fn dropped(run: &Process) -> Result<usize> {
     Ok(line.text.split(' ').nth(2).unwrap().parse()?)
 }
 
-#[test]
-fn a_clean_exit_keeps_the_lease_until_its_data_is_delivered() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_clean_exit_keeps_the_lease_until_its_data_is_delivered(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let peer = Peer::listen(&cluster)?;
     for frozen in [false, true] {
         let script = format!("{}; echo written; read line", peer.upload());
@@ -73,7 +80,7 @@ fn a_clean_exit_keeps_the_lease_until_its_data_is_delivered() -> Result<()> {
             run.freeze()?;
         }
         run.write_stdin(b"\n")?;
-        pass(2);
+        cluster.beats("a", 2)?;
         assert_eq!(cluster.is_dead("b", "a")?, 1);
         // The peer's own end stays open.
         let mut connection = peer.accept()?;
@@ -87,9 +94,8 @@ fn a_clean_exit_keeps_the_lease_until_its_data_is_delivered() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_crash_waits_for_nothing_and_a_stalled_peer_for_the_timeout() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_crash_waits_for_nothing_and_a_stalled_peer_for_the_timeout(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let peer = Peer::listen(&cluster)?;
     for (end, code) in [("exit 3", 3), ("kill -9 $$", 137)] {
         let run = job(&cluster, "1h", &format!("{}; {end}", peer.upload()))?;
@@ -102,9 +108,8 @@ fn a_crash_waits_for_nothing_and_a_stalled_peer_for_the_timeout() -> Result<()> 
     Ok(())
 }
 
-#[test]
-fn a_peer_that_has_vanished_is_not_waited_for() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_peer_that_has_vanished_is_not_waited_for(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let peer = Peer::listen_on(&cluster, "c")?;
     let run = job(&cluster, "1h", &peer.upload_from("0.0.0.0", "<STDIN>;"))?;
     let _connection = peer.accept()?;
@@ -114,10 +119,9 @@ fn a_peer_that_has_vanished_is_not_waited_for() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
+fn a_switchover_delivers_what_was_written_from_the_address(rule: &str) -> Result<()> {
     for gated in [true, false] {
-        let cluster = Cluster::quorum()?;
+        let cluster = Cluster::three_under(rule)?;
         let (peer, address) = (Peer::listen_on(&cluster, "c")?, spare_address(&cluster));
         let cidr = format!("{address}/24");
         let options = ["run", "--address", &cidr, "--stop-timeout", "1h"];
@@ -135,10 +139,10 @@ fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
         let outside = (!gated).then(|| cluster.shell("a", &script)).transpose()?;
         says(outside.as_ref().unwrap_or(&a), "written")?;
         let b = cluster.spawn("b", &options)?;
-        stands_by(&cluster, "a", "b")?;
+        cluster.stands_by("a", "b")?;
         let order = cluster.spawn("a", &["switchover", &address])?;
         says(&a, "handing the role over")?;
-        pass(1);
+        cluster.beats("a", 1)?;
         assert_eq!(peer.receive()?, SIZE);
         says(&b, "holds the role")?;
         assert_eq!((exit_code(&order)?, count(&a, "dropped")), (0, 0));
@@ -146,9 +150,8 @@ fn a_switchover_delivers_what_was_written_from_the_address() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn an_application_that_gives_up_its_role_is_delivered_first() -> Result<()> {
-    let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
+fn an_application_that_gives_up_its_role_is_delivered_first(rule: &str) -> Result<()> {
+    let (kit, cluster) = (Kit::unpack("rust")?, Cluster::under(rule)?);
     let peer = Peer::listen(&cluster)?;
     for releases in [false, true] {
         let script = format!("{}; exec {}", peer.upload(), kit.program("driver"));
@@ -159,7 +162,7 @@ fn an_application_that_gives_up_its_role_is_delivered_first() -> Result<()> {
             true => app.tell("release")?,
             false => app.process.close_stdin(),
         }
-        pass(1);
+        cluster.beats("a", 1)?;
         assert_eq!(peer.receive()?, SIZE);
         assert_eq!(app.quit()?, 0);
     }

@@ -2,6 +2,16 @@
 
 use super::*;
 
+under_both_rules!(
+    a_descendant_that_leaves_is_dead_before_the_verdict,
+    the_agent_needs_no_help_from_run_even_after_a_reload,
+    the_kernel_stops_it_while_the_agent_and_run_are_frozen,
+    run_needs_no_help_from_a_killed_agent,
+    what_an_escapee_has_queued_is_not_sent_later,
+    moves_within_the_gate_or_under_host_scope_end_nothing,
+    containers_stay_behind_the_gate,
+);
+
 /// Starts a child in the cgroup `$ARGV[0]` with `clone3`, to run the other arguments.
 const CLONE_INTO: &str = r#"open my $cgroup, "<", shift or die;
     my $arguments = pack "Q11", 1 << 33, 0, 0, 0, 17, 0, 0, 0, 0, 0, fileno $cgroup;
@@ -31,9 +41,8 @@ fn is_silent_after(cluster: &Cluster, dead: &serde_json::Value) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_descendant_that_leaves_is_dead_before_the_verdict() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_descendant_that_leaves_is_dead_before_the_verdict(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
     let (outside, serve) = (outside(&cluster)?, witness(&sink));
     let place = outside.display();
@@ -79,9 +88,8 @@ fn about_to_leave(cluster: &Cluster, sink: &Sink, options: &[&str]) -> Result<Pr
     Ok(run)
 }
 
-#[test]
-fn the_agent_needs_no_help_from_run_even_after_a_reload() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn the_agent_needs_no_help_from_run_even_after_a_reload(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
     let run = about_to_leave(&cluster, &sink, &[])?;
     assert_eq!(cluster.output("a", &["reload"])?.0, 0);
@@ -93,9 +101,8 @@ fn the_agent_needs_no_help_from_run_even_after_a_reload() -> Result<()> {
     is_silent_after(&cluster, &dead)
 }
 
-#[test]
-fn the_kernel_stops_it_while_the_agent_and_run_are_frozen() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn the_kernel_stops_it_while_the_agent_and_run_are_frozen(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
     let outside = outside(&cluster)?;
     // `su` is moved by systemd, and only then starts its command.
@@ -116,9 +123,8 @@ fn the_kernel_stops_it_while_the_agent_and_run_are_frozen() -> Result<()> {
     eventually("they are dead", || is_empty(&outside))
 }
 
-#[test]
-fn run_needs_no_help_from_a_killed_agent() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn run_needs_no_help_from_a_killed_agent(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let sink = Sink::open(cluster.lab.switch())?;
     let run = about_to_leave(&cluster, &sink, &[])?;
     run.freeze()?;
@@ -131,9 +137,8 @@ fn run_needs_no_help_from_a_killed_agent() -> Result<()> {
     eventually("it is dead", || is_empty(&outside))
 }
 
-#[test]
-fn what_an_escapee_has_queued_is_not_sent_later() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn what_an_escapee_has_queued_is_not_sent_later(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, peer) = (cluster.watch("b")?, drains::Peer::listen(&cluster)?);
     let upload = (peer.upload())
         .replace(
@@ -155,9 +160,8 @@ fn what_an_escapee_has_queued_is_not_sent_later() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn moves_within_the_gate_or_under_host_scope_end_nothing() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn moves_within_the_gate_or_under_host_scope_end_nothing(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (host, outside) = (cluster.host("a").cgroup().display(), outside(&cluster)?);
     let inner = format!("cd {host}/safetimer-a-*; mkdir -p x/y; echo 0 >x/y/cgroup.procs");
     let nested = format!("{BINARY} run --name inner true");
@@ -171,9 +175,8 @@ fn moves_within_the_gate_or_under_host_scope_end_nothing() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn containers_stay_behind_the_gate() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn containers_stay_behind_the_gate(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, sink) = (cluster.watch("b")?, Sink::open(cluster.lab.switch())?);
     let (dir, sink) = (cluster.host("a").dir(), sink.address().to_string());
     fs::create_dir_all(dir.join("rootfs/usr"))?;
@@ -211,7 +214,7 @@ fn containers_stay_behind_the_gate() -> Result<()> {
         run.freeze()?;
         cluster.agent("a").freeze()?;
         let dead = watch.wait("dead", name)?;
-        pass(1);
+        cluster.mutes("a")?;
         is_silent_after(&cluster, &dead)?;
         cluster.agent("a").thaw()?;
         run.thaw()?;

@@ -3,6 +3,12 @@
 use super::stops::SAVER;
 use super::*;
 
+under_both_rules!(
+    a_standby_that_cannot_start_passes_the_role_on,
+    a_holder_serves_on_and_still_hands_over_in_order,
+    the_end_of_its_command_ends_the_member,
+);
+
 const SERVICE: &str = "echo serving; exec sleep 120";
 
 /// Freezes `run` alone, in a cgroup of its own.
@@ -13,11 +19,10 @@ fn freeze_by_cgroup(cluster: &Cluster, host: &str, run: &Process) -> Result<()> 
     Ok(fs::write(cgroup.join("cgroup.freeze"), "1")?)
 }
 
-#[test]
-fn a_standby_that_cannot_start_passes_the_role_on() -> Result<()> {
+fn a_standby_that_cannot_start_passes_the_role_on(rule: &str) -> Result<()> {
     let warm = ["--on-promote", "true"];
     for (options, by_cgroup) in [(&[][..], false), (&[], true), (&warm, false)] {
-        let cluster = Cluster::quorum()?;
+        let cluster = Cluster::three_under(rule)?;
         let a = db(&cluster, "a", &[], SERVICE)?;
         says(&a, "serving")?;
         let b = db(
@@ -28,8 +33,8 @@ fn a_standby_that_cannot_start_passes_the_role_on() -> Result<()> {
         )?;
         let c = db(&cluster, "c", &[], SERVICE)?;
         says(&b, "standing by")?;
-        stands_by(&cluster, "c", "b")?;
-        stands_by(&cluster, "b", "c")?;
+        cluster.stands_by("c", "b")?;
+        cluster.stands_by("b", "c")?;
         let watch = cluster.watch("c")?;
         match by_cgroup {
             true => freeze_by_cgroup(&cluster, "b", &b)?,
@@ -44,9 +49,8 @@ fn a_standby_that_cannot_start_passes_the_role_on() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_holder_serves_on_and_still_hands_over_in_order() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_holder_serves_on_and_still_hands_over_in_order(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let watch = cluster.watch("c")?;
     let a = db(
         &cluster,
@@ -56,11 +60,10 @@ fn a_holder_serves_on_and_still_hands_over_in_order() -> Result<()> {
     )?;
     says(&a, "serving")?;
     let b = db(&cluster, "b", &[], SERVICE)?;
-    stands_by(&cluster, "a", "b")?;
+    cluster.stands_by("a", "b")?;
     a.freeze()?;
     assert_eq!(cluster.output("a", &["reload"])?.0, 0);
-    pass(3);
-    watch.assert_never_dead("a");
+    cluster.spares(&watch, "a", 3)?;
 
     assert_eq!(cluster.output("c", &["switchover", "db"])?.0, 0);
     says(&b, "serving")?;
@@ -70,9 +73,8 @@ fn a_holder_serves_on_and_still_hands_over_in_order() -> Result<()> {
     says(&a, "handed the role over; standing by again").map(drop)
 }
 
-#[test]
-fn the_end_of_its_command_ends_the_member() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn the_end_of_its_command_ends_the_member(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let watch = cluster.watch("b")?;
     for (name, end) in [
         ("clean", "exit"),

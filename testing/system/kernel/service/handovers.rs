@@ -2,6 +2,16 @@
 
 use super::*;
 
+under_both_rules!(
+    a_command_that_ignores_a_handover_is_fenced,
+    a_switchover_goes_where_it_is_told_or_is_refused,
+    the_highest_priority_takes_a_vacant_role_but_not_a_held_one,
+    preemption_takes_the_role_from_a_lower_priority_after_its_delay,
+    a_host_in_maintenance_hands_over_when_it_can_and_takes_nothing,
+    a_warm_standby_with_a_watchdog_is_ready_once_it_feeds_it,
+    a_member_with_no_command_hands_over_at_once,
+);
+
 /// Says when it starts and how it stops.
 const SERVICE: &str = "trap 'echo flushed; exit' TERM; echo serving in $SAFETIMER_EPOCH; \
                        while :; do sleep 0.05; done";
@@ -41,7 +51,8 @@ fn a_switchover_there_and_back_stops_the_command_and_raises_the_epoch() -> Resul
     let a = holder(&cluster, "a", &["--on-demote", demote])?;
     let first = epoch(&a, Duration::ZERO, "serving in")?;
     let b = standby(&cluster, "b", &[])?;
-    pass(1);
+    cluster.stands_by("a", "b")?;
+    cluster.stands_by("c", "b")?;
 
     let since = order(&cluster, "c", &["switchover", "db"])?;
     let second = epoch(&b, since, "serving in")?;
@@ -49,7 +60,7 @@ fn a_switchover_there_and_back_stops_the_command_and_raises_the_epoch() -> Resul
     says(&a, "flushed")?;
     assert_eq!(epoch(&a, since, "demoted: handed-over")?, first);
     says_after(&a, since, "standing by for")?;
-    pass(1);
+    cluster.stands_by("b", "a")?;
 
     let since = order(&cluster, "b", &["switchover", "db"])?;
     let third = epoch(&a, since, "serving in")?;
@@ -59,15 +70,14 @@ fn a_switchover_there_and_back_stops_the_command_and_raises_the_epoch() -> Resul
     Ok(())
 }
 
-#[test]
-fn a_command_that_ignores_a_handover_is_fenced() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_command_that_ignores_a_handover_is_fenced(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let watch = cluster.watch("c")?;
     let stubborn = "trap '' TERM; echo serving; sleep 120";
     let a = db(&cluster, "a", &["--stop-timeout", "500ms"], stubborn)?;
     says(&a, "serving")?;
     let b = standby(&cluster, "b", &[])?;
-    pass(1);
+    cluster.stands_by("a", "b")?;
     order(&cluster, "a", &["switchover", "db"])?;
     says(&a, "did not exit within 500 ms")?;
     says(&b, "serving")?;
@@ -75,9 +85,8 @@ fn a_command_that_ignores_a_handover_is_fenced() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_switchover_goes_where_it_is_told_or_is_refused() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_switchover_goes_where_it_is_told_or_is_refused(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let refused = |arguments: &[&str]| {
         let (code, text) = cluster.output("b", &[&["switchover"], arguments].concat())?;
         assert_eq!(code, 1, "{arguments:?}: {text}");
@@ -92,7 +101,8 @@ fn a_switchover_goes_where_it_is_told_or_is_refused() -> Result<()> {
     let unprivileged = cluster.spawn_as_nobody("b", &["switchover", "db"])?;
     assert_eq!(exit_code(&unprivileged)?, 1);
     let c = standby(&cluster, "c", &["--priority", "1"])?;
-    pass(1);
+    cluster.stands_by("a", "c")?;
+    cluster.stands_by("b", "c")?;
     assert_eq!(count(&a, "handing"), 0);
 
     order(&cluster, "b", &["switchover", "db", "--to", "c"])?;
@@ -101,13 +111,14 @@ fn a_switchover_goes_where_it_is_told_or_is_refused() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_highest_priority_takes_a_vacant_role_but_not_a_held_one() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn the_highest_priority_takes_a_vacant_role_but_not_a_held_one(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let a = holder(&cluster, "a", &["--priority", "10"])?;
     let b = standby(&cluster, "b", &[])?;
     let c = standby(&cluster, "c", &["--priority", "101"])?;
-    pass(3);
+    cluster.stands_by("b", "c")?;
+    cluster.stands_by("c", "b")?;
+    cluster.takes_no_role("c", 3)?;
     assert_eq!(count(&a, "handing") + count(&c, "serving"), 0);
     cluster.host("a").crash()?;
     says(&c, "serving")?;
@@ -115,14 +126,15 @@ fn the_highest_priority_takes_a_vacant_role_but_not_a_held_one() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn preemption_takes_the_role_from_a_lower_priority_after_its_delay() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn preemption_takes_the_role_from_a_lower_priority_after_its_delay(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let a = holder(&cluster, "a", &[])?;
     let _equal = standby(&cluster, "b", &["--preempt"])?;
     let eager = ["--priority", "200", "--preempt", "--preempt-delay"];
     let patient = standby(&cluster, "c", &[&eager[..], &["1h"]].concat())?;
-    pass(3);
+    cluster.stands_by("a", "b")?;
+    cluster.stands_by("a", "c")?;
+    cluster.beats("a", 3)?;
     assert_eq!(count(&a, "handing"), 0);
     drop(patient);
     let c = standby(&cluster, "c", &[&eager[..], &["200ms"]].concat())?;
@@ -130,12 +142,11 @@ fn preemption_takes_the_role_from_a_lower_priority_after_its_delay() -> Result<(
     says(&c, "serving").map(drop)
 }
 
-#[test]
-fn a_host_in_maintenance_hands_over_when_it_can_and_takes_nothing() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_host_in_maintenance_hands_over_when_it_can_and_takes_nothing(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let a = holder(&cluster, "a", &[])?;
     order(&cluster, "a", &["maintenance", "on"])?;
-    pass(2);
+    cluster.beats("a", 2)?;
     assert_eq!(count(&a, "handing"), 0, "there is no standby yet");
     let b = holder(&cluster, "b", &[])?;
     says(&a, "flushed")?;
@@ -144,7 +155,10 @@ fn a_host_in_maintenance_hands_over_when_it_can_and_takes_nothing() -> Result<()
     cluster.start_agent("a")?;
     says_after(&a, since, "standing by for")?;
     b.kill()?;
-    pass(4);
+    eventually("a has its verdict on b", || {
+        Ok(cluster.is_dead("a", "b")? == 0)
+    })?;
+    cluster.takes_no_role("a", 4)?;
     assert_eq!(count(&a, "serving"), 1);
     let since = order(&cluster, "a", &["maintenance", "off"])?;
     says_after(&a, since, "serving").map(drop)
@@ -161,7 +175,8 @@ fn a_warm_standby_is_passed_over_until_it_is_ready() -> Result<()> {
     let a = db(&cluster, "a", &options, SERVICE)?;
     says(&a, "does not pass yet")?;
     let b = holder(&cluster, "b", &[])?;
-    pass(2);
+    checks_again(&flag)?;
+    cluster.beats("b", 2)?;
     assert_eq!(count(&b, "handing"), 0);
 
     fs::write(&flag, "")?;
@@ -172,16 +187,15 @@ fn a_warm_standby_is_passed_over_until_it_is_ready() -> Result<()> {
     eventually("the check is given the epoch", told)
 }
 
-#[test]
-fn a_warm_standby_with_a_watchdog_is_ready_once_it_feeds_it() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_warm_standby_with_a_watchdog_is_ready_once_it_feeds_it(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let feed = r#"read line; exec perl -MIO::Socket::UNIX -e '
         $socket = IO::Socket::UNIX->new(Type => SOCK_DGRAM, Peer => $ENV{NOTIFY_SOCKET}) or die;
         for (1..400) { $socket->send("WATCHDOG=1"); select undef, undef, undef, 0.05 }'"#;
     let options = ["--watchdog", "800ms", "--on-promote", "echo promoted"];
     let run = db(&cluster, "a", &options, feed)?;
     says(&run, "waiting for the service")?;
-    pass(3);
+    cluster.takes_no_role("a", 3)?;
     assert_eq!(count(&run, "promoted") + count(&run, "fenced"), 0);
     run.write_stdin(b"\n")?;
     says(&run, "promoted").map(drop)
@@ -197,7 +211,7 @@ fn without_a_majority_a_standby_waits_quietly_and_a_plain_run_fails() -> Result<
     let (code, text) = cluster.output("a", &plain)?;
     assert!(code == 125 && text.contains("majority"), "{code} {text}");
     assert!(!text.contains("started"));
-    pass(5);
+    cluster.beats("a", 5)?;
     assert!(count(&a, "majority") <= 4, "{:#?}", a.lines());
 
     let since = now();
@@ -207,9 +221,8 @@ fn without_a_majority_a_standby_waits_quietly_and_a_plain_run_fails() -> Result<
     Ok(())
 }
 
-#[test]
-fn a_member_with_no_command_hands_over_at_once_also_under_sent() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_member_with_no_command_hands_over_at_once(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let (watch, role) = (cluster.watch("b")?, spare_address(&cluster));
     let options = ["run", "--address", &format!("{role}/24")];
     let options = [&options[..], &["--stop-timeout", "1h"]].concat();
@@ -217,7 +230,7 @@ fn a_member_with_no_command_hands_over_at_once_also_under_sent() -> Result<()> {
     says(&a, "holds the role")?;
     let b = cluster.spawn("b", &options)?;
     says(&b, "standing by")?;
-    pass(1);
+    cluster.stands_by("a", "b")?;
     order(&cluster, "b", &["switchover", &role])?;
     says(&b, "holds the role")?;
     assert_eq!(watch.wait("dead", "a")?["cause"], "handed-over");

@@ -2,13 +2,23 @@
 
 use super::*;
 
+under_both_rules!(
+    redis_saves_under_a_script_though_its_check_fails_meanwhile,
+    a_switchover_reaches_a_service_that_its_script_does_not_tell,
+    a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout,
+    a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits,
+    a_stopping_agent_lets_its_members_save_before_their_roles_move,
+    a_second_signal_to_the_agent_ends_its_members_at_once,
+    a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup,
+    a_stop_outlasts_a_reload_and_a_standby_that_stops_is_passed_over,
+);
+
 /// Takes a while to save after SIGTERM.
 pub const SAVER: &str = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "saving\n";
     select undef, undef, undef, 0.5; print "saved\n"; exit }; print "serving\n"; sleep 120'"#;
 
-#[test]
-fn redis_saves_under_a_script_though_its_check_fails_meanwhile() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn redis_saves_under_a_script_though_its_check_fails_meanwhile(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let dir = cluster.host("a").dir().display();
     let script = format!(
         "cd {dir}; redis-server --port 0 --unixsocket redis --save 3600 1 \
@@ -32,9 +42,8 @@ fn redis_saves_under_a_script_though_its_check_fails_meanwhile() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_switchover_reaches_a_service_that_its_script_does_not_tell() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_switchover_reaches_a_service_that_its_script_does_not_tell(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let shapes = [
         ("dies", format!("{SAVER}; true"), None),
         ("defers", format!("trap exit TERM; {SAVER}; true"), None),
@@ -63,7 +72,7 @@ fn a_switchover_reaches_a_service_that_its_script_does_not_tell() -> Result<()> 
                 "run", "--name", &name, "--role", role, "sh", "-c", successor,
             ],
         )?;
-        stands_by(&cluster, "a", &name)?;
+        cluster.stands_by("a", &name)?;
         assert_eq!(cluster.output("a", &["switchover", role])?.0, 0, "{role}");
         says(&b, "serving")?;
         says(&a, "saved")?;
@@ -72,9 +81,10 @@ fn a_switchover_reaches_a_service_that_its_script_does_not_tell() -> Result<()> 
     Ok(())
 }
 
-#[test]
-fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout(
+    rule: &str,
+) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let worker = r#"$| = 1; unless ($worker = fork) {
         $SIG{TERM} = sub { print "terminated\n"; exit }; print "serving\n"; sleep 120 }"#;
     let orderly = r#"$SIG{TERM} = sub { sleep 1; kill INT, $worker }; wait; sleep 0; exit 5"#;
@@ -107,9 +117,8 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout() -> R
     Ok(())
 }
 
-#[test]
-fn a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let options = ["--stop-timeout", "1500ms", "--watchdog", "1s"];
     let script = "(trap '' TERM; exec sh -c 'echo child $$; exec sleep 120') & wait";
     let run = db(&cluster, "a", &options, script)?;
@@ -122,33 +131,29 @@ fn a_child_that_outlasts_the_timeout_is_killed_and_the_watchdog_waits() -> Resul
     Ok(())
 }
 
-#[test]
-fn a_stopping_agent_lets_its_members_save_before_their_roles_move() -> Result<()> {
-    for cluster in [Cluster::start, Cluster::quorum] {
-        let cluster = cluster()?;
-        let script = format!("{SAVER}; true");
-        let holder = db(&cluster, "a", &[], &script)?;
-        let plain = cluster.spawn("a", &["run", "--name", "plain", "sh", "-c", &script])?;
-        says(&holder, "serving")?;
-        says(&plain, "serving")?;
-        let standby = db(&cluster, "b", &[], "echo serving; sleep 120")?;
-        stands_by(&cluster, "a", "b")?;
-        let watch = cluster.watch("b")?;
-        cluster.agent("a").signal(Signal::SIGTERM)?;
-        assert!(says(&holder, "saved")?.time < says(&standby, "serving")?.time);
-        says(&plain, "saved")?;
-        assert_eq!(
-            (exit_code(&plain)?, exit_code(&cluster.agent("a"))?),
-            (75, 0)
-        );
-        assert_eq!(watch.wait("dead", "a")?["cause"], "agent-stopped");
-    }
+fn a_stopping_agent_lets_its_members_save_before_their_roles_move(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
+    let script = format!("{SAVER}; true");
+    let holder = db(&cluster, "a", &[], &script)?;
+    let plain = cluster.spawn("a", &["run", "--name", "plain", "sh", "-c", &script])?;
+    says(&holder, "serving")?;
+    says(&plain, "serving")?;
+    let standby = db(&cluster, "b", &[], "echo serving; sleep 120")?;
+    cluster.stands_by("a", "b")?;
+    let watch = cluster.watch("b")?;
+    cluster.agent("a").signal(Signal::SIGTERM)?;
+    assert!(says(&holder, "saved")?.time < says(&standby, "serving")?.time);
+    says(&plain, "saved")?;
+    assert_eq!(
+        (exit_code(&plain)?, exit_code(&cluster.agent("a"))?),
+        (75, 0)
+    );
+    assert_eq!(watch.wait("dead", "a")?["cause"], "agent-stopped");
     Ok(())
 }
 
-#[test]
-fn a_second_signal_to_the_agent_ends_its_members_at_once() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_second_signal_to_the_agent_ends_its_members_at_once(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     let script =
         "trap 'echo ignored' TERM; echo serving; for it in 1 2 3; do sleep 120 & wait; done";
     let run = db(&cluster, "a", &["--stop-timeout", "1h"], script)?;
@@ -161,9 +166,8 @@ fn a_second_signal_to_the_agent_ends_its_members_at_once() -> Result<()> {
     eventually("it is dead", || Ok(cluster.is_dead("b", "a")? == 0))
 }
 
-#[test]
-fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup() -> Result<()> {
-    let cluster = Cluster::start()?;
+fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
     for (wrapper, survives) in [("nohup", true), ("env", false)] {
         // When a terminal's first process exits, the kernel sends SIGHUP to the rest.
         let run = format!(
@@ -180,7 +184,7 @@ fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup() -> Result<()> 
             .spawn(login.current_dir(cluster.host("a").dir()))?;
         assert_eq!(exit_code(&login)?, 0);
         if survives {
-            pass(2);
+            cluster.beats("a", 2)?;
             assert_eq!(cluster.is_dead("b", wrapper)?, 1);
             // Had it taken the signal for a request to stop, it would now exit with its command.
             let before = cells(cluster.host("a"))?;
@@ -195,9 +199,8 @@ fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup() -> Result<()> 
     Ok(())
 }
 
-#[test]
-fn a_stop_outlasts_a_reload_and_a_standby_that_stops_is_passed_over() -> Result<()> {
-    let cluster = Cluster::quorum()?;
+fn a_stop_outlasts_a_reload_and_a_standby_that_stops_is_passed_over(rule: &str) -> Result<()> {
+    let cluster = Cluster::three_under(rule)?;
     let holder = db(&cluster, "b", &[], "echo serving; sleep 120")?;
     says(&holder, "serving")?;
     let options = [
@@ -212,8 +215,8 @@ fn a_stop_outlasts_a_reload_and_a_standby_that_stops_is_passed_over() -> Result<
     let a = db(&cluster, "a", &options, &script)?;
     let c = db(&cluster, "c", &[], "echo serving; sleep 120")?;
     says(&a, "serving")?;
-    stands_by(&cluster, "c", "a")?;
-    stands_by(&cluster, "a", "c")?;
+    cluster.stands_by("c", "a")?;
+    cluster.stands_by("a", "c")?;
     a.signal(Signal::SIGTERM)?;
     says(&a, "stopping")?;
     assert_eq!(cluster.output("a", &["reload"])?.0, 0);

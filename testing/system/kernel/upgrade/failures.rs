@@ -71,7 +71,9 @@ fn a_lease_that_lapses_after_the_commit_stays_lapsed() -> Result<()> {
     cluster.agent("b").kill()?;
     let successor = frozen_at(&cluster, "committed")?;
     let lapsed = now() + TIMEOUT;
-    pass(2);
+    eventually("the gate has closed", || {
+        Ok(now() > lapsed && cluster.host("a").discarded_packets()? > 0)
+    })?;
     successor.thaw()?;
     assert_eq!(exit_code(&run)?, 75);
     assert_eq!(cluster.history()?.writes_after(tenure, lapsed).len(), 0);

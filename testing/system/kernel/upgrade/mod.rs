@@ -51,7 +51,7 @@ fn tenancy(cluster: &Cluster, host: &str) -> Result<Value> {
 /// The witness on `a` has served all along, with no other before or beside it, and still does.
 fn never_failed_over(cluster: &Cluster, before: &Value) -> Result<()> {
     // Any lease that the last agent left has run out by then.
-    std::thread::sleep(TIMEOUT * 3 / 2);
+    cluster.beats("a", 2)?;
     let after = tenancy(cluster, "a")?;
     ensure!(
         after == *before,

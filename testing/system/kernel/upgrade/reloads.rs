@@ -78,7 +78,7 @@ fn a_host_that_is_no_watcher_comes_and_goes() -> Result<()> {
     cluster.watch("d")?.wait("alive", "a")?;
     let guest = tenancy(&cluster, "d")?;
     reload(&cluster, "d")?;
-    pass(2);
+    cluster.beats("d", 2)?;
     assert_eq!(tenancy(&cluster, "d")?, guest);
 
     // It should have been stopped first. As it is, its member is fenced.

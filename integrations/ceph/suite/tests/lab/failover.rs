@@ -59,7 +59,7 @@ fn read_from_a_resumed_osd(gated: bool) -> Result<Value> {
     assert_eq!(reader.call("read", json!({"name": name}))?, "old");
 
     // With its agent and `run` frozen, nothing kills the OSD. Only the gate is left.
-    cluster.agents["a"].freeze()?;
+    cluster.agent("a").freeze()?;
     osds[0].process.freeze()?;
     osds[0].signal(Signal::SIGSTOP)?;
     (cluster.lab).cut(&[("m", "r"), ("m", "a"), ("b", "a"), ("c", "a"), ("x", "a")])?;
@@ -100,7 +100,7 @@ fn ceph_detects_failures_by_itself_once_the_bridge_and_an_agent_are_lost() -> Re
     cluster.start_bridge("x")?.kill()?;
     // The gate shuts, but nobody kills the OSD, so its peers get no refusal to go by.
     let stall = cluster.admin.write_through(|| {
-        cluster.agents["a"].freeze()?;
+        cluster.agent("a").freeze()?;
         osds[0].process.freeze()?;
         eventually("osd.0 is down", || Ok(!cluster.state(0)?.up))
     })?;

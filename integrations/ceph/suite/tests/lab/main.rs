@@ -13,7 +13,7 @@ use safetimer_ceph_suite::Options;
 /// A long timeout, so that a busy machine fences nobody needlessly, and monitors that drop a silent
 /// client's session after 15 s instead of 300.
 const USUAL: Options = Options {
-    timeout: Some("1s"),
+    timeout: Some(Duration::from_secs(1)),
     rule: "quorum",
     monitors: &["m"],
     store: "bluestore",

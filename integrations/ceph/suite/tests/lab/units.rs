@@ -28,7 +28,7 @@ fn boots(cluster: &Cluster, after: u64) -> Result<u64> {
 #[test]
 #[ignore = "make test-ceph"]
 fn the_units_outlast_an_absent_agent_and_a_lost_majority() -> Result<()> {
-    let mut cluster = Cluster::start(USUAL)?;
+    let cluster = Cluster::start(USUAL)?;
     let system = cluster.boot_systemd()?;
     system.sh(&format!("systemctl enable --now {OSD} {BRIDGE}"))?;
     let both_keep_trying = || keeps_trying(&system, OSD).and(keeps_trying(&system, BRIDGE));
@@ -54,7 +54,7 @@ fn the_units_outlast_an_absent_agent_and_a_lost_majority() -> Result<()> {
 #[test]
 #[ignore = "make test-ceph"]
 fn an_osd_that_keeps_crashing_stays_down_as_it_does_in_stock_ceph() -> Result<()> {
-    let mut cluster = Cluster::start(USUAL)?;
+    let cluster = Cluster::start(USUAL)?;
     let system = cluster.boot_systemd()?;
     system.sh(&format!(
         "systemctl start safetimer; systemctl start {OSD} {BRIDGE}"

@@ -42,13 +42,22 @@ impl Client {
 
     /// Waits for twenty more commits.
     pub fn commits(&self) -> Result<()> {
+        self.tells("ack ", 20).context("the client cannot commit")
+    }
+
+    /// Waits until two more writes have failed, so that one was begun after this call.
+    pub fn fails(&self) -> Result<()> {
+        self.tells("failed", 2)
+            .context("the client's writes do not fail")
+    }
+
+    fn tells(&self, outcome: &str, times: usize) -> Result<()> {
         let (start, mut count) = (now(), 0);
-        let twentieth = |line: &safetimer_lab::Line| {
-            count += usize::from(line.time > start && line.text.starts_with("ack "));
-            count == 20
+        let last = |line: &safetimer_lab::Line| {
+            count += usize::from(line.time > start && line.text.starts_with(outcome));
+            count == times
         };
-        let line = self.0.wait_for_line(twentieth, PATIENCE);
-        line.map(drop).context("the client cannot commit")
+        self.0.wait_for_line(last, PATIENCE).map(drop)
     }
 
     pub fn has_committed_since(&self, since: Duration) -> bool {

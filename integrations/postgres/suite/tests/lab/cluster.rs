@@ -1,12 +1,13 @@
 //! Database hosts `a` and `b`, and the witness `w`, set up as docs/postgres.md says.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fs;
+use std::ops::Deref;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use safetimer_lab::{Lab, Process, Signal, now};
+use safetimer_lab::cluster::await_heartbeats;
+use safetimer_lab::{Deployment, Lab, Process, Signal, now};
 use serde_json::Value;
 
 use crate::client::Client;
@@ -30,17 +31,24 @@ pub const RELAXED: Timing = Timing {
 };
 
 pub struct Cluster {
-    pub lab: Lab,
     layout: Layout,
     pub timing: Timing,
     pub crashed: RefCell<Vec<String>>,
-    agents: RefCell<HashMap<String, Process>>,
     /// Each `safetimer-postgres run` that was started, with its host. The last is the present one.
     services: RefCell<Vec<(String, Process)>>,
+    hosts: Deployment,
 }
 
 pub fn other(name: &str) -> &'static str {
     if name == "a" { "b" } else { "a" }
+}
+
+impl Deref for Cluster {
+    type Target = Deployment;
+
+    fn deref(&self) -> &Deployment {
+        &self.hosts
+    }
 }
 
 impl Cluster {
@@ -48,13 +56,13 @@ impl Cluster {
     pub fn installed(layout: Layout, timing: Timing) -> Result<Self> {
         let lab = Lab::builder().hosts(["a", "b", "w"]).queues(1).build()?;
         let binary = crate::binary();
-        lab.configure(&binary, "quorum", timing.timeout)?;
+        let hosts = Deployment::new(lab, &binary);
+        hosts.init("quorum", timing.timeout)?;
         let cluster = Self {
-            lab,
+            hosts,
             layout,
             timing,
             crashed: RefCell::default(),
-            agents: RefCell::default(),
             services: RefCell::default(),
         };
         for name in ["a", "b", "w"] {
@@ -75,9 +83,7 @@ impl Cluster {
 
     /// Leaves `a` as the primary, and `b` with its settings but no part.
     pub fn start_first_host(&self, flags: &str) -> Result<()> {
-        for name in ["a", "b", "w"] {
-            self.start_agent(name)?;
-        }
+        self.start_agents_on(&self.names())?;
         let (a, b) = (self.on("a"), self.on("b"));
         let advice = a.order(&format!("{} {flags}", self.init_arguments()))?;
         let rules = advice.split_once('\n').context("no rules")?.1.to_owned() + "\n";
@@ -139,22 +145,8 @@ impl Cluster {
         }
     }
 
-    pub fn start_agent(&self, name: &str) -> Result<()> {
-        let on = self.on(name);
-        let agent = on.host.spawn(&on.command("exec safetimer agent"))?;
-        self.agents.borrow_mut().insert(name.into(), agent);
-        Ok(())
-    }
-
-    pub fn kill_agent(&self, name: &str) -> Result<()> {
-        self.agents.borrow()[name].kill().map(drop)
-    }
-
     pub fn start(&self, name: &str) -> Result<()> {
         let on = self.on(name);
-        eventually("the agent is ready", || {
-            Ok(on.attempt("safetimer status")?.status.success())
-        })?;
         let service = on.host.spawn(&on.command(&recipe("run")))?;
         self.services.borrow_mut().push((name.into(), service));
         Ok(())
@@ -214,10 +206,14 @@ impl Cluster {
             if !self.last_words(name)?.starts_with(&format!("{state}:")) {
                 return Ok(false);
             }
-            let output = self.on(name).attempt(&recipe("status --json"))?;
-            let status: Value = serde_json::from_slice(&output.stdout)?;
-            Ok(status["hosts"][usize::from(name == "b")]["state"] == state)
+            Ok(self.state(name)? == state)
         })
+    }
+
+    fn state(&self, name: &str) -> Result<Value> {
+        let output = self.on(name).attempt(&recipe("status --json"))?;
+        let mut status: Value = serde_json::from_slice(&output.stdout)?;
+        Ok(status["hosts"][usize::from(name == "b")]["state"].take())
     }
 
     /// Waits until `primary` is that, with a standby that can succeed it.
@@ -227,13 +223,23 @@ impl Cluster {
         self.on(primary).order("status").map(drop)
     }
 
+    /// Waits while the host's agent runs for three timeouts, which is time enough to take a role,
+    /// and then until the recipe answers, which shows that it has been running too.
+    pub fn has_its_chance(&self, name: &str) -> Result<()> {
+        await_heartbeats(&self.lab.wire()?, name, now(), self.timing.timeout, 3)?;
+        eventually(&format!("{name} answers"), || {
+            Ok(self.state(name)? != "silent")
+        })
+    }
+
     /// The host gives this reason, is not promoted, and nobody commits.
     pub fn stays_down(&self, name: &str, client: &Client, reason: &str) -> Result<()> {
         eventually(&format!("{name} says {reason:?}"), || {
             Ok(self.last_words(name)?.contains(reason))
         })?;
         let since = now();
-        crate::pass(3);
+        self.has_its_chance(name)?;
+        client.fails()?;
         ensure!(!self.has_said(name, since, "holds the role")?);
         ensure!(!client.has_committed_since(since), "somebody commits");
         Ok(())

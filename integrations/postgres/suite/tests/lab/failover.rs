@@ -7,9 +7,9 @@ use safetimer_lab::{Signal, now};
 
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED, SERVICE, Timing, other};
+use crate::eventually;
 use crate::faults::{Fault, POSTMASTER};
 use crate::host::Layout;
-use crate::{eventually, pass};
 
 const FAULTS: [Fault; 7] = [
     Fault::FrozenPostmaster,
@@ -144,7 +144,6 @@ fn without_protection_commits_are_lost_and_reads_are_stale() -> Result<()> {
         .lab
         .switch()
         .output(forget.args(["neigh", "flush", "all"]))?;
-    pass(1);
     client.commits()?;
     eventually("a read is stale", || Ok(client.audit()?.stale_reads > 0))?;
     let audit = client.audit()?;

@@ -65,7 +65,7 @@ impl Cluster {
             let on = self.on(name);
             eventually("the host's processes have gone", || {
                 // Each has a command line, and so this finds them all.
-                let left = on.find(" ");
+                let left = on.host.find(" ");
                 left.iter().for_each(|id| _ = kill(*id, Signal::SIGKILL));
                 Ok(left.is_empty())
             })?;

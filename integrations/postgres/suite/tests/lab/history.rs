@@ -47,7 +47,7 @@ fn a_crashed_primary_that_was_started_by_hand_is_still_rewound() -> Result<()> {
             cluster.boot(name)?;
             eventually("it is rewound or vouched for", || {
                 let vouched = cluster.has_said(name, start, "every acknowledged commit")?;
-                Ok(vouched || !old.find("pg_rewind").is_empty())
+                Ok(vouched || !old.host.find("pg_rewind").is_empty())
             })?;
             new.shell("tc qdisc del dev eth0 root")?;
             cluster.protects(other(name))?;

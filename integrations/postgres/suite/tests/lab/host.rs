@@ -6,7 +6,6 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use safetimer_lab::Host;
 
 use crate::{repository, version};
@@ -140,24 +139,8 @@ impl Database<'_> {
         self.shell(&psql(statement))
     }
 
-    /// The host's processes whose command line has this text.
-    pub fn find(&self, text: &str) -> Vec<Pid> {
-        let (mut groups, mut found) = (vec![self.host.cgroup().to_owned()], Vec::new());
-        while let Some(group) = groups.pop() {
-            let entries = fs::read_dir(&group).into_iter().flatten().flatten();
-            groups.extend(entries.map(|it| it.path()).filter(|it| it.is_dir()));
-            let ids = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
-            found.extend(ids.lines().filter_map(|id| {
-                let line = fs::read_to_string(format!("/proc/{id}/cmdline")).ok()?;
-                let id = Pid::from_raw(id.parse().ok()?);
-                line.replace('\0', " ").contains(text).then_some(id)
-            }));
-        }
-        found
-    }
-
     pub fn signal(&self, text: &str, signal: Signal) -> Result<()> {
-        let found = self.find(text).into_iter();
+        let found = self.host.find(text).into_iter();
         let reached = found.filter(|id| kill(*id, signal).is_ok()).count();
         ensure!(reached > 0, "no process has {text:?} in its command line");
         Ok(())

@@ -19,8 +19,8 @@ mod systemd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use safetimer_lab::now;
+use anyhow::Result;
+use safetimer_lab::poll;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -33,16 +33,6 @@ fn binary() -> PathBuf {
     std::env::var_os("SAFETIMER_BINARY").map_or_else(built, PathBuf::from)
 }
 
-fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let start = now();
-    while !holds()? {
-        ensure!(now() - start < PATIENCE, "it is still not so that {what}");
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    Ok(())
-}
-
-/// Lets time pass, to show that something does not happen.
-fn pass(seconds: u64) {
-    std::thread::sleep(Duration::from_secs(seconds));
+fn eventually(what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    poll(what, PATIENCE, holds)
 }

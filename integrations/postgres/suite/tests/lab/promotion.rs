@@ -7,7 +7,7 @@ use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED};
 use crate::faults::Fault;
 use crate::host::{Layout, psql};
-use crate::{PATIENCE, eventually, pass};
+use crate::{PATIENCE, eventually};
 
 const MAY_BE_BEHIND: &str = "may have committed alone";
 const REPLAYER: &str = "startup";
@@ -180,7 +180,7 @@ fn force_promotes_a_standby_that_is_behind_and_the_lost_commits_are_kept() -> Re
         cluster.says("a", start, "commits that the primary lacks")?;
         // It was alone when it crashed, but has now seen its successor.
         cluster.stop("b")?;
-        pass(3);
+        cluster.has_its_chance("a")?;
         ensure!(!cluster.has_said("a", start, "resuming")?);
         ensure!(!cluster.has_said("a", start, "rewinding")?);
         cluster.start("b")?;

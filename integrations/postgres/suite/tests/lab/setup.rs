@@ -30,12 +30,12 @@ fn an_existing_database_is_adopted_and_given_back() -> Result<()> {
         cluster.start("b")?;
         cluster.says("b", start, "no part yet")?;
         b.refuses("clone", "stop safetimer-postgres.service")?;
-        cluster.kill_agent("a")?;
+        cluster.agent("a").kill()?;
         cluster.says("a", start, "fenced")?;
         eventually("the server has gone", || {
-            Ok(a.find("postgres: ").is_empty())
+            Ok(a.host.find("postgres: ").is_empty())
         })?;
-        std::thread::sleep(RELAXED.timeout);
+        client.fails()?;
         cluster.stays_down("b", &client, "no part yet")?;
         cluster.start_agent("a")?;
         client.commits()?;

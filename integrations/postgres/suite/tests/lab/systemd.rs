@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use safetimer_lab::{Container, Host, Lab};
+use safetimer_lab::{Container, Deployment, Host, Lab};
 
 use crate::client::Client;
 use crate::cluster::{RELAXED, SERVICE};
@@ -57,9 +57,10 @@ fn protects(primary: &Container) -> Result<()> {
 #[ignore = "make test-postgres"]
 fn the_unit_starts_reloads_hands_over_and_comes_back() -> Result<()> {
     let lab = Lab::builder().hosts(["a", "b", "w"]).queues(1).build()?;
-    lab.configure(binary(), "quorum", RELAXED.timeout)?;
-    let witness = lab.host("w");
-    let _witness = witness.spawn(witness.safetimer(binary()).arg("agent"))?;
+    let hosts = Deployment::new(lab, binary());
+    hosts.init("quorum", RELAXED.timeout)?;
+    hosts.start_agent("w")?;
+    let lab = &hosts.lab;
     let (a, b) = (machine(lab.host("a"))?, machine(lab.host("b"))?);
     ensure!(a.sh("systemd-analyze verify safetimer-postgres.service")? == "");
 
@@ -79,7 +80,7 @@ fn the_unit_starts_reloads_hands_over_and_comes_back() -> Result<()> {
     b.sh("safetimer-postgres clone; systemctl enable --now safetimer-postgres")?;
     protects(&a)?;
     sql(&a, "create table numbers (n bigint primary key)")?;
-    let client = Client::start(&lab, RELAXED.client_deadline)?;
+    let client = Client::start(lab, RELAXED.client_deadline)?;
 
     a.sh(&format!(
         "echo work_mem = 7MB >>{config}/postgresql.conf; systemctl reload safetimer-postgres"

@@ -6,10 +6,10 @@ use std::process::Command;
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use safetimer_lab::cluster::says;
 use safetimer_lab::{Host, Lab, Process};
 
 use super::{Words, ours, program};
-use crate::harness::says;
 
 pub const WORDS: Words = Words {
     up: "has the lock",

@@ -1,15 +1,11 @@
-//! SafeTimer. The tests' `Cluster` would capture every frame, for the whole of a long run.
+//! SafeTimer.
 
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::Result;
-use safetimer_lab::{Host, Lab, Process};
-use safetimer_protocol::Rule;
+use safetimer_lab::{Host, Lab};
 
 use super::{ADDRESS, DISCARD, Words};
-use crate::harness::BINARY;
-use crate::overhead::agents;
+use crate::BINARY;
 use crate::rivals::setting::Service;
 
 pub const ROLE: &str = "web";
@@ -25,11 +21,6 @@ pub const WATCH: Words = Words {
     out: &[r#""event":"dead""#],
     alarm: r#""event":"dead""#,
 };
-
-pub fn agents(lab: &Lab, rule: Rule, timeout: Duration) -> Result<Vec<Process>> {
-    lab.configure(BINARY, &rule.to_string(), timeout)?;
-    agents::start(lab.hosts())
-}
 
 pub fn front(lab: &Lab, host: &Host, service: Service) -> Command {
     let mut command = host.safetimer(BINARY);
