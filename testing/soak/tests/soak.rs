@@ -40,6 +40,7 @@ fn quorum_fails_over_with_no_violation() {
         figure(&text, "reads") > 0 && figure(&text, "writes") > 0,
         "{text}"
     );
+    assert!(figure(&text, "upgrades") > 0, "{text}");
     assert_eq!(figure(&text, "violations"), 0, "{text}");
 }
 
