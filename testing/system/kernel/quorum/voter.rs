@@ -2,88 +2,104 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fastrand::Rng;
 use safetimer_agent::config::Config;
 use safetimer_kernel::clock;
 use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::voter::Voter;
-use safetimer_lab::{Family, now};
+use safetimer_lab::{Family, now, poll};
 use safetimer_protocol::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
-use safetimer_protocol::{Cause, HostIndex, Slots};
+use safetimer_protocol::{Cause, HostIndex, Key, Slots};
 
 use super::*;
 
+const SHORT_TIMEOUT: Duration = Duration::from_millis(20);
 const HOLD: Duration = Duration::from_millis(24);
+const PEER: HostIndex = HostIndex(0);
+const OWN: HostIndex = HostIndex(1);
 
-/// The kernel reads its own clock, so each answer must lie between the model's for the readings
-/// before and after it. A request near the end of a hold, where the two differ, is not made.
-#[test]
-fn the_kernel_answers_as_the_model_does() -> Result<()> {
-    let lab = Cluster::configure_with(three(), "quorum", Duration::from_millis(20))?;
-    let config = Config::load(&lab.host("b").config_path())?;
-    let (key, addresses) = (config.read_key()?, config.addresses());
-    let cluster = config.cluster(key.clone(), HostIndex(1));
-    assert_eq!(cluster.timing.hold(), HOLD);
-    let settings = Settings {
-        cluster: &cluster,
-        addresses: &addresses,
-        port: PORT,
-        session: 1,
-    };
-    let voter = lab.host("b").enter(|| Voter::load(&settings))?;
-    let lost_at = lab.host("b").enter(|| voter.begin(Duration::ZERO))?;
-    // One stamps early and reads late, which overstates every silence. The other understates it.
-    let (mut early, mut late) = (
-        Slots::new(cluster.clone(), lost_at),
-        Slots::new(cluster.clone(), lost_at),
-    );
+/// The voter of `b`, and two models of it. The kernel reads its own clock, so each of its answers
+/// must lie between the models' for the readings before and after.
+struct Trial {
+    voter: Voter,
+    config: Config,
+    key: Key,
+    /// Of the peer's next request.
+    header: Header,
+    /// Stamps early and reads late, which overstates every silence.
+    early: Slots,
+    /// Understates it.
+    late: Slots,
+    _cluster: Cluster,
+}
 
-    let mut header = Header::template(&config.cluster(key.clone(), HostIndex(0)), 2);
-    let (mut random, mut compared, mut outcomes) = (fastrand::Rng::with_seed(7), 0, [0; 4]);
-    let mut slot = 0;
-    for _ in 0..1500 {
-        std::thread::sleep(HOLD * u32::from(random.u8(..40) == 0));
-        let (key_of_slot, id) = (SlotKey(slot), random.u64(0..4));
-        let asked = match random.u8(..8) {
-            0 => Entry::release(key_of_slot, id, Cause::Exited),
-            1 => Entry::ask(Op::Peek, key_of_slot, id),
-            _ => Entry::ask(Op::Take, key_of_slot, id),
+impl Trial {
+    fn start() -> Result<Self> {
+        let lab = Cluster::configure_with(three(), "quorum", SHORT_TIMEOUT)?;
+        let config = Config::load(&lab.host("b").config_path())?;
+        let (key, addresses) = (config.read_key()?, config.addresses());
+        let cluster = config.cluster(key.clone(), OWN);
+        assert_eq!(cluster.timing.hold(), HOLD);
+        let settings = Settings {
+            cluster: &cluster,
+            addresses: &addresses,
+            port: PORT,
+            session: 1,
         };
-        header.kind = [Kind::Question, Kind::Renewal][usize::from(random.u8(..6) > 0)];
-        header.sequence += u64::from(random.u8(..6) > 0);
-        let mut builder = Builder::default();
-        assert!(builder.push_entries(&[Entry { cookie: 9, ..asked }], &[]));
-        let packet = builder.finish(&header, &key);
+        let voter = lab.host("b").enter(|| Voter::load(&settings))?;
+        let lost_at = lab.host("b").enter(|| voter.begin(Duration::ZERO))?;
+        Ok(Self {
+            header: Header::template(&config.cluster(key.clone(), PEER), 2),
+            early: Slots::new(cluster.clone(), lost_at),
+            late: Slots::new(cluster, lost_at),
+            voter,
+            config,
+            key,
+            _cluster: lab,
+        })
+    }
 
-        let (before, mut answer) = (clock::now(), Vec::new());
-        voter.submit(addresses[0], packet, |bytes| answer = bytes.to_vec());
-        let (after, packet) = (clock::now(), Packet::decode(packet, &key)?);
-        let entry = |bytes: &[u8]| {
-            Packet::decode(bytes, &key)
-                .unwrap()
-                .entries()
-                .next()
-                .unwrap()
-        };
-        let most = entry(&early.clone().answer(after, &packet).0);
-        let least = entry(&late.clone().answer(before, &packet).0);
-        let model = early.answer(before, &packet).0;
-        late.answer(after, &packet);
+    /// The models neither retire a slot nor hear other clusters. Both leave a slot that the kernel
+    /// does not have, which must then answer as that of a watcher that started at `lost_at`.
+    fn restart_models(&mut self) {
+        let cluster = self.config.cluster(self.key.clone(), OWN);
+        self.early = Slots::new(cluster, self.voter.lost_at());
+        self.late = self.early.clone();
+        // New models know no session, so the kernel must not know this one either.
+        self.header.session += 1;
+    }
 
+    /// Returns the answer, if the kernel has one to send.
+    fn submit(&self, from: HostIndex, packet: &[u8]) -> Vec<u8> {
+        let (source, mut answer) = (self.config.addresses()[from.0], Vec::new());
+        (self.voter).submit(source, packet, |bytes| answer = bytes.to_vec());
+        answer
+    }
+
+    /// Asks the kernel and the models as the peer, and returns what they agree on. Near the end of
+    /// a hold the models differ from each other, and nothing is compared.
+    fn compare(&mut self, asked: Entry) -> Result<Option<Entry>> {
+        let bytes = packet(&self.header, &[Entry { cookie: 9, ..asked }], &self.key);
+        let (before, answer, after) = (clock::now(), self.submit(PEER, &bytes), clock::now());
+        let decode = |bytes| Packet::decode(bytes, &self.key);
+        let request = decode(&bytes)?;
+        let most = self.early.clone().answer(after, &request).0;
+        let least = self.late.clone().answer(before, &request).0;
+        let model = self.early.answer(before, &request).0;
+        self.late.answer(after, &request);
+
+        let entry = |bytes| decode(bytes).unwrap().entries().next().unwrap();
+        let (got, most, least) = (entry(&answer), entry(&most), entry(&least));
         let timeless = |entry| Entry {
             silence: Duration::ZERO,
             others: Duration::ZERO,
             ..entry
         };
         if timeless(most) != timeless(least) {
-            slot += 1;
-            continue;
+            return Ok(None);
         }
-        let got = entry(&answer);
-        assert_eq!(
-            Packet::decode(&answer, &key)?.header,
-            Packet::decode(&model, &key)?.header
-        );
+        assert_eq!(decode(&answer)?.header, decode(&model)?.header);
         assert_eq!(timeless(got), timeless(most), "{asked:?}");
         assert!(
             (least.silence..=most.silence).contains(&got.silence),
@@ -93,13 +109,126 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
             (least.others..=most.others).contains(&got.others),
             "{got:?} {most:?}"
         );
-        compared += 1;
-        outcomes[usize::from(got.granted) + 2 * usize::from(got.released.is_some())] += 1;
+        Ok(Some(got))
     }
+
+    /// Asks in a new heartbeat, at a time when the models agree.
+    fn ask(&mut self, op: Op, slot: SlotKey, id: u64) -> Result<Entry> {
+        self.header.kind = Kind::Renewal;
+        self.header.sequence += 1;
+        let answer = self.compare(Entry::ask(op, slot, id))?;
+        answer.context("the models disagree")
+    }
+
+    /// Asks as the watcher itself does, when it sweeps its slots.
+    fn retire(&self, slot: SlotKey) {
+        let mut header = Header::template(&self.config.cluster(self.key.clone(), OWN), 1);
+        header.kind = Kind::Question;
+        let entries = [Entry::ask(Op::Retire, slot, 0)];
+        self.submit(OWN, &packet(&header, &entries, &self.key));
+    }
+
+    /// Sends a packet of another configuration, and returns whether the voter heeds it. It should
+    /// if the packet is authentic and stands for a member, and then for its sender's timeout.
+    fn hear_other_cluster(&self, random: &mut Rng) -> bool {
+        let mut header = self.header;
+        header.generation += 1;
+        header.kind = [Kind::Renewal, Kind::Heartbeat, Kind::Question][random.usize(..3)];
+        let (members, authentic) = (random.usize(..2), random.u8(..4) > 0);
+        let key = if authentic { &self.key } else { &Key([0; 16]) };
+        // Under `quorum` the first entry is the host's own. Under `sent` each word is a member.
+        let entries = members + usize::from(header.kind != Kind::Heartbeat);
+        let entries = vec![Entry::ask(Op::Take, SlotKey(u64::MAX), 1); entries];
+
+        let (old, before) = (self.voter.lost_at(), clock::now());
+        assert_eq!(self.submit(PEER, &packet(&header, &entries, key)), [0; 0]);
+        let (new, after) = (self.voter.lost_at(), clock::now());
+        let heeded = authentic && members > 0 && header.kind != Kind::Question;
+        let expected = match heeded {
+            true => before + SHORT_TIMEOUT..=after + SHORT_TIMEOUT,
+            false => old..=old,
+        };
+        assert!(expected.contains(&new), "{header:?} {entries:?}");
+        heeded
+    }
+}
+
+fn packet(header: &Header, entries: &[Entry], key: &Key) -> Vec<u8> {
+    let mut builder = Builder::default();
+    assert!(builder.push_entries(entries, &[]));
+    builder.finish(header, key).to_vec()
+}
+
+#[test]
+fn the_kernel_answers_as_the_model_does() -> Result<()> {
+    let (mut trial, mut random) = (Trial::start()?, Rng::with_seed(7));
+    let (mut slot, mut occupied) = (SlotKey(0), false);
+    let (mut compared, mut outcomes, mut heeded) = (0, [0; 4], [0; 2]);
+    for _ in 0..3000 {
+        std::thread::sleep(HOLD * u32::from(random.u8(..30) == 0));
+        if random.u8(..20) == 0 && trial.hear_other_cluster(&mut random) {
+            // A slot that is in use stays as it is.
+            heeded[usize::from(occupied)] += 1;
+            if !occupied {
+                trial.restart_models();
+            }
+        }
+        // No slot here is ever old enough for this to change it.
+        if random.u8(..10) == 0 {
+            trial.retire(slot);
+        }
+        let id = random.u64(0..4);
+        let asked = match random.u8(..9) {
+            0 => Entry::release(slot, id, Cause::Exited),
+            1 => Entry::ask(Op::Peek, slot, id),
+            2 => Entry::ask(Op::Retire, slot, id),
+            _ => Entry::ask(Op::Take, slot, id),
+        };
+        trial.header.kind = [Kind::Question, Kind::Renewal][usize::from(random.u8(..6) > 0)];
+        trial.header.sequence += u64::from(random.u8(..6) > 0);
+        let answer = trial.compare(asked)?;
+        if let Some(got) = answer {
+            occupied = got.id != 0;
+            compared += 1;
+            outcomes[usize::from(got.granted) + 2 * usize::from(got.released.is_some())] += 1;
+        }
+        if answer.is_none() || random.u8(..60) == 0 {
+            (slot, occupied) = (SlotKey(slot.0 + 1), false);
+            trial.restart_models();
+        }
+    }
+    let mut counts = outcomes[..3].iter().chain(&heeded);
     assert!(
-        compared > 1000 && outcomes[..3].iter().all(|count| *count > 10),
-        "{outcomes:?}"
+        compared > 2000 && counts.all(|count| *count > 2),
+        "{outcomes:?} {heeded:?}"
     );
+    Ok(())
+}
+
+/// It takes a minute, which is the shortest life that a slot has.
+#[test]
+fn only_its_own_watcher_retires_a_slot_and_only_after_its_life() -> Result<()> {
+    let (mut trial, life) = (Trial::start()?, Voter::slot_life(SHORT_TIMEOUT));
+    let [silent, renewed] = [SlotKey(1), SlotKey(2)];
+    eventually("the voter's first hold is over", || {
+        Ok(trial.ask(Op::Peek, silent, 0)?.silence > HOLD)
+    })?;
+    for slot in [silent, renewed] {
+        assert!(trial.ask(Op::Take, slot, 5)?.granted);
+    }
+    poll("the silent slot's life is over", life * 2, || {
+        assert!(trial.ask(Op::Take, renewed, 5)?.granted);
+        Ok(trial.ask(Op::Retire, silent, 0)?.silence >= life)
+    })?;
+    assert_eq!(trial.ask(Op::Peek, silent, 0)?.id, 5, "a peer retired it");
+
+    trial.retire(silent);
+    trial.retire(renewed);
+    assert_eq!(trial.voter.slot_keys(), [renewed]);
+    assert_eq!(trial.ask(Op::Peek, renewed, 0)?.id, 5);
+    trial.restart_models();
+    assert_eq!(trial.ask(Op::Peek, silent, 0)?.id, 0);
+    assert!(trial.ask(Op::Take, silent, 6)?.granted);
     Ok(())
 }
 
