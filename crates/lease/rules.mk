@@ -2,11 +2,12 @@
 # features reach the agent.
 OLD_CANDIDATE := crates/lease/tests/leases/old-candidate
 
-.PHONY: build-lease install-lease lease-deps lint-lease test-leases
+.PHONY: build-lease install-lease lease-deps lint-lease lease-test-deps test-leases
 
 build: build-lease
 install: install-lease
 lint: lint-lease
+test: lease-test-deps
 
 build-lease: lease-deps
 	$(CARGO) build --release --package safetimer-lease
@@ -21,6 +22,9 @@ lint-lease: deps
 	@crates/lease/deps --lint
 	! gofmt -l $(OLD_CANDIDATE) | grep .
 	cd $(OLD_CANDIDATE) && CGO_ENABLED=0 go vet
+
+lease-test-deps: deps
+	@crates/lease/deps --etcd
 
 test-leases: deps
 	@crates/lease/deps --test

@@ -62,3 +62,29 @@ fn failed_runs_do_not_count() {
     assert_eq!(metric(&outcome.json(), "wall time")["runs"][1], 9);
     mentions(&outcome.json()["warnings"], "run 2 exited with 1");
 }
+
+#[test]
+fn runs_that_the_release_saved_give_the_figures_that_it_gave() {
+    let saved = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../testing/fixtures/f2cf03c/compare"
+    );
+    let read = |name| fs::read_to_string(format!("{saved}/{name}")).unwrap();
+    let desk = Desk::new();
+    for name in ["before.jsonl", "after.jsonl"] {
+        desk.write(name, read(name));
+    }
+    let then: Value = serde_json::from_str(&read("report.json")).unwrap();
+    let now = desk.json("compare before.jsonl after.jsonl");
+    assert_eq!(names(&now["metrics"]), names(&then["metrics"]));
+    for name in names(&then["metrics"]) {
+        for key in ["before", "after", "runs", "unit"] {
+            assert_eq!(metric(&now, name)[key], metric(&then, name)[key], "{name}");
+        }
+    }
+    mentions(
+        &now["notes"],
+        "with 2 cores; mitigated: spec_rstack_overflow",
+    );
+    assert_eq!(now["warnings"], then["warnings"]);
+}

@@ -20,6 +20,7 @@ mod package;
 mod packets;
 mod quorum;
 mod recovery;
+mod released;
 mod roles;
 mod run;
 mod service;

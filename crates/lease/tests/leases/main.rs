@@ -1,11 +1,12 @@
-//! `safetimer run --lease` against a real etcd and a real kube-apiserver, on lab hosts. The tests
-//! that need those servers are ignored, and `make test-leases` runs them.
+//! `safetimer run --lease` against a real etcd and a real kube-apiserver, on lab hosts. Most of the
+//! tests are ignored, and `make test-leases` runs them.
 
 mod both;
 mod candidate;
 mod etcd;
 mod kubernetes;
 mod refusals;
+mod released;
 mod servers;
 mod writes;
 
