@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test lint test-model test-upgrade test-vm soak bench install deps test-deps
+.PHONY: build binary demo test test-all lint test-model test-upgrade test-vm soak bench install deps test-deps
 
 build: binary
 
@@ -18,6 +18,11 @@ demo: binary
 # The kernel tests mostly wait, so more of them run at once than there are cores.
 test: lint test-model
 	$(CARGO_AS_ROOT) test --workspace --no-fail-fast -- --test-threads 4
+
+# All that `.ci/run` leaves out. The suites run in turn, and one that fails does not stop the rest.
+test-all:
+	$(MAKE) --keep-going --jobs 1 test-upgrade test-leases test-package test-postgres test-ceph \
+		test-hdfs test-vm
 
 lint: test-deps
 	cargo fmt --all --check

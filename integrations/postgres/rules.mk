@@ -5,7 +5,8 @@ POSTGRES_VERSIONS ?= 15 16 17 18
 POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --test lab -- \
 	--ignored --nocapture
 
-.PHONY: build-postgres install-postgres lint-postgres test-postgres-units test-postgres
+.PHONY: build-postgres install-postgres lint-postgres test-postgres-units test-postgres-suite \
+	test-postgres
 
 lint: lint-postgres
 test: test-postgres-units
@@ -29,11 +30,15 @@ test-postgres-units:
 	PYTHONPATH=$(POSTGRES):clients/python/src python3 -B -W error -m unittest discover -q \
 		$(POSTGRES)/tests
 
-# The outage is measured last, with nothing else running.
-test-postgres: binary build-postgres test-postgres-units
-	for version in $(POSTGRES_VERSIONS); do \
+# on-each-postgres,ARGUMENTS: runs the suite with these arguments on each version.
+on-each-postgres = for version in $(POSTGRES_VERSIONS); do \
 		export POSTGRES_VERSION=$$version && echo "PostgreSQL $$version" && \
-		$(POSTGRES)/deps $$version && \
-		$(POSTGRES_SUITE) --skip outage --test-threads 4 && \
-		$(POSTGRES_SUITE) outage || exit; \
+		$(POSTGRES)/deps $$version && $(POSTGRES_SUITE) $(1) || exit; \
 	done
+
+test-postgres-suite: binary build-postgres test-postgres-units
+	$(call on-each-postgres,--skip outage --test-threads 4)
+
+# The outage is measured last, with nothing else running. It fails on a machine that is busy.
+test-postgres: test-postgres-suite
+	$(call on-each-postgres,outage)
