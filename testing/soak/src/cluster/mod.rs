@@ -51,7 +51,7 @@ impl<'a> Cluster<'a> {
     pub fn new(setup: &Setup<'a>) -> Self {
         let hosts = setup.hosts.lab.hosts().iter();
         Self {
-            lab: setup.hosts.lab,
+            lab: &setup.hosts.lab,
             machines: hosts.map(|host| Machine::new(setup, host)).collect(),
             faults: Vec::new(),
             cuts: Vec::new(),
