@@ -73,7 +73,7 @@ fn an_agent_puts_back_its_run_directory() -> Result<()> {
     for removal in [
         "rm $D/control.sock",
         "rm -rf $D || true",
-        "umount $D/fence; rm -r $D",
+        "umount $D/fence; rm -r $D || true",
     ] {
         sh(scene.host("a"), &format!("D={}; {removal}", dir.display()))?;
         eventually("all is back", || {

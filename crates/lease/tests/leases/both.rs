@@ -91,7 +91,7 @@ fn a_frozen_run_keeps_the_role_while_its_command_serves(
     let (a, b) = (contest.holder("a", "")?, contest.standby("b", "")?);
     a.freeze()?;
     // Longer than a term.
-    std::thread::sleep(Duration::from_secs(5));
+    contest.writes.go_on_for(Duration::from_secs(5))?;
     assert!(is_running(a.command()?) && !b.has_said("serving"));
     kill(a.command()?, Signal::SIGKILL)?;
     contest.succeeds(&a, &b)?;
@@ -150,6 +150,7 @@ fn a_stop_waits_for_children_and_for_their_data(contest: &Contest, _: &Meddler) 
     says(&a, "saved")?;
     let (mut stream, mut received) = (listener.accept()?.0, Vec::new());
     stream.set_read_timeout(Some(PATIENCE))?;
+    // The peer is slow to read, so a gate that closed at the exit would cut it short.
     std::thread::sleep(Duration::from_millis(500));
     stream
         .by_ref()

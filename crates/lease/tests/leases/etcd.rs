@@ -71,7 +71,9 @@ fn a_holder_outlives_the_leader() -> Result<()> {
     servers.members[leader].freeze()?;
     says(&a, "no answer in")?;
     says(&a, " answers")?;
-    std::thread::sleep(std::time::Duration::from_secs(10));
+    contest
+        .writes
+        .go_on_for(std::time::Duration::from_secs(10))?;
     assert!(!a.has_said("fenced") && !b.has_said("took the lease"));
     a.signal(Signal::SIGTERM)?;
     contest.succeeds(&a, &b)

@@ -1,6 +1,7 @@
 //! What is particular to Kubernetes. The client-go candidates are the real kube-scheduler, and
 //! `old-candidate`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -118,13 +119,18 @@ fn the_lease_goes_to_a_client_go_candidate_and_back() -> Result<()> {
     let rival = SHARED.lab.host("b").spawn(&scheduler)?;
     says(&rival, "to acquire leader lease")?;
     let two_terms = Duration::from_secs(12);
-    std::thread::sleep(two_terms);
+    contest.writes.go_on_for(two_terms)?;
     assert!(!rival.has_said(ACQUIRED) && !a.has_said("fenced"));
 
     a.freeze_supervision()?;
     let acquired = says(&rival, ACQUIRED)?.time;
     let b = contest.standby("b", "")?;
-    std::thread::sleep(two_terms);
+    // The rival renews five times a second at most, so these take two terms.
+    let mut renewals = HashSet::new();
+    eventually("the rival has kept the Lease", || {
+        renewals.extend(request("GET", &format!("{LEASES}/mixed"), json!({})));
+        renewals.len() as u64 > two_terms.as_secs() * 5
+    })?;
     assert!(contest.writes.latest() < acquired);
     assert!(rival.status()?.is_none() && !b.has_said("holds the role"));
 

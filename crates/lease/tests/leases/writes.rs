@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_lab::Node;
 use safetimer_lab::witness::Record;
+use safetimer_lab::{Node, now};
 
 use crate::eventually;
 
@@ -44,6 +44,12 @@ impl Writes {
             let runs = self.runs.lock().unwrap();
             runs.values().filter(|it| it.len() >= 500).count() >= count
         })
+    }
+
+    /// Waits for a write that is made this long from now.
+    pub fn go_on_for(&self, span: Duration) -> Result<()> {
+        let end = now() + span;
+        eventually("the writes have gone on", || self.latest() > end)
     }
 
     pub fn latest(&self) -> Duration {

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::checker::History;
 use crate::witness::{Record, Sink};
-use crate::{Builder, Deployment, Frame, Lab, Process, Wire, now};
+use crate::{Builder, Deployment, Frame, Lab, Process, Protocol, Wire, now};
 
 pub use crate::deployment::outcome;
 pub use expect::{
@@ -294,11 +294,16 @@ pub fn await_heartbeats(
 ) -> Result<()> {
     let (mut last, mut running) = (since, Duration::ZERO);
     let enough = |frame: &Frame| {
-        if frame.host == host && frame.time > last && is_heartbeat(frame) {
-            // An agent that is on time leaves no longer gap. The rest is a stall of the machine.
-            running += (frame.time - last).min(timeout / 2);
-            last = frame.time;
-        }
+        // An agent that is on time leaves no longer gap. The rest is a stall of the machine.
+        let longest_gap = match frame {
+            _ if frame.host != host || frame.time <= last => return false,
+            _ if is_heartbeat(frame) => timeout / 2,
+            // Of heartbeats to watchers that have long been out of reach, nothing else shows.
+            _ if asks_for_a_neighbour(frame) => Duration::from_secs(1),
+            _ => return false,
+        };
+        running += (frame.time - last).min(longest_gap);
+        last = frame.time;
         running >= timeout * timeouts
     };
     let frame = wire.wait_for(enough, PATIENCE);
@@ -309,4 +314,12 @@ pub fn await_heartbeats(
 fn is_heartbeat(frame: &Frame) -> bool {
     let payload = frame.packet().map(|packet| packet.payload);
     matches!(payload, Some([b'S', b'T', b'M', b'R', _, 1 | 4, ..]))
+}
+
+/// An ARP request, or a neighbour solicitation.
+fn asks_for_a_neighbour(frame: &Frame) -> bool {
+    match frame.packet() {
+        None => matches!(frame.bytes.get(12..22), Some([8, 6, .., 0, 1])),
+        Some(packet) => packet.protocol == Protocol::Other(58) && frame.bytes.get(54) == Some(&135),
+    }
 }

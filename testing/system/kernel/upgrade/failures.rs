@@ -69,12 +69,13 @@ fn a_lease_that_lapses_after_the_commit_stays_lapsed() -> Result<()> {
     let run = cluster.witness("a", &[])?;
     let tenure = cluster.serves("a", now())?;
     cluster.agent("b").kill()?;
+    // Or it would kill the witness, which is to go on trying.
+    run.freeze()?;
     let successor = frozen_at(&cluster, "committed")?;
     let lapsed = now() + TIMEOUT;
-    eventually("the gate has closed", || {
-        Ok(now() > lapsed && cluster.host("a").discarded_packets()? > 0)
-    })?;
+    cluster.mutes("a")?;
     successor.thaw()?;
+    run.thaw()?;
     assert_eq!(exit_code(&run)?, 75);
     assert_eq!(cluster.history()?.writes_after(tenure, lapsed).len(), 0);
     Ok(())
