@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use safetimer_lab::now;
 
 use crate::cluster::{Cluster, RELAXED};
+use crate::eventually;
 use crate::faults::Fault;
 use crate::host::Layout;
 
@@ -94,10 +95,13 @@ fn a_fenced_primary_is_a_standby_even_when_started_by_hand() -> Result<()> {
         cluster.protects("b")?;
         client.commits()?;
 
-        // A standby that is promoted by hand has left the primary's history.
+        // A standby that is promoted by hand has left the primary's history. If that takes it long,
+        // it is stopped first for not replicating, and comes back as a standby.
         let start = now();
-        a.shell("runuser -u postgres -- pg_ctl promote -W -D /mnt/data")?;
-        cluster.says("a", start, "may have taken writes")?;
+        eventually("a has been promoted, and is refused", || {
+            a.attempt("runuser -u postgres -- pg_ctl promote -t 5 -D /mnt/data")?;
+            cluster.has_said("a", start, "may have taken writes")
+        })?;
         client.commits()?;
         cluster.stop("a")?;
         cluster.clone_onto("a")?;
