@@ -11,7 +11,7 @@ use safetimer_lab::{Deployment, Lab, now};
 use crate::check::{Checker, Kind, Violation};
 use crate::clients::{Clients, Progress};
 use crate::cluster::{Cluster, Setup};
-use crate::faults::{Plan, Round};
+use crate::faults::{Plan, Round, Upgrade};
 use crate::report::Report;
 use crate::{HOSTS, Options, PATIENCE};
 
@@ -86,6 +86,9 @@ impl Soak<'_> {
 
     /// Ends as soon as a new holder serves, so its faults may last into the next rounds.
     fn round(&mut self, round: Round) -> Result<bool> {
+        if let Some(upgrade) = round.upgrade {
+            self.upgrade(upgrade)?;
+        }
         let before = self.clients.progress();
         self.cluster.strike(round.aimed.aimed_at(before.holder))?;
         let ended = now() + round.aimed.length;
@@ -98,6 +101,18 @@ impl Soak<'_> {
         })?;
         self.pass(round.rest)?;
         Ok(serving)
+    }
+
+    fn upgrade(&mut self, mut upgrade: Upgrade) -> Result<()> {
+        if upgrade.of_holder {
+            upgrade.fault = upgrade.fault.aimed_at(self.clients.progress().holder);
+        }
+        self.cluster.strike(upgrade.fault)?;
+        let give_up = now() + PATIENCE;
+        while upgrade.awaited && self.cluster.is_upgrading() && now() < give_up {
+            self.pass(TICK)?;
+        }
+        Ok(())
     }
 
     fn await_full_service(&mut self) -> Result<bool> {

@@ -141,6 +141,10 @@ impl<'a> Machine<'a> {
         self.reload.set(State::Running, journal)
     }
 
+    pub fn is_upgrading(&self) -> bool {
+        self.reload.is_started()
+    }
+
     /// Whether the agent has its epochs: it has never lost them, or has recovered them.
     pub fn has_epochs(&self) -> bool {
         let ledger = fs::read_to_string(self.state_dir.join("epochs"));

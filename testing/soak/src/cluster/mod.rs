@@ -65,6 +65,10 @@ impl<'a> Cluster<'a> {
         self.machines.iter().map(|machine| machine.upgrades).sum()
     }
 
+    pub fn is_upgrading(&self) -> bool {
+        self.machines.iter().any(Machine::is_upgrading)
+    }
+
     pub fn is_healed(&self) -> bool {
         self.faults.is_empty()
     }

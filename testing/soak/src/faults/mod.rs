@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::HOSTS;
 use crate::cluster::{Part, State};
-pub use plan::{Plan, Round};
+pub use plan::{Plan, Round, Upgrade};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -31,7 +31,7 @@ pub enum Kind {
     /// A crash that also loses the agent's state folder.
     LoseState,
     Switchover,
-    /// `safetimer reload`, which the next faults may strike at any of its steps.
+    /// `safetimer reload`.
     Upgrade,
 }
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{Fault, Kind};
 
 /// An agent takes many timeouts to start, so faults that kill one are rarer.
-const WEIGHTS: [(Kind, usize); 16] = [
+const WEIGHTS: [(Kind, usize); 15] = [
     (Kind::Partition, 6),
     (Kind::Mute, 4),
     (Kind::Deaf, 4),
@@ -23,11 +23,20 @@ const WEIGHTS: [(Kind, usize); 16] = [
     (Kind::Crash, 1),
     (Kind::LoseState, 1),
     (Kind::Switchover, 3),
-    (Kind::Upgrade, 4),
 ];
 
 #[derive(Debug, PartialEq)]
+pub struct Upgrade {
+    pub fault: Fault,
+    pub of_holder: bool,
+    /// Whether the round waits for its end. If not, the faults strike at any of its steps.
+    pub awaited: bool,
+}
+
+#[derive(Debug, PartialEq)]
 pub struct Round {
+    /// Comes first.
+    pub upgrade: Option<Upgrade>,
     /// For the holder.
     pub aimed: Fault,
     /// For any host, each after a delay, so that some strike in the middle of a failover.
@@ -38,6 +47,8 @@ pub struct Round {
 
 pub struct Plan {
     random: Rng,
+    /// Upgrades overlap the other faults and replace none, so they are drawn apart.
+    upgrades: Rng,
     timeout: Duration,
     kinds: Vec<Kind>,
 }
@@ -49,6 +60,7 @@ impl Plan {
             .flat_map(|&(kind, weight)| vec![kind; weight]);
         Self {
             random: Rng::with_seed(seed),
+            upgrades: Rng::with_seed(!seed),
             timeout,
             kinds: kinds.collect(),
         }
@@ -57,11 +69,27 @@ impl Plan {
     pub fn round(&mut self) -> Round {
         let strays = [0, 0, 0, 0, 1, 1, 1, 2][self.random.usize(..8)];
         Round {
+            upgrade: (self.upgrades.u8(..5) == 0).then(|| self.upgrade()),
             aimed: self.fault(),
             strays: (0..strays)
                 .map(|_| (self.timeouts(0.0, 1.0), self.fault()))
                 .collect(),
             rest: self.timeouts(0.0, 1.0),
+        }
+    }
+
+    fn upgrade(&mut self) -> Upgrade {
+        let mut order = std::array::from_fn(|host| host);
+        self.upgrades.shuffle(&mut order);
+        Upgrade {
+            fault: Fault {
+                kind: Kind::Upgrade,
+                order,
+                side: 1,
+                length: Duration::ZERO,
+            },
+            of_holder: self.upgrades.bool(),
+            awaited: self.upgrades.bool(),
         }
     }
 
@@ -98,5 +126,6 @@ mod tests {
         for (kind, _) in WEIGHTS {
             assert!(first.iter().any(|it| it.aimed.kind == kind), "{kind}");
         }
+        assert!(first.iter().any(|it| it.upgrade.is_some()));
     }
 }
