@@ -68,6 +68,15 @@ fn every_spelling_of_a_table_reads_alike() {
 }
 
 #[test]
+fn windows_1252_reads_like_utf_8() {
+    let desk = Desk::new();
+    desk.write("a", "time (µs)\n1\n2\n3\n");
+    let plain = desk.write("b", "time (µs)\n1\n2\n4\n").json("compare a b");
+    let western = desk.write("b", b"time (\xb5s)\n1\n2\n4\n");
+    assert_eq!(western.json("compare a b")["metrics"], plain["metrics"]);
+}
+
+#[test]
 fn a_long_table_matches_a_wide_one() {
     let wide = table("sort,scan", around(10.0, 5), |_, it| {
         format!("{it},{}", it * 3.0)

@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 use safetimer_client::{self as client, Change, Event, Status};
 use safetimer_lab::{Deployment, Host, Process, Wire, now};
 
-use crate::report::offset;
-use crate::{Demo, Detector, PATIENCE, PRIMARY, STANDBY, Verdict, judge, plain};
+use crate::report::{Detector, Verdict, offset};
+use crate::{Demo, PATIENCE, PRIMARY, STANDBY, judge, plain};
 
 const ROLE: &str = "db";
 const PLAIN_PORT: u16 = 7000;
@@ -60,7 +60,7 @@ impl<'a> Cluster<'a> {
         for (name, peer) in [(PRIMARY, STANDBY), (STANDBY, PRIMARY)] {
             let host = self.hosts.host(name);
             let address = |name| SocketAddr::new(self.hosts.host(name).address(), PLAIN_PORT);
-            let mut daemon = self.command(host, &[plain::COMMAND]);
+            let mut daemon = command(host, &self.demo.tools, &[plain::COMMAND]);
             daemon
                 .args([address(name), address(peer)].map(|it| it.to_string()))
                 .args([peer, &self.timeout()])
@@ -103,11 +103,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn command(&self, host: &Host, arguments: &[&str]) -> Command {
-        let mut command = self.hosts.command(host.name(), arguments);
-        // Redis refuses to start under a locale that is not installed.
-        command.env("LC_ALL", "C");
-        command.current_dir(host.dir());
-        command
+        command(host, &self.demo.safetimer, arguments)
     }
 
     /// Starts a daemon that is to run the service. The primary's gets a head start, to win the role.
@@ -118,7 +114,7 @@ impl<'a> Cluster<'a> {
         mut daemon: Command,
         wire: &Wire,
     ) -> Result<()> {
-        let service = (self.demo.service).command_line(&self.demo.binary, host.address());
+        let service = (self.demo.service).command_line(&self.demo.tools, host.address());
         self.spawn(host, what, daemon.arg("--").args(service))?;
         self.wait_until("the service to acknowledge a write", || {
             Ok(!judge::history(&wire.frames()?).writes().is_empty())
@@ -234,4 +230,12 @@ fn pids_below(cgroup: &Path) -> Vec<u32> {
     (listed.lines().filter_map(|pid| pid.parse().ok()))
         .chain(children.flat_map(|child| pids_below(&child)))
         .collect()
+}
+
+fn command(host: &Host, program: &Path, arguments: &[&str]) -> Command {
+    let mut command = host.safetimer(program);
+    // Redis refuses to start under a locale that is not installed.
+    command.env("LC_ALL", "C");
+    command.args(arguments).current_dir(host.dir());
+    command
 }

@@ -10,8 +10,8 @@ use safetimer_lab::{Deployment, Lab, Process, Wire, now};
 
 use crate::clients::Clients;
 use crate::cluster::Cluster;
-use crate::report::{millis, offset};
-use crate::{Demo, Detector, Fault, PATIENCE, PRIMARY, Run, STANDBY, WITNESS, judge};
+use crate::report::{Detector, Fault, Run, millis, offset};
+use crate::{Demo, PATIENCE, PRIMARY, STANDBY, WITNESS, judge};
 
 /// The schedule, in [beats](Demo::beat).
 const BEFORE: u32 = 2;
@@ -46,7 +46,7 @@ fn attempt(demo: &Demo, fault: Fault, detector: Detector) -> Result<Option<Run>>
         "cannot build the private hosts, which takes all of root's capabilities, and a kernel with \
          veth and bridge devices",
     )?;
-    let hosts = Deployment::new(lab, &demo.binary);
+    let hosts = Deployment::new(lab, &demo.safetimer);
     let (lab, wire) = (&hosts.lab, hosts.lab.wire()?);
     let _clients = Clients::start(lab, beat * CLIENT_PATIENCE)?;
     let cluster = Cluster::start(demo, &hosts, &wire, detector)?;
