@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import safetimer
 
+from . import senders
 from .peer import Peer
 from .policy import Status
-from .record import Record, Store
+from .record import Part, Record, Store
 from .server import Server
 from .settings import Settings
 from .trouble import TroubleError, say
@@ -34,6 +35,7 @@ class Life:
         self.server.refuse_stranger()
         self._agent = safetimer.Agent()
         self.member = self._agent.attach()
+        self.senders = senders.Senders(self.server, self.peer_is_dead)
         record = self.store.record
         self.peer = Peer(settings, Status(self.member.incarnation, record.lineage, record.epoch))
         self.granted = False
@@ -57,8 +59,11 @@ class Life:
     def tell_position(self) -> None:
         """Tells the other host where the stopped server's WAL ends. A new host has none."""
         timeline = last_record = 0
-        with suppress(TroubleError, OSError):
+        try:
             timeline, last_record = Wal(self.server).position()
+        except (TroubleError, OSError) as error:
+            if self.store.record.part in (Part.PRIMARY, Part.STANDBY):
+                say(f"cannot tell where this host's WAL ends: {error}")
         self.peer.status = replace(self.peer.status, timeline=timeline, last_record=last_record)
 
     def report(self, state: str, detail: str) -> None:
@@ -92,10 +97,12 @@ class Life:
             # Clients are still served meanwhile, and the shutdown then has little to write.
             with suppress(TroubleError):
                 self.server.sql("checkpoint", limit=30)
+            with suppress(TroubleError):
+                self.senders.note(self.server.sql(senders.QUERY).splitlines())
             with suppress(OSError):
                 self.store.stamp()
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
-        self.server.stop(cleanly=primary)
+        self.server.stop(cleanly=primary, meanwhile=self.senders.end_orphans)
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""
