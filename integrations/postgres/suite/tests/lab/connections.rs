@@ -82,7 +82,9 @@ fn the_primary_stops_cleanly_when_its_standbys_host_is_lost() -> Result<()> {
         cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
         a.write_wal("unsent", 8)?;
         cluster.crash(&["b"])?;
-        eventually("the sender has gone", || Ok(a.find("walsender").is_empty()))?;
+        eventually("the sender has gone", || {
+            Ok(a.host.find("walsender").is_empty())
+        })?;
         cluster.stop("a")?;
         stopped_cleanly()?;
         cluster.start("a")?;
