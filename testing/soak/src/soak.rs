@@ -5,13 +5,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, fs, path, thread};
 
-use anyhow::{Context, Result};
-use safetimer_lab::{Lab, now};
+use anyhow::{Context, Result, ensure};
+use safetimer_lab::{Deployment, Lab, now};
 
 use crate::check::{Checker, Kind, Violation};
 use crate::clients::{Clients, Progress};
 use crate::cluster::{Cluster, Setup};
-use crate::faults::{Plan, Round};
+use crate::faults::{Plan, Round, Upgrade};
 use crate::report::Report;
 use crate::{HOSTS, Options, PATIENCE};
 
@@ -37,14 +37,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let safetimer = safetimer.unwrap_or_else(|| soak.with_file_name("safetimer"));
     let logs = (options.logs.clone()).unwrap_or_else(|| soak.with_file_name(""));
     fs::create_dir_all(&logs).with_context(|| format!("cannot make {}", logs.display()))?;
+    ensure!(
+        safetimer.exists(),
+        "there is no {}; build it, or give --safetimer",
+        safetimer.display()
+    );
 
-    let lab = &Lab::builder().hosts(HOSTS).rings(false).queues(1).build()?;
-    let setup = Setup {
-        lab,
-        safetimer,
-        soak,
-    };
-    setup.configure(rule, options.timeout)?;
+    let lab = Lab::builder().hosts(HOSTS).rings(false).queues(1).build()?;
+    let hosts = &Deployment::new(lab, safetimer);
+    hosts.init(rule, options.timeout)?;
+    let (lab, setup) = (&hosts.lab, Setup { hosts, soak });
     println!("seed {seed}, rule {rule}, timeout {:?}", options.timeout);
     let (steps, history) = mpsc::channel();
     let mut soak = Soak {
@@ -84,6 +86,9 @@ impl Soak<'_> {
 
     /// Ends as soon as a new holder serves, so its faults may last into the next rounds.
     fn round(&mut self, round: Round) -> Result<bool> {
+        if let Some(upgrade) = round.upgrade {
+            self.upgrade(upgrade)?;
+        }
         let before = self.clients.progress();
         self.cluster.strike(round.aimed.aimed_at(before.holder))?;
         let ended = now() + round.aimed.length;
@@ -96,6 +101,18 @@ impl Soak<'_> {
         })?;
         self.pass(round.rest)?;
         Ok(serving)
+    }
+
+    fn upgrade(&mut self, mut upgrade: Upgrade) -> Result<()> {
+        if upgrade.of_holder {
+            upgrade.fault = upgrade.fault.aimed_at(self.clients.progress().holder);
+        }
+        self.cluster.strike(upgrade.fault)?;
+        let give_up = now() + PATIENCE;
+        while upgrade.awaited && self.cluster.is_upgrading() && now() < give_up {
+            self.pass(TICK)?;
+        }
+        Ok(())
     }
 
     fn await_full_service(&mut self) -> Result<bool> {
