@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_lab::Node;
 use safetimer_lab::witness::Record;
+use safetimer_lab::{Node, now};
 
 use crate::eventually;
 
@@ -40,10 +40,16 @@ impl Writes {
 
     /// Waits until this many runs have each written for a good while.
     pub fn await_writers(&self, count: usize) -> Result<()> {
-        eventually(&format!("writes from {count} holders"), || {
+        eventually(&format!("{count} holders have written"), || {
             let runs = self.runs.lock().unwrap();
             runs.values().filter(|it| it.len() >= 500).count() >= count
         })
+    }
+
+    /// Waits for a write that is made this long from now.
+    pub fn go_on_for(&self, span: Duration) -> Result<()> {
+        let end = now() + span;
+        eventually("the writes have gone on", || self.latest() > end)
     }
 
     pub fn latest(&self) -> Duration {
