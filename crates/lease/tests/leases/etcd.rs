@@ -199,6 +199,6 @@ fn teardown_stops_a_holder_in_order_and_destroys_an_orphan() -> Result<()> {
     teardown("b")?;
     assert_eq!(b.traces(), 0);
     crate::eventually("the orphan to die", || {
-        !crate::candidate::is_running(command)
+        !safetimer_lab::cluster::is_running(command)
     })
 }
