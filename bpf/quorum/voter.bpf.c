@@ -150,7 +150,7 @@ __noinline __s64 seal(struct __sk_buff *skb, __u32 offset, __u32 length, __u32 c
 static __always_inline enum outcome serve(struct __sk_buff *skb, struct visit *visit, bool own) {
     struct header *header = &visit->header;
     visit->event.at = bpf_ktime_get_boot_ns();
-    bool heartbeat = header->kind == KIND_RENEWAL;
+    bool heartbeat = header->kind == KIND_QUORUM_HEARTBEAT;
     __u64 words = counted_words(header), id;
     if (header->kind == KIND_NOTICE && words &&
         !bpf_skb_load_bytes(skb, visit->offset + sizeof(*header), &id, 8))
@@ -259,8 +259,8 @@ int safetimer_voter(struct __sk_buff *skb) {
 static __always_inline void heed_other_cluster(const struct header *header) {
     __u64 words = counted_words(header);
     __u64 until = bpf_ktime_get_boot_ns() + header->timeout_micros * 1000ull;
-    bool has_members = (header->kind == KIND_HEARTBEAT && words > 0) ||
-                       (header->kind == KIND_RENEWAL && words * 8 > sizeof(struct entry));
+    bool has_members = (header->kind == KIND_SENT_HEARTBEAT && words > 0) ||
+                       (header->kind == KIND_QUORUM_HEARTBEAT && words * 8 > sizeof(struct entry));
     if (has_members && until > READ_ONCE(lost_at))
         READ_ONCE(lost_at) = until;
 }

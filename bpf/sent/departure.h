@@ -30,7 +30,7 @@ static __always_inline bool read_heartbeat(const struct sk_buff *skb, struct dep
         find_udp(network, MAX_HEADERS, protocol, &datagram) != FOUND_UDP ||
         bpf_probe_read_kernel(&header, sizeof(header), network + datagram.offset))
         return false;
-    if (header.magic != MAGIC || header.kind != KIND_HEARTBEAT ||
+    if (header.magic != MAGIC || header.kind != KIND_SENT_HEARTBEAT ||
         header.session != settings.session)
         return false;
     struct peer *peer = bpf_map_lookup_elem(&peers, &datagram.destination);

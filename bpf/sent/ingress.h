@@ -114,7 +114,7 @@ __noinline int heed_stray(__u32 hook, __u64 mac) {
         return 0;
     struct header *header = &packet->header;
     // The digest covers the watchers' names, and only watchers hold roles.
-    if (header->kind != KIND_HEARTBEAT ||
+    if (header->kind != KIND_SENT_HEARTBEAT ||
         (header->digest == settings.digest && !is_watcher(header->sender)))
         return 0;
     struct event *event = &packet->event;
@@ -249,7 +249,7 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
 
     if (header->kind == KIND_NOTICE && counted_words(header))
         shut_gate(packet->words[HEADER_WORDS]);
-    if (header->kind == KIND_HEARTBEAT) {
+    if (header->kind == KIND_SENT_HEARTBEAT) {
         __u8 first_byte = 0;
         bpf_probe_read_kernel(&first_byte, 1, skb->head + skb->mac_header);
         // No barrier covers another port's rings. A broadcast reaches ours as well.

@@ -11,8 +11,8 @@ mtype = {
     FreshClaim,        // breaks SingleHolding
     ShutBeforeRelease, // breaks SingleHolding
     GateObeysClaim,    // breaks SingleHolding
-    TakeoverBySilence, // reachable
-    TakeoverByRelease, // reachable
+    FailoverBySilence, // reachable
+    FailoverByRelease, // reachable
     // The slot's own allowance for drift covers for this one.
     LeaseAllowsDrift
 }
@@ -76,8 +76,8 @@ active [2] proctype claimants() {
     do
     :: STEP(
         !won[ME] && PROVEN(ME, 1);
-        REACH(TakeoverBySilence, won[1 - ME]);
-        REACH(TakeoverByRelease, had_holder);
+        REACH(FailoverBySilence, won[1 - ME]);
+        REACH(FailoverByRelease, had_holder);
         won[ME] = true;
         lease[ME] = 1;
         superseded[1 - ME] = won[1 - ME]
@@ -88,7 +88,7 @@ active [2] proctype claimants() {
     )
     // Shut the gate, or crash, or give up a claim that has not won. The next claim has a new id.
     :: STEP(
-        had_holder = SEEKS(TakeoverByRelease) && PASSES(ME);
+        had_holder = SEEKS(FailoverByRelease) && PASSES(ME);
         won[ME] = false; superseded[ME] = false; lease[ME] = 0;
         reused[ME] = !KEEPS(FreshClaim);
         EACH(i, N) {

@@ -12,8 +12,8 @@ mtype = {
     YieldWithdraws,    // breaks SingleHolding
     QuietStart,        // breaks SingleHolding
     EveryRival,        // breaks SingleHolding
-    TakeoverBySilence, // reachable
-    TakeoverByYield    // reachable
+    FailoverBySilence, // reachable
+    FailoverByYield    // reachable
 }
 
 #ifndef N
@@ -113,7 +113,7 @@ inline prove_silence(r) {
         r < N && me.claiming && me.rival[r % N].timing && me.rival[r % N].outlasts == 0;
         me.rival[r % N].cleared = true;
         stop_timing(r % N);
-        by_silence = SEEKS(TakeoverBySilence) || SEEKS(TakeoverByYield)
+        by_silence = SEEKS(FailoverBySilence) || SEEKS(FailoverByYield)
     }
 }
 
@@ -140,9 +140,9 @@ active [N] proctype hosts() {
         me.claiming && !me.holding && !me.quiet && WINS &&
             (me.live & MEMBER || !KEEPS(TakeUnderLease));
         EACH(i, N) { CHECK(SingleHolding, host[i].holders == 0) };
-        REACH(TakeoverBySilence, had_holder && by_silence && host[(_pid + 1) % N].holding);
-        REACH(TakeoverByYield, had_holder && !by_silence);
-        had_holder = SEEKS(TakeoverBySilence) || SEEKS(TakeoverByYield);
+        REACH(FailoverBySilence, had_holder && by_silence && host[(_pid + 1) % N].holding);
+        REACH(FailoverByYield, had_holder && !by_silence);
+        had_holder = SEEKS(FailoverBySilence) || SEEKS(FailoverByYield);
         me.holding = true;
         me.holders = me.live & MEMBER;
         tidy()

@@ -379,10 +379,10 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         )],
     },
     Safeguard {
-        name: "FreshRenewal",
+        name: "FreshHeartbeat",
         rules: QUORUM,
         without: "A replayed heartbeat stamps and takes slots.",
-        edits: &[Edit("protocol/slots.rs", "entry, «fresh»)", "renewal")],
+        edits: &[Edit("protocol/slots.rs", "entry, «fresh»)", "heartbeat")],
     },
     Safeguard {
         name: "EpochAfterWin",

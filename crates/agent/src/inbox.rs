@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use safetimer_client as client;
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Candidacy, Cause, Command, Handover, HandoverRefusal, HostIndex, Incarnation, Instant,
-    LossCause, Member, Name, RoleView,
+    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, LossCause, Member, Name, RoleView,
+    Switchover, SwitchoverRefusal,
 };
 
 use crate::mailbox::Mailbox;
@@ -64,10 +64,10 @@ pub enum Message {
     PlanSwitchover(
         Name,
         Option<HostIndex>,
-        Answer<Result<Handover, HandoverRefusal>>,
+        Answer<Result<Switchover, SwitchoverRefusal>>,
     ),
     /// Asks for the switchover unless it has begun. Returns the role as it is, and whether it has.
-    Switchover(Name, Handover, Answer<(Option<RoleView>, bool)>),
+    Switchover(Name, Switchover, Answer<(Option<RoleView>, bool)>),
     Maintenance(bool, Answer<()>),
     /// Asks how long the agent can pause at no cost to a member, or unless choosy to one of root's.
     Leeway(bool, Answer<Duration>),

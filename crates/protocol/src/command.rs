@@ -18,7 +18,7 @@ pub struct Birth {
 
 /// A member whose gate an earlier agent has opened and handed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Legacy {
+pub struct SenderSnapshot {
     pub birth: Birth,
     pub stand: Option<Stand>,
     /// The claim by which it holds its role.

@@ -28,12 +28,14 @@ pub mod wire;
 
 pub use addresses::{Addresses, MAX_ADDRESSES};
 pub use cluster::{Cluster, MAX_HOSTS};
-pub use command::{Action, Birth, Command, Legacy, Report};
+pub use command::{Action, Birth, Command, Report, SenderSnapshot};
 pub use kernel::{Arrival, Kernel};
 pub use node::Node;
 pub use output::{Answer, Event, Hearing, Member, Output, Refusal, Verdict};
 pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
-pub use role::{Candidacy, Claim, Handover, HandoverRefusal, RoleView, Stance, Stand, YieldReason};
+pub use role::{
+    Candidacy, Claim, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal,
+};
 pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Trust};
 pub use safetimer_safety::{
     Cause, ClaimId, Deadline, Death, Gate, HostIndex, Incarnation, Instant, Key, MAX_MEMBERS,
@@ -42,4 +44,4 @@ pub use safetimer_safety::{
 pub use sender::Sender;
 pub use sent::{BarrierReturn, BarrierState};
 pub use slots::Slots;
-pub use snapshot::{Bequest, Resident};
+pub use snapshot::{MemberSnapshot, NodeSnapshot};

@@ -8,10 +8,10 @@ use crate::sent::SentRule;
 use crate::view::{Change, Local, View};
 use crate::wire::{Packet, Record};
 use crate::{
-    Arrival, BarrierReturn, BarrierState, Bequest, Birth, Candidacy, Cluster, Command, Death,
-    Doubt, Event, Handover, HandoverRefusal, HostIndex, Incarnation, Instant, Kernel, Ledger,
-    LossCause, MAX_MEMBERS, Member, Name, Output, Refusal, Rejection, Report, Resident, RoleView,
-    Stand, Verdict,
+    Arrival, BarrierReturn, BarrierState, Birth, Candidacy, Cluster, Command, Death, Doubt, Event,
+    HostIndex, Incarnation, Instant, Kernel, Ledger, LossCause, MAX_MEMBERS, Member,
+    MemberSnapshot, Name, NodeSnapshot, Output, Refusal, Rejection, Report, RoleView, Stand,
+    Switchover, SwitchoverRefusal, Verdict,
 };
 
 /// A new agent under `sent` reads the packets from while it was starting, and must not take those
@@ -324,19 +324,19 @@ impl Node {
         &self,
         role: Name,
         to: Option<HostIndex>,
-    ) -> Result<Handover, HandoverRefusal> {
+    ) -> Result<Switchover, SwitchoverRefusal> {
         let view = &self.view;
         (view.succession).plan(&view.cluster, &view.directory, role, to)
     }
 
     /// Asks the holder to hand over. The request may be lost, and is harmless to repeat.
-    pub fn switch_over(&mut self, plan: Handover) {
+    pub fn switch_over(&mut self, plan: Switchover) {
         let view = &mut self.view;
         let (id, to) = (plan.holder, view.cluster.name(plan.to).fingerprint());
         if plan.from == view.cluster.me {
             view.handle_switchover(id, to);
         } else {
-            view.out.notify(plan.from, &[Record::HandOver { id, to }]);
+            view.out.notify(plan.from, &[Record::Switchover { id, to }]);
         }
     }
 }
@@ -344,7 +344,7 @@ impl Node {
 /// Input that only `quorum` has. Under `sent` it is ignored.
 impl Node {
     /// Gives a watcher what its disk holds, before any packet.
-    pub fn restore(&mut self, now: Instant, ledger: Ledger, unix_millis: u64) {
+    pub fn load_ledger(&mut self, now: Instant, ledger: Ledger, unix_millis: u64) {
         if let Rule::Quorum(rule) = &mut self.rule {
             rule.epochs.restore(&self.view.cluster, ledger);
         }
@@ -451,7 +451,7 @@ impl Node {
 impl Node {
     /// Fails, and names it, while something is under way that a new agent could not finish. The
     /// caller has carried out every output.
-    pub fn bequeath(&self) -> Result<Bequest, &'static str> {
+    pub fn snapshot(&self) -> Result<NodeSnapshot, &'static str> {
         let view = &self.view;
         if !view.locals.keys().all(|id| view.directory.may_live(*id)) {
             return Err("a member is joining");
@@ -460,7 +460,7 @@ impl Node {
             Rule::Quorum(rule) => rule.settled_ledger()?,
             Rule::Sent(_) => Ledger::default(),
         };
-        let resident = |&Local { birth, candidacy }| Resident {
+        let local = |&Local { birth, candidacy }| MemberSnapshot {
             birth,
             candidacy,
             claim: match &self.rule {
@@ -470,9 +470,9 @@ impl Node {
         };
         let superseded = view.directory.superseded(TOMBSTONES).copied();
         let known = superseded.chain(self.members());
-        Ok(Bequest {
+        Ok(NodeSnapshot {
             known: known.map(|it| (it, self.stand_of(it.id))).collect(),
-            residents: view.locals.values().map(resident).collect(),
+            locals: view.locals.values().map(local).collect(),
             ledger,
             maintenance: self.in_maintenance(),
         })
@@ -480,8 +480,8 @@ impl Node {
 
     /// For a new node with the same digest, before any other input. The earlier one gets no input
     /// after its snapshot.
-    pub fn inherit(&mut self, now: Instant, snapshot: Bequest, unix_millis: u64) {
-        self.restore(now, snapshot.ledger, unix_millis);
+    pub fn restore(&mut self, now: Instant, snapshot: NodeSnapshot, unix_millis: u64) {
+        self.load_ledger(now, snapshot.ledger, unix_millis);
         self.set_maintenance(now, snapshot.maintenance);
         let view = &mut self.view;
         for (later, (mut member, stand)) in (0..snapshot.known.len()).rev().zip(snapshot.known) {
@@ -506,11 +506,11 @@ impl Node {
                 }
             }
         }
-        for Resident {
+        for MemberSnapshot {
             birth,
             candidacy,
             claim,
-        } in snapshot.residents
+        } in snapshot.locals
         {
             view.locals.insert(birth.id, Local { birth, candidacy });
             if let Some(candidacy) = candidacy {

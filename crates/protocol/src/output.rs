@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{
-    Cause, Command, Doubt, HostIndex, Incarnation, Instant, Ledger, Name, RoleView, YieldReason,
+    Cause, Command, Doubt, HostIndex, Incarnation, Instant, Ledger, Name, RoleView,
+    SwitchoverReason,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -72,10 +73,10 @@ pub enum Output {
         epoch: Option<u64>,
     },
     /// This host's holder should stop its service and end, so that `to` can take over.
-    Yield {
+    Switchover {
         id: Incarnation,
         to: HostIndex,
-        reason: YieldReason,
+        reason: SwitchoverReason,
     },
     /// This host's standby waits, because the holder of another role has its address of this place.
     AddressTaken {

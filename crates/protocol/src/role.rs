@@ -75,14 +75,14 @@ pub struct Claim {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum YieldReason {
+pub enum SwitchoverReason {
     Switchover,
     Maintenance,
     Preempted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handover {
+pub struct Switchover {
     pub from: HostIndex,
     pub holder: Incarnation,
     pub to: HostIndex,
@@ -91,7 +91,7 @@ pub struct Handover {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HandoverRefusal {
+pub enum SwitchoverRefusal {
     Vacant,
     AlreadyThere,
     NoStandby,

@@ -26,12 +26,12 @@ impl Slots {
         }
     }
 
-    /// Answers a renewal or a question, and says whether it was a renewal newer than all before.
+    /// Answers a heartbeat or a question, and says whether it was a heartbeat newer than all before.
     pub fn answer(&mut self, now: Instant, packet: &Packet<'_>) -> (Vec<u8>, bool) {
         let asked = packet.header;
-        let renewal = asked.kind == Kind::Renewal;
+        let heartbeat = asked.kind == Kind::QuorumHeartbeat;
         let newest = self.sequences.entry(asked.session).or_default();
-        let fresh = renewal && asked.sequence > *newest;
+        let fresh = heartbeat && asked.sequence > *newest;
         if fresh {
             *newest = asked.sequence;
         }
@@ -39,7 +39,7 @@ impl Slots {
         let mut builder = Builder::default();
         assert!(builder.push_entries(&Vec::from_iter(answers), &Vec::from_iter(packet.records())));
         let header = Header {
-            kind: if renewal { Kind::Ack } else { Kind::Reply },
+            kind: if heartbeat { Kind::Ack } else { Kind::Reply },
             sender: self.cluster.name(self.cluster.me).fingerprint(),
             ..asked
         };

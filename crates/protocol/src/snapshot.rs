@@ -5,7 +5,7 @@ use crate::{Birth, Candidacy, Claim, Ledger, Member, Stand};
 
 /// A running member of this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Resident {
+pub struct MemberSnapshot {
     pub birth: Birth,
     pub candidacy: Option<Candidacy>,
     /// The claim by which it holds its role.
@@ -13,10 +13,10 @@ pub struct Resident {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Bequest {
-    /// This includes the residents. Of the dead of one name, the newest comes last.
+pub struct NodeSnapshot {
+    /// This includes the locals. Of the dead of one name, the newest comes last.
     pub known: Vec<(Member, Option<Stand>)>,
-    pub residents: Vec<Resident>,
+    pub locals: Vec<MemberSnapshot>,
     /// As it is on the disk.
     pub ledger: Ledger,
     pub maintenance: bool,

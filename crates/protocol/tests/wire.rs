@@ -12,7 +12,7 @@ use safetimer_protocol::{
 const KEY: Key = Key([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
 const ID: Incarnation = Incarnation(0x5152_5354_5556_5758);
 const HEADER: Header = Header {
-    kind: Kind::Heartbeat,
+    kind: Kind::SentHeartbeat,
     generation: 3,
     timeout_micros: 200_000,
     digest: 0x1112_1314_1516_1718,
@@ -73,7 +73,7 @@ fn quorum_records() -> [Record; 9] {
     let (session, standing) = (HEADER.session, Standing::Dead(Cause::Unheard));
     [
         Record::Stand { id, stand },
-        Record::HandOver { id, to: host },
+        Record::Switchover { id, to: host },
         Record::Follow {
             nonce,
             session,
@@ -85,7 +85,7 @@ fn quorum_records() -> [Record; 9] {
             to: 7,
             more: true,
         }),
-        Record::News {
+        Record::Gossip {
             id,
             host,
             standing,
@@ -184,7 +184,12 @@ fn version_2_is_pinned_byte_for_byte() {
 
 #[test]
 fn each_kind_of_quorum_packet_survives_the_round_trip() {
-    for (code, kind) in (4..).zip([Kind::Renewal, Kind::Ack, Kind::Question, Kind::Reply]) {
+    for (code, kind) in (4..).zip([
+        Kind::QuorumHeartbeat,
+        Kind::Ack,
+        Kind::Question,
+        Kind::Reply,
+    ]) {
         let bytes = quorum_sample(kind);
         let packet = Packet::decode(&bytes, &KEY).unwrap();
         assert_eq!((bytes[5], packet.header.kind), (code, kind));
@@ -197,7 +202,7 @@ fn each_kind_of_quorum_packet_survives_the_round_trip() {
 fn version_2_of_quorum_is_pinned_byte_for_byte() {
     #[rustfmt::skip]
     let expected = [
-        "53544d52 02 04 a001 03000000 400d0300",                         // as above, but a renewal
+        "53544d52 02 04 a001 03000000 400d0300",                         // as above, but a heartbeat
         "1817161514131211 2827262524232221",
         "3837363534333231 0900000000000000",
         "0200000000aa 1000",                                             // 16 words of entries
@@ -223,7 +228,7 @@ fn version_2_of_quorum_is_pinned_byte_for_byte() {
         "747353cd9db2f806",                                              // tag
     ];
     assert_eq!(
-        hex(&quorum_sample(Kind::Renewal)),
+        hex(&quorum_sample(Kind::QuorumHeartbeat)),
         expected.concat().replace(' ', "")
     );
 }
@@ -326,7 +331,7 @@ fn random_bytes_never_panic_even_under_a_true_tag() {
         let mut bytes = if rng.bool() {
             sample()
         } else {
-            quorum_sample(Kind::Renewal)
+            quorum_sample(Kind::QuorumHeartbeat)
         };
         let known = bytes.len() - 8;
         bytes.splice(known.., noise);

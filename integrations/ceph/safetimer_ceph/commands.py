@@ -65,15 +65,15 @@ def bridge(access: Access) -> NoReturn:
             "`rule` in safetimer.toml, Ceph detects failures by itself"
         )
     alive: set[Incarnation] = set()
-    news, over = threading.Event(), threading.Event()
+    waker, over = threading.Event(), threading.Event()
 
     def follow() -> None:
         for who, verdict in agent.verdicts():
             (alive.add if verdict is Verdict.ALIVE else alive.discard)(who)
             if verdict is Verdict.DEAD:
-                news.set()
+                waker.set()
         over.set()
-        news.set()
+        waker.set()
 
     threading.Thread(target=follow, daemon=True).start()
     remarks = Remarks()
@@ -82,14 +82,14 @@ def bridge(access: Access) -> NoReturn:
         sweeper = Bridge(monitors, agent.is_dead, me.incarnation)
         while not over.is_set():
             me.feed()
-            news.clear()
+            waker.clear()
             try:
                 unfinished = sweeper.sweep(alive)
                 remarks.say("the bridge is ready")
             except TransientError as why:
                 unfinished = True
                 remarks.say(f"the bridge will try again: {why}")
-            news.wait(UNFINISHED_SWEEP if unfinished else IDLE_SWEEP)
+            waker.wait(UNFINISHED_SWEEP if unfinished else IDLE_SWEEP)
     raise FatalError("the agent's verdicts have stopped coming")
 
 

@@ -40,7 +40,7 @@ class Life:
         self.peer = Peer(settings, Status(self.member.incarnation, record.lineage, record.epoch))
         self.granted = False
         self.epoch: int | None = None
-        self._news = threading.Event()
+        self._waker = threading.Event()
         self._stopping = False
         self._writing_since: float | None = None
         self.tell_position()
@@ -73,8 +73,8 @@ class Life:
 
     def pause(self, seconds: float) -> None:
         """Ends early when the role is granted."""
-        if self._news.wait(seconds):
-            self._news.clear()
+        if self._waker.wait(seconds):
+            self._waker.clear()
         if self.server.process and (code := self.server.process.poll()) is not None:
             raise OverError(f"PostgreSQL exited with code {code}")
 
@@ -132,4 +132,4 @@ class Life:
             say(f"cannot stand for the role: {error}")
             os._exit(1)
         self.epoch, self.granted = self._role.epoch, True
-        self._news.set()
+        self._waker.set()

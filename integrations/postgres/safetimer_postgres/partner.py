@@ -85,7 +85,7 @@ class Partner:
             return "it has no standby, and commits alone"
         return "it has no standby, but commits may still wait for one"
 
-    def bury(self) -> None:
+    def declare_dead(self) -> None:
         """Goes on alone if the standby is proven dead. Nothing else undoes a promise."""
         # The standby may have held the role before it died. The heartbeat must come second.
         if self.name and self._primary.is_dead(self.name) and self._primary.still_holds_role():

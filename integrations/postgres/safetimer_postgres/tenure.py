@@ -41,7 +41,7 @@ class Tenure:
         complaint = ""
         while True:
             now = time.monotonic()
-            self._partner.bury()
+            self._partner.declare_dead()
             if now - looked_at >= (1 if self._partner.vouches_for() else 0.2):
                 complaint, looked_at = self._look(), now
             if now >= next_stamp:

@@ -32,7 +32,7 @@ class Promises(unittest.TestCase):
 
     def look(self, flushed, standby, times=5, name="b1"):
         for _ in range(times):
-            self.partner.bury()
+            self.partner.declare_dead()
             seen = Replication(flushed, self.primary.names, {name: standby} if standby else {})
             self.partner.observe(self.now, seen, name)
 
@@ -66,19 +66,19 @@ class Promises(unittest.TestCase):
         self.assertEqual(self.partner.vouches_for(), "")
         self.assertEqual((self.primary.names, self.primary.alone), ('"b1"', False))
         self.primary.dead = True
-        self.partner.bury()
+        self.partner.declare_dead()
         self.assertEqual((self.primary.names, self.primary.alone), ("", True))
 
     def test_a_primary_that_wakes_after_its_successor_has_died_is_not_alone(self):
         self.promise()
         self.primary.dead = self.primary.succeeded = True
-        self.partner.bury()
+        self.partner.declare_dead()
         self.assertEqual((self.primary.names, self.primary.alone), ('"b1"', False))
 
     def test_commits_are_said_to_pass_only_once_seen_to_and_the_server_is_told_until_then(self):
         self.promise()
         self.primary.dead = True
-        self.partner.bury()
+        self.partner.declare_dead()
         for names, waiting in (('"b1"', 0), ("", 2)):
             self.assertNotIn("commits alone", self.partner.describe())
             self.primary.names = "not told"

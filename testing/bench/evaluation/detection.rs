@@ -85,7 +85,7 @@ fn crashes(rule: Rule, timeout: Duration, trials: u32) -> Result<Vec<String>> {
         let to_b = frames.iter().rfind(|frame| {
             let to_b = |it: &Packet| it.destination == (cluster.host("b").address(), PORT).into();
             let kind = frame.packet().filter(to_b).map(|packet| packet.payload[5]);
-            let beats = [Kind::Heartbeat, Kind::Renewal].map(|kind| Some(kind as u8));
+            let beats = [Kind::SentHeartbeat, Kind::QuorumHeartbeat].map(|kind| Some(kind as u8));
             &*frame.host == "a" && beats.contains(&kind)
         });
         // A fence just before the crash is reported by its goodbye, which would flatter the result.

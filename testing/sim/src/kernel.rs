@@ -127,7 +127,7 @@ impl World {
                 self.raise(host, Input::Barrier(barrier));
             }
         } else if (header.generation, header.digest) != (ours.generation, ours.digest) {
-            if header.kind == Kind::Heartbeat && packet.ids().next().is_some() {
+            if header.kind == Kind::SentHeartbeat && packet.ids().next().is_some() {
                 let micros = header.timeout_micros.max(ours.timeout_micros);
                 let until = self.clock(host) + Duration::from_micros(micros.into());
                 let stray_until = &mut self.hosts[host].kernel.maps.stray_until;
@@ -138,7 +138,7 @@ impl World {
             let arrival = Arrival {
                 host: HostIndex(frame.from),
                 at: self.clock(host),
-                stale: header.kind == Kind::Heartbeat && self.stamp(host, frame.from, &packet),
+                stale: header.kind == Kind::SentHeartbeat && self.stamp(host, frame.from, &packet),
             };
             self.raise(host, Input::Packet(arrival, frame.clone()));
         }
@@ -184,7 +184,7 @@ impl World {
                 machine.kernel.maps.last_loss = Some(Loss { at, cause });
             }
         } else if self.profile.lagging_events
-            && matches!(&event, Input::Packet(_, frame) if frame.kind == Kind::Heartbeat)
+            && matches!(&event, Input::Packet(_, frame) if frame.kind == Kind::SentHeartbeat)
         {
             agent.core.lagging.push_back(event);
             self.wake(host, Part::Lag);

@@ -56,7 +56,7 @@ pub struct Network {
     /// Every frame so far and where it went, for replays.
     history: Vec<(usize, Frame)>,
     /// By sender and receiver.
-    last_renewals: BTreeMap<(usize, usize), Frame>,
+    last_heartbeats: BTreeMap<(usize, usize), Frame>,
 }
 
 impl Network {
@@ -69,7 +69,7 @@ impl Network {
             uplinks: vec![uplink; profile.hosts],
             missed: BTreeMap::new(),
             history: Vec::new(),
-            last_renewals: BTreeMap::new(),
+            last_heartbeats: BTreeMap::new(),
         }
     }
 }
@@ -83,7 +83,7 @@ impl World {
     pub fn carry(&mut self, to: usize, frame: Frame, listed: &[Incarnation]) {
         let frame = self.tap(to, frame);
         let spoiled = match frame.kind {
-            Kind::Heartbeat => self.spoil_heartbeat(to, listed),
+            Kind::SentHeartbeat => self.spoil_heartbeat(to, listed),
             Kind::Notice => self.chance(self.profile.notice_loss),
             _ => self.chance(self.profile.barrier_loss),
         };
@@ -102,7 +102,7 @@ impl World {
                 let frame = self.damage(frame);
                 self.deliver_late(to, frame);
             }
-            _ if kind == Kind::Heartbeat && self.profile.duplication == 0 => {}
+            _ if kind == Kind::SentHeartbeat && self.profile.duplication == 0 => {}
             1..16 => self.deliver_late(to, frame),
             _ => {}
         }
@@ -113,9 +113,9 @@ impl World {
         if self.now < self.network.uplinks[frame.from].mangled_until && frame.from != to {
             frame = self.damage(frame);
         }
-        if frame.kind == Kind::Renewal {
+        if frame.kind == Kind::QuorumHeartbeat {
             self.network
-                .last_renewals
+                .last_heartbeats
                 .insert((frame.from, to), frame.clone());
         }
         if self.storm() {
@@ -181,9 +181,9 @@ impl World {
     pub fn replay(&mut self, host: usize) {
         use Kind::*;
         let kinds: &[Kind] = if self.profile.is_quorum() {
-            &[Renewal, Ack, Question, Reply, Notice]
+            &[QuorumHeartbeat, Ack, Question, Reply, Notice]
         } else {
-            &[Heartbeat, Notice, Barrier]
+            &[SentHeartbeat, Notice, Barrier]
         };
         let kind = pick(&mut self.rng, kinds);
         let history = self.network.history.iter();
@@ -195,9 +195,9 @@ impl World {
         }
     }
 
-    /// Plays the last renewal of `host` to each watcher again and again.
+    /// Plays the last heartbeat of `host` to each watcher again and again.
     pub fn echo(&mut self, host: usize, until: Nanos) {
-        let last = self.network.last_renewals.clone().into_iter();
+        let last = self.network.last_heartbeats.clone().into_iter();
         for ((_, to), frame) in last.filter(|((from, _), _)| *from == host) {
             let gap = self.profile.timeout() / 3;
             for turn in 1..=(until - self.now) / gap {

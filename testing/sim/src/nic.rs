@@ -119,7 +119,7 @@ impl World {
                 return self.ingress(host, ring, &frame);
             }
         }
-        if frame.kind == Kind::Heartbeat && !self.keeps(Removal::ProofOfDeparture) {
+        if frame.kind == Kind::SentHeartbeat && !self.keeps(Removal::ProofOfDeparture) {
             let (session, sequence, _) = inspect(&frame);
             self.prove(host, to, session, sequence);
         }
@@ -143,7 +143,7 @@ impl World {
             return true;
         }
         let mut listed = Vec::new();
-        if frame.kind == Kind::Heartbeat {
+        if frame.kind == Kind::SentHeartbeat {
             let (session, sequence, ids) = inspect(&frame);
             let name = HOST_NAMES[to];
             trace!(self, host, "heartbeat {sequence} leaves for {name}");

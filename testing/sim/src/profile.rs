@@ -54,7 +54,7 @@ pub struct Profile {
     pub crowded: bool,
     /// Hosts name the same addresses under different roles.
     pub shared_addresses: bool,
-    /// From here on, only under `quorum`. The chance that a renewal or its answer comes late.
+    /// From here on, only under `quorum`. The chance that a heartbeat or its answer comes late.
     pub heartbeat_delay: u32,
     pub notice_delay: u32,
     /// Whether standbys differ in priority, preempt, or start unready.

@@ -93,7 +93,7 @@ impl Removal {
             Self::Core(BornClosed | FreshLookup) | Self::BacklogIsLoss => Property::NameAccuracy,
             Self::Core(OwnDeadline) => Property::GateObeys,
             Self::Core(Tombstones) => Property::Finality,
-            Self::Core(FreshRenewal) | Self::Goodbye => Property::Completeness,
+            Self::Core(FreshHeartbeat) | Self::Goodbye => Property::Completeness,
             Self::Core(DeferToStandbys) => Property::Deference,
             Self::Core(FixedOrder) => Property::Availability,
             Self::Core(

@@ -177,7 +177,7 @@ fn a_restarted_agent_shuts_the_gates_that_it_finds(rule: &str) -> Result<()> {
     kill_both(&cluster.agent("a"), &run)?;
     cluster.start_agent("a")?;
     let dead = time_of(&watch.wait("dead", "a")?);
-    let cleared = || Ok(!is_running(service) && cells(cluster.host("a"))?.is_empty());
+    let cleared = || Ok(!is_running(service) && gated_cgroups(cluster.host("a"))?.is_empty());
     eventually("the old member is cleared away", cleared)?;
     assert!(cluster.history()?.writes_after(tenure, dead).is_empty());
     assert_eq!(
@@ -228,10 +228,12 @@ fn bytes_that_a_fenced_service_wrote_to_tcp_never_arrive(rule: &str) -> Result<(
     kill(service, Signal::SIGKILL)?;
     cluster.agent("a").kill()?;
     writer.process.kill()?;
-    let [cell] = &cells(a)?[..] else {
+    let [cgroup] = &gated_cgroups(a)?[..] else {
         panic!("one member, one cgroup")
     };
-    eventually("its cgroup is removed", || Ok(fs::remove_dir(cell).is_ok()))?;
+    eventually("its cgroup is removed", || {
+        Ok(fs::remove_dir(cgroup).is_ok())
+    })?;
     eventually("the socket has tried again, twice", || {
         Ok(tcp_sockets(a)?.iter().any(|it| it.retries >= 2))
     })?;

@@ -41,7 +41,7 @@ impl Bench {
             )
         })?;
         let mut header = Header::template(&config.cluster(key.clone(), A), 2);
-        header.kind = Kind::Heartbeat;
+        header.kind = Kind::SentHeartbeat;
         Ok(Self {
             cluster,
             hooks,

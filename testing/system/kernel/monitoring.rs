@@ -52,7 +52,7 @@ fn the_metrics_show_a_stall_its_layer_and_the_failover() -> Result<()> {
             })
         };
         let (primary, _standby) = cluster.primary_and_standby()?;
-        eventually("the standby and a renewal are counted", || {
+        eventually("the standby and a heartbeat are counted", || {
             let page = scrape()?;
             Ok(value(&page, r#"role_standbys{role="db"}"#)? == 1.0
                 && value(&page, "lease_slack_used_ratio_count")? > 0.0)
@@ -78,7 +78,7 @@ fn the_metrics_show_a_stall_its_layer_and_the_failover() -> Result<()> {
         cluster.mutes("a")?;
         cluster.agent("a").thaw()?;
         eventually("the member is counted, and cleared away", || {
-            Ok(value(&scrape()?, fenced)? == 1.0 && cells(cluster.host("a"))?.is_empty())
+            Ok(value(&scrape()?, fenced)? == 1.0 && gated_cgroups(cluster.host("a"))?.is_empty())
         })?;
         let after = scrape()?;
         assert!(value(&after, "muted_packets_total")? > 0.0);

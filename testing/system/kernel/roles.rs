@@ -47,7 +47,7 @@ fn simultaneous_starts_give_one_holder(rule: &str) -> Result<()> {
         eventually("the members are cleared away", || {
             let hosts = cluster.lab.hosts().iter();
             Ok(hosts
-                .map(cells)
+                .map(gated_cgroups)
                 .collect::<Result<Vec<_>>>()?
                 .concat()
                 .is_empty())
@@ -173,7 +173,7 @@ fn stopping_the_agent_hands_the_role_over_and_leaves_nothing_behind(rule: &str) 
     assert_eq!(watch.wait("dead", "a")?["cause"], "agent-stopped");
     cluster.serves("b", now())?;
     assert_eq!(cluster.holders()?, ["a", "b"]);
-    assert!(cells(cluster.host("a"))?.is_empty());
+    assert!(gated_cgroups(cluster.host("a"))?.is_empty());
     Ok(())
 }
 

@@ -60,7 +60,7 @@ fn streams_and_the_exit_code_pass_through(rule: &str) -> Result<()> {
     assert_eq!(exit_code(&run)?, 7);
     assert_eq!(run.lines().len(), 2);
     assert_eq!(cluster.watch("b")?.wait("dead", "job")?["cause"], "exited");
-    assert!(cells(cluster.host("a"))?.is_empty());
+    assert!(gated_cgroups(cluster.host("a"))?.is_empty());
     assert_eq!(exit_code(&run_script(&cluster, &[], "kill -9 $$")?)?, 137);
     Ok(())
 }
@@ -242,7 +242,10 @@ fn a_command_whose_cgroup_is_frozen_is_fenced(rule: &str) -> Result<()> {
     let cluster = Cluster::under(rule)?;
     let run = cluster.witness("a", &[])?;
     cluster.serves("a", now())?;
-    fs::write(cells(cluster.host("a"))?[0].join("cgroup.freeze"), "1")?;
+    fs::write(
+        gated_cgroups(cluster.host("a"))?[0].join("cgroup.freeze"),
+        "1",
+    )?;
     is_fenced(&cluster, &run, "frozen")
 }
 

@@ -3,8 +3,8 @@
 mod drains;
 pub mod escapes;
 mod frozen;
-mod handovers;
 pub mod stops;
+mod switchovers;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -62,7 +62,7 @@ fn what_a_fenced_member_has_queued_is_destroyed_before_its_gates_go() -> Result<
         assert_eq!(code, 0, "{text}");
         scene.agent.wait(PATIENCE)?;
         assert_eq!(sh(a, "ss -Htn")?, "");
-        assert!(cells(a)?.is_empty());
+        assert!(gated_cgroups(a)?.is_empty());
         assert!(!scene.is_configured("a")?);
         let filters = sh(
             a,
@@ -140,7 +140,7 @@ fn the_members_of_an_agent_and_of_a_lease_are_both_destroyed() -> Result<()> {
 
     let (code, text) = cluster.output("a", &["teardown"])?;
     assert_eq!(code, 0, "{text}");
-    assert!(cells(cluster.host("a"))?.is_empty());
+    assert!(gated_cgroups(cluster.host("a"))?.is_empty());
     for directory in ["gates", "leases"] {
         assert_eq!(fs::read_dir(run_dir.join(directory))?.count(), 0);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use safetimer_client::{Reply, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::{HandoverRefusal, Instant};
+use safetimer_protocol::{Instant, SwitchoverRefusal};
 
 use super::client::{Client, parse_name};
 use crate::inbox::Message;
@@ -67,14 +67,14 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
         .ask(|answer| Message::PlanSwitchover(role, wanted, answer))?
     {
         Ok(plan) => plan,
-        Err(HandoverRefusal::Vacant) => bail!("this host knows no holder of the role {role}"),
-        Err(HandoverRefusal::AlreadyThere) => {
+        Err(SwitchoverRefusal::Vacant) => bail!("this host knows no holder of the role {role}"),
+        Err(SwitchoverRefusal::AlreadyThere) => {
             return Ok(format!(
                 "{role} is already held by {}",
                 to.unwrap_or_default()
             ));
         }
-        Err(HandoverRefusal::NoStandby) => bail!(
+        Err(SwitchoverRefusal::NoStandby) => bail!(
             "{} has a standby for {role} that is alive, ready and out of maintenance",
             to.map_or("no other host".into(), |host| format!(
                 "nothing shows that {host}"

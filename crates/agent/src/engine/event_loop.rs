@@ -13,8 +13,8 @@ use safetimer_kernel::clock;
 use safetimer_kernel::hooks::{Ingress, IngressEvent};
 use safetimer_kernel::lineage::Lineage;
 use safetimer_protocol::{
-    self as protocol, Bequest, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation,
-    Instant, Ledger, Legacy, Member, Node, Output, Report,
+    self as protocol, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation, Instant,
+    Ledger, Member, Node, NodeSnapshot, Output, Report, SenderSnapshot,
 };
 
 use super::barriers::Barriers;
@@ -449,8 +449,8 @@ impl Engine {
                     let role = role.to_string();
                     self.grant(id, Reply::Granted { role, epoch });
                 }
-                Output::Yield { id, to, reason } => {
-                    let reason = self.view().reason_to_yield(to, reason);
+                Output::Switchover { id, to, reason } => {
+                    let reason = self.view().switchover_reason(to, reason);
                     self.locals.tell(id, Reply::Yield { reason });
                 }
                 Output::AddressTaken { id, address } => self.report_taken(id, address),
@@ -607,11 +607,11 @@ impl Engine {
     }
 
     /// Fails with what is in the way, which may soon pass.
-    pub fn snapshot(&self, choosy: bool) -> Result<Bequest, &'static str> {
+    pub fn snapshot(&self, choosy: bool) -> Result<NodeSnapshot, &'static str> {
         if self.heartbeat.has_backlog() || (choosy && self.leeway(choosy) < EASY_PAUSE) {
             return Err("a member's deadline is near");
         }
-        self.node.bequeath()
+        self.node.snapshot()
     }
 
     pub fn member(&self, id: Incarnation) -> Option<(&LocalMember, Deadlines)> {
@@ -638,15 +638,19 @@ impl Engine {
     }
 
     /// Starts to extend the leases of these members. The caller has the commit token.
-    pub fn restore(&mut self, node: Bequest, members: Vec<(Legacy, Arc<LocalMember>)>) {
-        for (legacy, member) in &members {
-            (self.heartbeat).queue(Order::Restore(*legacy, Arc::clone(&member.lease)));
+    pub fn restore(
+        &mut self,
+        node: NodeSnapshot,
+        members: Vec<(SenderSnapshot, Arc<LocalMember>)>,
+    ) {
+        for (saved, member) in &members {
+            (self.heartbeat).queue(Order::Restore(*saved, Arc::clone(&member.lease)));
         }
         self.heartbeat.resume();
-        for (legacy, member) in members {
-            let (beat, limit) = (legacy.deadline, legacy.limit);
-            (self.locals).admit(legacy.birth.id, member, Deadlines { beat, limit });
+        for (saved, member) in members {
+            let (beat, limit) = (saved.deadline, saved.limit);
+            (self.locals).admit(saved.birth.id, member, Deadlines { beat, limit });
         }
-        self.node.inherit(clock::now(), node, unix_millis());
+        self.node.restore(clock::now(), node, unix_millis());
     }
 }

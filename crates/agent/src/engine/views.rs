@@ -7,7 +7,7 @@ use safetimer_client::{self as client, Change, Reply};
 use safetimer_kernel::clock;
 use safetimer_protocol::{
     Event, Hearing, HostIndex, Instant, Kernel, MAX_MEMBERS, Member, Name, Node, Refusal, RoleView,
-    Stance, Verdict, YieldReason,
+    Stance, SwitchoverReason, Verdict,
 };
 
 use super::locals::Locals;
@@ -149,12 +149,14 @@ impl View<'_> {
         }
     }
 
-    pub fn reason_to_yield(&self, to: HostIndex, reason: YieldReason) -> String {
+    pub fn switchover_reason(&self, to: HostIndex, reason: SwitchoverReason) -> String {
         let to = self.host_name(to);
         match reason {
-            YieldReason::Switchover => format!("a switchover to {to} was asked for"),
-            YieldReason::Maintenance => format!("this host is in maintenance, and {to} stands by"),
-            YieldReason::Preempted => format!("{to} has a higher priority, and preempts"),
+            SwitchoverReason::Switchover => format!("a switchover to {to} was asked for"),
+            SwitchoverReason::Maintenance => {
+                format!("this host is in maintenance, and {to} stands by")
+            }
+            SwitchoverReason::Preempted => format!("{to} has a higher priority, and preempts"),
         }
     }
 

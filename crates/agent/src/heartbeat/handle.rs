@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use rtrb::{Consumer, Producer};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Birth, Cause, Command, Incarnation, Instant, Legacy, Report};
+use safetimer_protocol::{Birth, Cause, Command, Incarnation, Instant, Report, SenderSnapshot};
 
 use crate::lease::Lease;
 use crate::mailbox::Waker;
@@ -19,7 +19,7 @@ pub enum Order {
     /// The engine keeps its own reference until the member ends, so none is freed on this thread.
     Admit(Birth, Arc<Lease>),
     /// Only once the earlier agent can no longer extend the gate.
-    Restore(Legacy, Arc<Lease>),
+    Restore(SenderSnapshot, Arc<Lease>),
     Command(Command),
     /// Finish what is due, show this number as [`Parking::ticket`], and then touch no gate.
     Park(u64),

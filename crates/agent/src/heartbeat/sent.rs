@@ -89,7 +89,7 @@ impl Frames {
         // A silent watcher may be back with a new NIC, and would take our silence for death.
         let silence = clock::now().since(hooks.host_last_seen(watcher));
         let silent = cluster.is_watcher(cluster.me) && silence > cluster.timing.overdue();
-        if silent && on_link && to != BROADCAST && kind == Kind::Heartbeat {
+        if silent && on_link && to != BROADCAST && kind == Kind::SentHeartbeat {
             envelope.to = BROADCAST;
             let _ = self.unproven.send(&envelope, packet);
         }

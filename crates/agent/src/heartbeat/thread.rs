@@ -92,8 +92,8 @@ impl Heartbeat {
                     Order::Admit(birth, lease) => {
                         self.leases[self.sender.admit(birth)] = Some(lease)
                     }
-                    Order::Restore(legacy, lease) => {
-                        let slot = self.sender.inherit(legacy, lease.gate.valid_until());
+                    Order::Restore(saved, lease) => {
+                        let slot = self.sender.restore(saved, lease.gate.valid_until());
                         self.leases[slot] = Some(lease);
                     }
                     Order::Command(command) => self.sender.handle_command(clock::now(), command),

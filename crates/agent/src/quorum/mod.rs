@@ -48,7 +48,7 @@ impl Threads {
         let mut extra = Duration::ZERO;
         if cluster.is_watcher(cluster.me) {
             let (file, ledger) = LedgerFile::open(&setup.state_dir, cluster)?;
-            node.restore(clock::now(), ledger, unix_millis());
+            node.load_ledger(clock::now(), ledger, unix_millis());
             extra = file.longer_hold();
             let (ledgers, engine) = (Arc::clone(&self.ledgers), self.engine.clone());
             spawn("ledger", move || store_ledgers(&ledgers, file, &engine))?;

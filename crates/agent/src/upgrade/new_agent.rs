@@ -18,7 +18,7 @@ use safetimer_kernel::port::Port;
 use safetimer_kernel::process::Process;
 use safetimer_kernel::voter::Voter;
 use safetimer_member::GateRecord;
-use safetimer_protocol::{Bequest, Instant, Legacy};
+use safetimer_protocol::{Instant, NodeSnapshot, SenderSnapshot};
 
 use super::channel::{Channel, Message, PATIENCE};
 use super::commit_token::CommitToken;
@@ -180,8 +180,8 @@ fn open_beside(places: &Places, offer: &Offer, fds: Vec<OwnedFd>) -> Result<(Run
 
 /// A snapshot, with handles on all that it names.
 struct Opened {
-    node: Bequest,
-    members: Vec<(Legacy, Arc<LocalMember>)>,
+    node: NodeSnapshot,
+    members: Vec<(SenderSnapshot, Arc<LocalMember>)>,
     connections: Vec<(UnixStream, Vec<u8>, Task)>,
     /// Gates on record that are no member's.
     leftovers: Vec<GateRecord>,
@@ -203,21 +203,21 @@ impl Opened {
         });
         let node = snapshot.node;
         let (mut members, mut unsupervised, mut fenced) = (Vec::new(), BTreeSet::new(), Vec::new());
-        for (resident, saved) in node.residents.iter().zip(snapshot.members) {
-            let (id, name) = (resident.birth.id, resident.birth.name);
+        for (local, saved) in node.locals.iter().zip(snapshot.members) {
+            let (id, name) = (local.birth.id, local.birth.name);
             let known = node.known.iter().find(|(it, _)| it.id == id);
             let open = || {
-                let legacy = Legacy {
-                    birth: resident.birth,
+                let sender = SenderSnapshot {
+                    birth: local.birth,
                     stand: known.context("it has no verdict")?.1,
-                    claim: resident.claim,
+                    claim: local.claim,
                     deadline: saved.deadlines.beat,
                     limit: saved.deadlines.limit,
                 };
                 let member = open_member(handles, saved, &mut fenced)?;
                 let gate = &member.lease.gate;
                 ensure!(gate.incarnation() == Some(id), "its gate is another's");
-                members.push((legacy, member));
+                members.push((sender, member));
                 unsupervised.insert(id);
                 Ok(())
             };

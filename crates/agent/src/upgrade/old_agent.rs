@@ -95,8 +95,8 @@ fn snapshot(
         connections.push(connection);
     }
     let (fences, mut members) = (&agent.control.fences, Vec::new());
-    for resident in &node.residents {
-        let (member, deadlines) = engine.member(resident.birth.id).ok_or(ENDING)?;
+    for local in &node.locals {
+        let (member, deadlines) = engine.member(local.birth.id).ok_or(ENDING)?;
         // This also shows that no grant's addresses are still being added.
         if !member.events.is_empty() {
             return Err(UNTOLD);

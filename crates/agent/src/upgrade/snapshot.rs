@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use safetimer_member::GateRecord;
-use safetimer_protocol::{Bequest, HostIndex, Incarnation, Instant, Name};
+use safetimer_protocol::{HostIndex, Incarnation, Instant, Name, NodeSnapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Deadlines;
@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub fence: Option<u32>,
     /// What the old agent means by each [`HostIndex`].
     pub hosts: Vec<(Name, IpAddr)>,
-    pub node: Bequest,
+    pub node: NodeSnapshot,
     /// In the order of the node's own.
     pub members: Vec<Member>,
     /// Each with its unread bytes, in the order of the descriptors that follow the commit token's.
@@ -61,12 +61,12 @@ impl Snapshot {
             let host = member.host.and_then(|host| self.hosts.get(host.0));
             member.host = host.and_then(|host| places.get(host).copied());
         }
-        let residents = &mut self.node.residents;
-        ensure!(residents.len() == self.members.len(), "a member is missing");
-        for (resident, member) in residents.iter_mut().zip(&self.members) {
-            resident.birth.addresses = claimed_addresses(&member.join.terms)?;
-            if let Some(candidacy) = &mut resident.candidacy {
-                candidacy.addresses = resident.birth.addresses;
+        let locals = &mut self.node.locals;
+        ensure!(locals.len() == self.members.len(), "a member is missing");
+        for (local, member) in locals.iter_mut().zip(&self.members) {
+            local.birth.addresses = claimed_addresses(&member.join.terms)?;
+            if let Some(candidacy) = &mut local.candidacy {
+                candidacy.addresses = local.birth.addresses;
             }
         }
         Ok(())

@@ -239,7 +239,7 @@ impl Gossip {
         }
         for record in packet.records().filter(|_| fresh && !gap) {
             match record {
-                Record::News {
+                Record::Gossip {
                     id,
                     host,
                     standing,
@@ -310,7 +310,7 @@ fn longest_gap(cluster: &Cluster) -> Duration {
 }
 
 fn records_about(view: &View, id: Incarnation) -> Vec<Record> {
-    let verdict = view.directory.get(id).map(|member| Record::News {
+    let verdict = view.directory.get(id).map(|member| Record::Gossip {
         id,
         host: (member.host).map_or(0, |host| view.cluster.name(host).fingerprint()),
         standing: match member.verdict {

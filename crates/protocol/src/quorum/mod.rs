@@ -91,7 +91,7 @@ impl QuorumRule {
                 self.gossip.handle_gossip(view, now, host, span, packet);
             }
             (Kind::Ack | Kind::Barrier, _) => {}
-            (Kind::Renewal | Kind::Question, _) if host == view.cluster.me => {}
+            (Kind::QuorumHeartbeat | Kind::Question, _) if host == view.cluster.me => {}
             _ => {
                 for record in packet.records() {
                     view.handle_record(now, arrival, packet, record);

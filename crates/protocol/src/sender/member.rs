@@ -10,7 +10,8 @@ use safetimer_safety::{Lapse, Lease, Proof};
 use super::claim::{Outcome, SlotClaim};
 use crate::wire::{Builder, Entry, Op, Record, SlotKey};
 use crate::{
-    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, Legacy, Report, Stand,
+    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, Report, SenderSnapshot,
+    Stand,
 };
 
 #[derive(Clone, Debug)]
@@ -77,16 +78,16 @@ impl Member {
         }
     }
 
-    pub fn restore(&mut self, cluster: &Cluster, legacy: Legacy, valid_until: Instant) {
-        (self.stand, self.announced) = (legacy.stand, true);
+    pub fn restore(&mut self, cluster: &Cluster, saved: SenderSnapshot, valid_until: Instant) {
+        (self.stand, self.announced) = (saved.stand, true);
         if cluster.is_quorum() {
             let (addresses, won) = (&self.birth.addresses, Outcome::Won { reported: true });
             let restore = |it: Claim| SlotClaim::new(it.id, it.role, addresses, won);
-            self.slot_claim = legacy.claim.map(restore);
+            self.slot_claim = saved.claim.map(restore);
         } else {
-            self.claim = legacy.claim;
+            self.claim = saved.claim;
         }
-        let (has_claim, own) = (self.slot_claim.is_some(), (legacy.deadline, legacy.limit));
+        let (has_claim, own) = (self.slot_claim.is_some(), (saved.deadline, saved.limit));
         self.lease = Lease::restore(&cluster.timing, valid_until, has_claim, own);
     }
 

@@ -11,7 +11,8 @@ use safetimer_safety::sent::{Departures, Order, Progress};
 
 use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{
-    Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, Legacy, MAX_MEMBERS, Report,
+    Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, Report,
+    SenderSnapshot,
 };
 use claim::{Outcome, SlotClaim};
 use member::{Member, Step};
@@ -83,10 +84,10 @@ impl Sender {
 
     /// Like [`admit`](Self::admit). `valid_until` is read from the gate, after the earlier agent has
     /// given up extending it, and is zero if it is shut. A lease that has lapsed stays lapsed.
-    pub fn inherit(&mut self, legacy: Legacy, valid_until: Instant) -> usize {
-        let slot = self.admit(legacy.birth);
+    pub fn restore(&mut self, saved: SenderSnapshot, valid_until: Instant) -> usize {
+        let slot = self.admit(saved.birth);
         let member = self.members[slot].as_mut().expect("it has been admitted");
-        member.restore(&self.cluster, legacy, valid_until);
+        member.restore(&self.cluster, saved, valid_until);
         slot
     }
 
@@ -212,7 +213,7 @@ impl Sender {
             // As a heartbeat, a release makes every earlier attempt to take the slot stale.
             Step::Send if self.cluster.is_quorum() => {
                 self.header.sequence += 1;
-                self.seal(Kind::Renewal)
+                self.seal(Kind::QuorumHeartbeat)
             }
             Step::Send => self.seal(Kind::Notice),
             Step::Report(report) => {
@@ -295,9 +296,9 @@ impl Sender {
         }
         self.heartbeats.add(self.header.sequence, now, listed);
         Some(self.seal(if quorum {
-            Kind::Renewal
+            Kind::QuorumHeartbeat
         } else {
-            Kind::Heartbeat
+            Kind::SentHeartbeat
         }))
     }
 

@@ -8,7 +8,7 @@ use crate::{Cluster, Instant};
 /// How long one late heartbeat keeps the pace up.
 const HURRY: Duration = Duration::from_secs(60);
 const BEATS_PER_LEASE: u32 = 16;
-/// About five times what a renewal costs a watcher, and what each member in it adds.
+/// About five times what a heartbeat costs a watcher, and what each member in it adds.
 const PER_HOST: Duration = Duration::from_micros(100);
 const PER_MEMBER: Duration = Duration::from_micros(10);
 

@@ -13,7 +13,7 @@ use safetimer_safety::Grant;
 use crate::wire::{Kind, Packet, Record};
 use crate::{
     Answer, Arrival, Birth, Candidacy, Cause, Cluster, Command, Death, Doubt, Event, HostIndex,
-    Incarnation, Instant, Member, Name, Output, Stand, Verdict, YieldReason,
+    Incarnation, Instant, Member, Name, Output, Stand, SwitchoverReason, Verdict,
 };
 use directory::Directory;
 use lookups::Lookups;
@@ -146,7 +146,10 @@ impl View {
     }
 
     pub fn is_heartbeat_for_us(&self, packet: &Packet<'_>) -> bool {
-        matches!(packet.header.kind, Kind::Heartbeat | Kind::Renewal) && self.cluster.i_watch()
+        matches!(
+            packet.header.kind,
+            Kind::SentHeartbeat | Kind::QuorumHeartbeat
+        ) && self.cluster.i_watch()
     }
 
     /// Acts on a record that means the same under either rule, and ignores any other.
@@ -162,7 +165,7 @@ impl View {
                 self.hear(now, arrival, id, name);
             }
             Record::Stand { id, stand } => self.handle_stand(now, id, stand),
-            Record::HandOver { id, to } => self.handle_switchover(id, to),
+            Record::Switchover { id, to } => self.handle_switchover(id, to),
             Record::Goodbye { id, cause, name } if !self.locals.contains_key(&id) => {
                 let death = Death::reported(packet.authentic, id, cause);
                 self.declare_dead(now, death, name, Some(arrival.host));
@@ -222,8 +225,14 @@ impl View {
 
     pub fn handle_switchover(&mut self, id: Incarnation, to: u64) {
         if let Some(to) = self.host_of(to) {
-            let reason = YieldReason::Switchover;
-            (self.succession).hand_over(&self.cluster, &self.directory, id, Some(to), reason);
+            let reason = SwitchoverReason::Switchover;
+            (self.succession).begin_switchover(
+                &self.cluster,
+                &self.directory,
+                id,
+                Some(to),
+                reason,
+            );
         }
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::directory::Directory;
 use crate::{
-    Candidacy, Cluster, Command, Event, Handover, HandoverRefusal, HostIndex, Incarnation, Instant,
-    Name, Output, RoleView, Stance, Stand, Verdict, YieldReason,
+    Candidacy, Cluster, Command, Event, HostIndex, Incarnation, Instant, Name, Output, RoleView,
+    Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal, Verdict,
 };
 
 /// Past this many, roles that nobody holds or wants here are forgotten.
@@ -189,7 +189,7 @@ impl Succession {
         ) in self.own.clone()
         {
             if (self.stand_of(id)).is_some_and(|stand| stand.stance == Stance::Holding) {
-                self.consider_handover(cluster, directory, id);
+                self.consider_switchover(cluster, directory, id);
                 continue;
             }
             let state = *self.role_mut(candidacy.role);
@@ -258,36 +258,36 @@ impl Succession {
         directory: &Directory,
         role: Name,
         to: Option<HostIndex>,
-    ) -> Result<Handover, HandoverRefusal> {
+    ) -> Result<Switchover, SwitchoverRefusal> {
         let state = self.roles.get(&role).copied().unwrap_or_default();
-        let (from, holder) = state.holder.ok_or(HandoverRefusal::Vacant)?;
+        let (from, holder) = state.holder.ok_or(SwitchoverRefusal::Vacant)?;
         if to == Some(from) {
-            return Err(HandoverRefusal::AlreadyThere);
+            return Err(SwitchoverRefusal::AlreadyThere);
         }
         let line = self.line(cluster, directory, role);
         let mut hosts = line.iter().map(|(_, host, _)| *host);
         let found = hosts.find(|host| *host != from && to.is_none_or(|to| to == *host));
-        Ok(Handover {
+        Ok(Switchover {
             from,
             holder,
-            to: found.ok_or(HandoverRefusal::NoStandby)?,
+            to: found.ok_or(SwitchoverRefusal::NoStandby)?,
             begun: state.successor != 0,
         })
     }
 
     /// Does nothing unless this host's member holds its role, and `to` has a standby.
-    pub fn hand_over(
+    pub fn begin_switchover(
         &mut self,
         cluster: &Cluster,
         directory: &Directory,
         id: Incarnation,
         to: Option<HostIndex>,
-        reason: YieldReason,
+        reason: SwitchoverReason,
     ) {
         let Some(stand) = self.stand_of(id).filter(|_| self.own.contains_key(&id)) else {
             return;
         };
-        if let Ok(Handover {
+        if let Ok(Switchover {
             holder,
             to,
             begun: false,
@@ -297,13 +297,20 @@ impl Succession {
         {
             let successor = cluster.name(to).fingerprint();
             self.publish(cluster, id, Stand { successor, ..stand });
-            self.outputs.push_back(Output::Yield { id, to, reason });
+            self.outputs
+                .push_back(Output::Switchover { id, to, reason });
         }
     }
 
-    fn consider_handover(&mut self, cluster: &Cluster, directory: &Directory, id: Incarnation) {
+    fn consider_switchover(&mut self, cluster: &Cluster, directory: &Directory, id: Incarnation) {
         if self.maintenance {
-            return self.hand_over(cluster, directory, id, None, YieldReason::Maintenance);
+            return self.begin_switchover(
+                cluster,
+                directory,
+                id,
+                None,
+                SwitchoverReason::Maintenance,
+            );
         }
         let ours = self.stands[&id].1;
         let line = self.line(cluster, directory, ours.role);
@@ -313,7 +320,13 @@ impl Succession {
             entitled && stand.preempts && *host != cluster.me
         });
         if let Some((_, host, _)) = preemptor {
-            self.hand_over(cluster, directory, id, Some(*host), YieldReason::Preempted);
+            self.begin_switchover(
+                cluster,
+                directory,
+                id,
+                Some(*host),
+                SwitchoverReason::Preempted,
+            );
         }
     }
 

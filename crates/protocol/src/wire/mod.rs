@@ -28,14 +28,14 @@ const WORD: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Stamps its sender and the incarnations that it lists.
-    Heartbeat = 1,
+    SentHeartbeat = 1,
     /// Carries records that each name a fresh id, so that a replay changes nothing.
     Notice = 2,
     /// From a watcher to itself. `sequence` is the round's nonce.
     Barrier = 3,
     /// The heartbeat of the `quorum` rule, and the only packet that can take a slot.
-    Renewal = 4,
-    /// A renewal as a watcher's kernel has answered it. Its session is still the asker's.
+    QuorumHeartbeat = 4,
+    /// A heartbeat as a watcher's kernel has answered it. Its session is still the asker's.
     Ack = 5,
     /// Entries from the rest of the agent. `sequence` is the round's nonce.
     Question = 6,
@@ -202,10 +202,10 @@ impl<'a> Packet<'a> {
         let authentic = Reader(tag).u64().and_then(|tag| key.verify(sealed, tag));
         let authentic = authentic.ok_or(Rejection::Unauthentic)?;
         let kind = match kind {
-            Some(1) => Kind::Heartbeat,
+            Some(1) => Kind::SentHeartbeat,
             Some(2) => Kind::Notice,
             Some(3) => Kind::Barrier,
-            Some(4) => Kind::Renewal,
+            Some(4) => Kind::QuorumHeartbeat,
             Some(5) => Kind::Ack,
             Some(6) => Kind::Question,
             Some(7) => Kind::Reply,

@@ -29,7 +29,7 @@ pub enum Record {
     /// How that incarnation stands for its role.
     Stand { id: Incarnation, stand: Stand },
     /// The receiver's incarnation should hand its role to the host with this fingerprint.
-    HandOver { id: Incarnation, to: u64 },
+    Switchover { id: Incarnation, to: u64 },
     /// Asks a watcher for its changes after `cursor`, which counts only in that `session` of it.
     Follow {
         nonce: u64,
@@ -39,7 +39,7 @@ pub enum Record {
     /// Opens a packet of gossip.
     Span(Span),
     /// What the sender makes of an incarnation. `host` is a fingerprint, or zero.
-    News {
+    Gossip {
         id: Incarnation,
         host: u64,
         standing: Standing,
@@ -93,10 +93,10 @@ const GOODBYE: u8 = 3;
 const YIELD: u8 = 4;
 const STOP: u8 = 5;
 const STAND: u8 = 6;
-const HAND_OVER: u8 = 7;
+const SWITCHOVER: u8 = 7;
 const FOLLOW: u8 = 8;
 const SPAN: u8 = 9;
-const NEWS: u8 = 10;
+const GOSSIP: u8 = 10;
 const EPOCH_ASK: u8 = 11;
 const EPOCH_TELL: u8 = 12;
 const FLOOR_ASK: u8 = 13;
@@ -145,9 +145,9 @@ impl Record {
                 out.put_all(&[&bytes])?;
                 (STAND, Some(&stand.role))
             }
-            Self::HandOver { id, to } => {
+            Self::Switchover { id, to } => {
                 put(&mut out, &[id.0, *to], &[])?;
-                (HAND_OVER, None)
+                (SWITCHOVER, None)
             }
             Self::Follow {
                 nonce,
@@ -165,7 +165,7 @@ impl Record {
                 )?;
                 (SPAN, None)
             }
-            Self::News {
+            Self::Gossip {
                 id,
                 host,
                 standing,
@@ -177,7 +177,7 @@ impl Record {
                     Standing::Dead(cause) => [2, *cause as u8],
                 };
                 put(&mut out, &[id.0, *host], &standing)?;
-                (NEWS, Some(name))
+                (GOSSIP, Some(name))
             }
             Self::EpochAsk { nonce, epoch, role } => {
                 put(&mut out, &[*nonce, epoch.number, epoch.owner.0], &[])?;
@@ -259,7 +259,7 @@ impl Record {
                 };
                 Self::Stand { id, stand }
             }
-            HAND_OVER => Self::HandOver {
+            SWITCHOVER => Self::Switchover {
                 id,
                 to: body.u64()?,
             },
@@ -274,7 +274,7 @@ impl Record {
                 to: body.u64()?,
                 more: body.u8()? != 0,
             }),
-            NEWS => Self::News {
+            GOSSIP => Self::Gossip {
                 id,
                 host: body.u64()?,
                 standing: match body.array()? {

@@ -158,7 +158,7 @@ impl Host {
     fn receive(&mut self, stale: bool, records: &[Record]) {
         let (host, at) = (HostIndex(1 - self.me), self.now);
         let mut header = Header::template(&cluster(Rule::Sent, 2, host.0), 2);
-        header.kind = Kind::Heartbeat;
+        header.kind = Kind::SentHeartbeat;
         let mut builder = Builder::default();
         assert!(builder.push(None, records));
         let (arrival, packet) = (Arrival { host, at, stale }, builder.finish(&header, &KEY));

@@ -110,7 +110,7 @@ fn a_winner_that_gets_its_epoch_after_its_lease_has_lapsed_does_not_take_the_rol
 }
 
 #[test]
-fn a_restarted_host_whose_source_of_news_is_down_learns_the_line_before_it_bids() {
+fn a_restarted_host_whose_source_of_gossip_is_down_learns_the_line_before_it_claims() {
     let mut fleet = Fleet::start();
     let holder = fleet.stand(D, 200);
     fleet.stand(B, 100);
@@ -125,10 +125,10 @@ fn a_restarted_host_whose_source_of_news_is_down_learns_the_line_before_it_bids(
     fleet.run_until(1112);
     fleet.stand(D, 200);
     fleet.run_until(2000);
-    let bid = |(at, host, it): &(u64, usize, Output)| {
+    let claim = |(at, host, it): &(u64, usize, Output)| {
         *at > 1000 && *host == D && matches!(it, Output::Command(Command::ClaimSlots(..)))
     };
-    assert!(!fleet.outputs.iter().any(bid));
+    assert!(!fleet.outputs.iter().any(claim));
     assert!(matches!(fleet.grants()[..], [.., (_, B, _)]));
 }
 
@@ -151,10 +151,10 @@ fn a_standby_that_misses_a_restarted_agents_goodbye_still_waits_for_the_slots() 
         fleet.view(D, holder).unwrap().verdict,
         Verdict::Dead(Cause::Unheard)
     );
-    let bid = |(at, _, it): &(u64, usize, Output)| {
+    let claim = |(at, _, it): &(u64, usize, Output)| {
         *at > 1000 && matches!(it, Output::Command(Command::ClaimSlots(..)))
     };
-    assert!(!fleet.outputs.iter().any(bid));
+    assert!(!fleet.outputs.iter().any(claim));
     fleet.heal();
     fleet.run_until(1250);
     assert!(matches!(fleet.grants()[..], [_, (_, D, _)]));

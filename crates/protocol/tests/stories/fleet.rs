@@ -66,7 +66,7 @@ impl Fleet {
             whole: true,
             ..Ledger::default()
         };
-        node.restore(now, ledger, 0);
+        node.load_ledger(now, ledger, 0);
         Agent {
             node,
             kernel: QuietKernel::default(),
@@ -134,9 +134,9 @@ impl Fleet {
             Packet::decode(bytes, &KEY).unwrap(),
         );
         let mut stale = false;
-        if let kind @ (Kind::Renewal | Kind::Question) = packet.header.kind {
+        if let kind @ (Kind::QuorumHeartbeat | Kind::Question) = packet.header.kind {
             let (answer, fresh) = self.agents[to].slots.answer(at, &packet);
-            stale = kind == Kind::Renewal && !fresh;
+            stale = kind == Kind::QuorumHeartbeat && !fresh;
             self.send(to, from, &answer);
         }
         let (agent, arrival) = (&mut self.agents[to], Arrival { host, at, stale });

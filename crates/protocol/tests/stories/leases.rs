@@ -26,7 +26,7 @@ fn beat(sender: &mut Sender, millis: u64) {
         matches!(
             action,
             Some(Action::Send {
-                kind: Kind::Heartbeat,
+                kind: Kind::SentHeartbeat,
                 ..
             })
         ),
@@ -137,7 +137,7 @@ fn the_sender_never_allocates_after_it_is_made() {
         while let Some(action) = sender.poll(now) {
             match action {
                 Action::Send {
-                    kind: Kind::Heartbeat,
+                    kind: Kind::SentHeartbeat,
                     packet,
                 } => {
                     let sequence = Packet::decode(packet, &KEY).unwrap().header.sequence;
@@ -191,10 +191,10 @@ fn under_sent_an_application_cannot_crowd_heartbeats_together() {
 }
 
 /// Returns the first thing that the gate is told, when a member is taken over at time 100.
-fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant> {
+fn restored(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant> {
     let mut sender = Sender::new(cluster(rule, 3, 0), 2);
     let (name, born) = (name("db"), ms(0));
-    let legacy = Legacy {
+    let saved = SenderSnapshot {
         birth: Birth {
             id: ID,
             name,
@@ -206,7 +206,7 @@ fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant
         deadline: (Instant::NEVER, Cause::Watchdog),
         limit,
     };
-    sender.inherit(legacy, valid_until);
+    sender.restore(saved, valid_until);
     match sender.poll(ms(100)) {
         Some(Action::Extend { until, .. }) => Some(until.instant()),
         Some(Action::Shut { .. }) => None,
@@ -215,11 +215,11 @@ fn inherited(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant
 }
 
 #[test]
-fn a_takeover_neither_extends_a_lease_nor_revives_one() {
+fn an_upgrade_neither_extends_a_lease_nor_revives_one() {
     for rule in [Rule::Sent, Rule::Quorum] {
-        assert_eq!(inherited(rule, ms(110), Instant::NEVER), Some(ms(110)));
-        assert_eq!(inherited(rule, ms(110), ms(105)), Some(ms(105)));
-        assert_eq!(inherited(rule, ms(99), Instant::NEVER), None);
-        assert_eq!(inherited(rule, Instant::ZERO, Instant::NEVER), None);
+        assert_eq!(restored(rule, ms(110), Instant::NEVER), Some(ms(110)));
+        assert_eq!(restored(rule, ms(110), ms(105)), Some(ms(105)));
+        assert_eq!(restored(rule, ms(99), Instant::NEVER), None);
+        assert_eq!(restored(rule, Instant::ZERO, Instant::NEVER), None);
     }
 }

@@ -44,7 +44,7 @@ fn is_wrongly_dead(removed: Option<Safeguard>, gap: u64) -> bool {
     let mut fleet = Fleet::without(removed);
     let reaching = |watchers: &'static [usize]| {
         move |from, to, packet: &wire::Packet<'_>| match (from, to, packet.header.kind) {
-            (B, _, Kind::Renewal) => watchers.contains(&to).then_some(1),
+            (B, _, Kind::QuorumHeartbeat) => watchers.contains(&to).then_some(1),
             (C, A, Kind::Question) => Some(155),
             (B, C, Kind::Reply) | (_, D, _) | (D, B | C, _) => None,
             _ => Some(1),
@@ -83,7 +83,7 @@ fn a_follower_learns_the_host_of_a_member_that_its_source_first_met_in_a_questio
     let mut fleet = Fleet::start();
     fleet.set_network(|from, to, it| {
         let unheard =
-            to == A && from != D && matches!(it.header.kind, Kind::Renewal | Kind::Notice);
+            to == A && from != D && matches!(it.header.kind, Kind::QuorumHeartbeat | Kind::Notice);
         (!unheard).then_some(1)
     });
     let id = fleet.join(B, "web", None);

@@ -113,7 +113,7 @@ impl Scene {
     pub fn start_daemons(&self, hosts: &[Host]) -> Result<()> {
         for host in hosts {
             let daemon = match self.detector {
-                // Its takeover is announced to nobody: the rival is a detector and nothing more.
+                // Its failover is announced to nobody: the rival is a detector and nothing more.
                 Detector::Plain => {
                     let idle = ["--", "sleep", "120"].map(OsString::from);
                     self.plain(host, self.sink.address(), &idle)?

@@ -35,7 +35,7 @@ pub fn draw(path: &Path, points: &[(Setting, f64)]) -> Result<()> {
             bottom..top,
         )?;
     (chart.configure_mesh().disable_y_mesh().disable_y_axis())
-        .x_desc("timeout, as the silence before a takeover, ms")
+        .x_desc("timeout, as the silence before a failover, ms")
         .x_label_formatter(&|ms| format!("{ms:.0}"))
         .bold_line_style(BLACK.mix(0.1))
         .label_style(FONT)

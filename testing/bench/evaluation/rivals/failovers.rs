@@ -18,7 +18,7 @@ use crate::report::Report;
 const KEEPALIVED: Setting = Setting::Keepalived(Duration::from_millis(10));
 const COLD: Setting = Setting::Ours(Rule::Quorum, DEFAULT_TIMEOUT, Cold);
 const BARE: Setting = Setting::Ours(Rule::Quorum, DEFAULT_TIMEOUT, AddressOnly);
-const HANDOVERS: [(Setting, Fault, &str); 5] = [
+const SWITCHOVERS: [(Setting, Fault, &str); 5] = [
     (COLD, Exit, "cold standby: the service exits"),
     (COLD, Switchover, "cold standby: `switchover`"),
     (BARE, Switchover, "address only: `switchover`"),
@@ -26,23 +26,23 @@ const HANDOVERS: [(Setting, Fault, &str); 5] = [
     (KEEPALIVED, Stop, "keepalived is stopped"),
 ];
 
-/// The two groups run apart, so that the handovers do not wait behind other labs' heartbeats.
+/// The two groups run apart, so that the switchovers do not wait behind other labs' heartbeats.
 pub fn measure(report: &Report, shortest: Option<Duration>, deadline: Duration) -> Result<()> {
-    handovers(report, now() + deadline.saturating_sub(now()) / 3)?;
+    switchovers(report, now() + deadline.saturating_sub(now()) / 3)?;
     failures(report, shortest, deadline)
 }
 
-fn handovers(report: &Report, deadline: Duration) -> Result<()> {
+fn switchovers(report: &Report, deadline: Duration) -> Result<()> {
     let trials = report.size(11, 1);
-    let mut cases = HANDOVERS.map(|(setting, fault, _)| Case::new(setting, fault, trials));
+    let mut cases = SWITCHOVERS.map(|(setting, fault, _)| Case::new(setting, fault, trials));
     let mut rigs = Rig::start_all(&[COLD, BARE, KEEPALIVED]);
     schedule::run(&mut rigs, &mut cases, deadline);
-    let rows = cases.iter().zip(HANDOVERS).map(|(it, (.., event))| {
+    let rows = cases.iter().zip(SWITCHOVERS).map(|(it, (.., event))| {
         let gap = format!("{:.2}", it.delay());
         vec![event.into(), gap, it.overlap(), it.trials()]
     });
     let header = ["event", "gap, ms", "both hosts send for, ms", "trials"];
-    report.table("handovers", &header, &Vec::from_iter(rows))
+    report.table("switchovers", &header, &Vec::from_iter(rows))
 }
 
 fn failures(report: &Report, shortest: Option<Duration>, deadline: Duration) -> Result<()> {

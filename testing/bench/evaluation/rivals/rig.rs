@@ -192,7 +192,7 @@ impl Rig {
         (self.active()).with_context(|| format!("it does not settle: {:?}", Side::BOTH.map(last)))
     }
 
-    /// The takeovers, or the reports of a death, so far.
+    /// The failovers, or the reports of a death, so far.
     pub fn alarms(&self) -> usize {
         let alarm = self.words().alarm;
         // Both ends of a BFD session would report the same flap.

@@ -31,7 +31,7 @@ pub fn outage(setting: Setting) -> Duration {
     Duration::from_millis(if setting == Setting::Etcd { 2500 } else { 400 })
 }
 
-/// How long a takeover or a report is waited for.
+/// How long a failover or a report is waited for.
 fn patience(rig: &Rig) -> Duration {
     Duration::from_secs(1) + rig.setting.dead_time() * 3
 }

@@ -23,7 +23,7 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 const LONGEST_VERDICT: Duration = Duration::from_secs(3);
 const SETTLE: Duration = Duration::from_millis(500);
 
-pub const COLUMNS: [&str; 2] = ["renewals acknowledged", "`dead` after a crash"];
+pub const COLUMNS: [&str; 2] = ["heartbeats acknowledged", "`dead` after a crash"];
 
 pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
     let lab = Lab::builder().hosts(["real", "load", "down"]).build()?;

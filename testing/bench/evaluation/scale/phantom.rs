@@ -1,4 +1,4 @@
-//! A generated host. The agent's own `Sender` builds its renewals once, and each heartbeat numbers
+//! A generated host. The agent's own `Sender` builds its heartbeats once, and each heartbeat numbers
 //! and signs them afresh: keeping 10,000 leases too would take more than a core.
 
 use std::net::UdpSocket;
@@ -17,7 +17,7 @@ const TAG: usize = 8;
 pub struct Phantom {
     socket: UdpSocket,
     key: Key,
-    renewals: Vec<Vec<u8>>,
+    heartbeats: Vec<Vec<u8>>,
     pub sent: u64,
     pub acknowledged: u64,
 }
@@ -30,7 +30,7 @@ impl Phantom {
         socket.connect((config.hosts[0].1, config.port))?;
         socket.set_nonblocking(true)?;
         let mut sender = Sender::new(config.cluster(key.clone(), me), fastrand::u64(..));
-        let (born, mut renewals) = (now(), Vec::new());
+        let (born, mut heartbeats) = (now(), Vec::new());
         for name in members {
             let id = Incarnation::mint(&key, name, fastrand::u64(..));
             sender.admit(Birth {
@@ -41,19 +41,19 @@ impl Phantom {
             });
         }
         while let Some(Action::Send { packet, .. }) = sender.poll(born) {
-            renewals.push(packet.to_vec());
+            heartbeats.push(packet.to_vec());
         }
         Ok(Self {
             socket,
             key,
-            renewals,
+            heartbeats,
             sent: 0,
             acknowledged: 0,
         })
     }
 
     pub fn beat(&mut self) {
-        for packet in &mut self.renewals {
+        for packet in &mut self.heartbeats {
             self.sent += 1;
             packet[SEQUENCE].copy_from_slice(&self.sent.to_le_bytes());
             let end = packet.len() - TAG;

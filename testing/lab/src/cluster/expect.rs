@@ -36,7 +36,7 @@ pub fn is_running(pid: Pid) -> bool {
 }
 
 /// The cgroups of a host's members.
-pub fn cells(host: &Host) -> Result<Vec<PathBuf>> {
+pub fn gated_cgroups(host: &Host) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(host.cgroup())?.flatten();
     Ok(entries
         .map(|it| it.path())

@@ -21,7 +21,7 @@ use crate::{Builder, Deployment, Frame, Lab, Process, Protocol, Wire, now};
 
 pub use crate::deployment::outcome;
 pub use expect::{
-    PATIENCE, cells, command_of, eventually, exit_code, is_running, says, tcp_sockets,
+    PATIENCE, command_of, eventually, exit_code, gated_cgroups, is_running, says, tcp_sockets,
 };
 pub use watch::{Watch, time_of};
 

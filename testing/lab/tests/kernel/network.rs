@@ -137,7 +137,7 @@ fn frames_are_captured_once_and_can_be_replayed_or_forged() -> Result<()> {
 }
 
 #[test]
-fn the_checker_sees_a_handover_and_a_split_brain() -> Result<()> {
+fn the_checker_sees_a_switchover_and_a_split_brain() -> Result<()> {
     let lab = Lab::builder().rings(false).build()?;
     let (sink, wire) = (Sink::open(lab.switch())?, lab.wire()?);
     let witness = |name, time| lab.host(name).enter(|| Ok(serve(sink.address(), time)?));

@@ -138,7 +138,7 @@ impl World {
         let (node, kernel) = (&mut core.node, &mut machine.kernel);
         match input {
             Input::Packet(arrival, frame) => {
-                if !stamped && frame.kind == Kind::Heartbeat {
+                if !stamped && frame.kind == Kind::SentHeartbeat {
                     let packet = Packet::decode(&frame.bytes, &KEY).expect("it was checked");
                     kernel.maps.stamp(arrival.host.0, &packet, now);
                 }
@@ -267,7 +267,7 @@ impl World {
                 assert!(earlier.is_none(), "the node asks for one write at a time");
                 self.wake(host, Part::LedgerThread);
             }
-            Output::Yield { id, to, reason } => self.hand_over(host, id, to, reason),
+            Output::Switchover { id, to, reason } => self.begin_switchover(host, id, to, reason),
             judged => unreachable!("{judged:?} is never queued"),
         }
     }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use safetimer_weakened::wire::{Kind, Op, Packet};
 use safetimer_weakened::{
-    Action, Birth, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Legacy, Report, Sender,
+    Action, Birth, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Report, Sender,
+    SenderSnapshot,
 };
 
 use super::Input;
@@ -82,7 +83,7 @@ impl HeartbeatThread {
         )
     }
 
-    pub fn restore(&mut self, sender: Sender, members: &[Legacy], kernel: &impl Kernel) {
+    pub fn restore(&mut self, sender: Sender, members: &[SenderSnapshot], kernel: &impl Kernel) {
         let deadlines = std::mem::take(&mut self.deadlines);
         *self = Self {
             deadlines,
@@ -90,7 +91,7 @@ impl HeartbeatThread {
         };
         for member in members {
             let id = member.birth.id;
-            (self.slots).insert(self.sender.inherit(*member, kernel.valid_until(id)), id);
+            (self.slots).insert(self.sender.restore(*member, kernel.valid_until(id)), id);
         }
     }
 
@@ -194,7 +195,7 @@ impl World {
 fn is_goodbye(frame: &Frame) -> bool {
     let releases = |packet: Packet<'_>| packet.entries().any(|entry| entry.op == Op::Release);
     match frame.kind {
-        Kind::Renewal => Packet::decode(&frame.bytes, &KEY).is_ok_and(releases),
+        Kind::QuorumHeartbeat => Packet::decode(&frame.bytes, &KEY).is_ok_and(releases),
         kind => kind == Kind::Notice,
     }
 }

@@ -73,7 +73,7 @@ impl World {
             node.set_ways(now, 1);
         } else if host < cluster.watchers {
             let ledger = self.hosts[host].disk.open();
-            node.restore(now, ledger, UNIX_START + self.now / MILLISECOND);
+            node.load_ledger(now, ledger, UNIX_START + self.now / MILLISECOND);
         }
         for id in recorded {
             let death = Death::by_shutting(&Seized(id)).expect("it has an id");

@@ -1,7 +1,7 @@
 //! A new agent takes over from one that runs, with its members' gates open.
 
 use safetimer_weakened::wire::Header;
-use safetimer_weakened::{Legacy, Node, Resident, Sender};
+use safetimer_weakened::{MemberSnapshot, Node, Sender, SenderSnapshot};
 
 use super::UNIX_START;
 use super::core_thread::CoreThread;
@@ -21,17 +21,17 @@ impl World {
             return;
         };
         let at_rest = old.core.is_at_rest() && old.heartbeat.is_at_rest() && old.write.is_none();
-        let Some(snapshot) = old.core.node.bequeath().ok().filter(|_| at_rest) else {
+        let Some(snapshot) = old.core.node.snapshot().ok().filter(|_| at_rest) else {
             let again = self.now + self.profile.timeout() / 16;
             if again < until {
                 self.plan(again, Happening::Strike(host, Fault::Upgrade, until));
             }
             return;
         };
-        let legacy = |it: &Resident| {
+        let saved = |it: &MemberSnapshot| {
             let (deadline, limit) = old.heartbeat.deadlines_of(it.birth.id);
             let (birth, claim, stand) = (it.birth, it.claim, old.core.node.stand_of(it.birth.id));
-            Legacy {
+            SenderSnapshot {
                 birth,
                 stand,
                 claim,
@@ -39,7 +39,7 @@ impl World {
                 limit,
             }
         };
-        let members = Vec::from_iter(snapshot.residents.iter().map(legacy));
+        let members = Vec::from_iter(snapshot.locals.iter().map(saved));
         trace!(
             self,
             host,
@@ -52,7 +52,7 @@ impl World {
         let (now, session) = (self.clock(host), self.rng.u64(..));
         let mut node = Node::new(cluster.clone(), now, session);
         node.set_ways(now, 1);
-        node.inherit(now, snapshot, UNIX_START + self.now / MILLISECOND);
+        node.restore(now, snapshot, UNIX_START + self.now / MILLISECOND);
         let machine = &mut self.hosts[host];
         let agent = machine.agent.as_mut().expect("the agent runs");
         // The slots stay, since they are the same memory.

@@ -82,7 +82,7 @@ impl World {
                     self.fail_holder()
                 }
             }
-            Stage::Detected if quorum => self.check_takeover(),
+            Stage::Detected if quorum => self.check_quorum_failover(),
             Stage::Detected => self.check_failover(),
             Stage::Answered => {
                 if quorum {

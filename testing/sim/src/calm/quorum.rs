@@ -1,6 +1,6 @@
 //! The calm under `quorum`: one trial of the role `db`, and then a while in which nothing happens.
 
-use safetimer_weakened::{HostIndex, Incarnation, Verdict, YieldReason};
+use safetimer_weakened::{HostIndex, Incarnation, SwitchoverReason, Verdict};
 
 use super::{Failure, Stage, Victim};
 use crate::Property;
@@ -14,7 +14,7 @@ use crate::world::{Happening, World};
 
 /// Long enough for a host that has lost the role to stop deferring, and to take it back.
 const QUIET_TIMEOUTS: Nanos = 5;
-/// A round of questions and the allowance for its trip, the bid, and three rounds for the epoch.
+/// A round of questions and the allowance for its trip, the claim, and three rounds for the epoch.
 const TRIPS: Nanos = 8;
 
 impl World {
@@ -90,26 +90,26 @@ impl World {
                 }
             }
         }
-        let detected = at + self.takeover_time(failure);
+        let detected = at + self.failover_time(failure);
         if matches!(failure, AgentDeath | HostCrash) && self.rng.bool() {
             self.echo(host, detected);
         }
         self.plan(detected, Happening::Calm(Stage::Detected));
     }
 
-    fn takeover_time(&self, failure: Failure) -> Nanos {
+    fn failover_time(&self, failure: Failure) -> Nanos {
         let timing = self.profile.timing;
         // The standby's epoch may be stale, and its new one may wait behind another write.
         let work = TRIPS * 2 * self.profile.network_delay() + 3 * self.profile.sync_time;
         let wait = match failure {
             Failure::Exit | Failure::Switchover(_) | Failure::Maintenance => return work,
-            // The last renewal may be a repeat, and so may the bid that finds the slots free.
+            // The last heartbeat may be a repeat, and so may the claim that finds the slots free.
             _ => timing.hold() + timing.interval() / 4 + timing.timeout / 100,
         };
         work + self.profile.on_slowest_clock(nanos(wait))
     }
 
-    pub(super) fn check_takeover(&mut self) {
+    pub(super) fn check_quorum_failover(&mut self) {
         let victim = self.calm.victim.expect("the trial has begun");
         let end = self.now + QUIET_TIMEOUTS * self.profile.timeout() + 4 * self.profile.sync_time;
         self.plan(end, Happening::Calm(Stage::Answered));
@@ -191,16 +191,22 @@ impl World {
     }
 
     /// Once the cluster has recovered, a holder hands over only as it was told or configured to.
-    pub fn judge_yield(&mut self, host: usize, id: Incarnation, to: usize, reason: YieldReason) {
+    pub fn judge_switchover(
+        &mut self,
+        host: usize,
+        id: Incarnation,
+        to: usize,
+        reason: SwitchoverReason,
+    ) {
         let (role, priority) = (self.service(id).role(), self.service(id).priority());
         let failure = self.calm.victim.filter(|it| it.host == host);
         let wanted = match (reason, failure.map(|it| it.failure)) {
-            (YieldReason::Preempted, _) => {
+            (SwitchoverReason::Preempted, _) => {
                 let mut rivals = self.hosts[to].services.iter();
                 rivals.any(|it| it.role() == role && it.preempts(priority))
             }
-            (YieldReason::Switchover, failure) => failure == Some(Failure::Switchover(to)),
-            (YieldReason::Maintenance, failure) => failure == Some(Failure::Maintenance),
+            (SwitchoverReason::Switchover, failure) => failure == Some(Failure::Switchover(to)),
+            (SwitchoverReason::Maintenance, failure) => failure == Some(Failure::Maintenance),
         };
         if self.recovered() && !wanted {
             self.fault(Property::Stability, &format!("{id} yields: {reason:?}"));

@@ -88,7 +88,7 @@ impl World {
         }
         let frame = self.tap(to, frame);
         let (loss, delay) = match frame.kind {
-            Kind::Renewal | Kind::Ack => {
+            Kind::QuorumHeartbeat | Kind::Ack => {
                 (self.profile.heartbeat_loss, self.profile.heartbeat_delay)
             }
             _ => (self.profile.notice_loss, self.profile.notice_delay),

@@ -1,10 +1,10 @@
-//! What people ask of roles, and the supervisor that carries out a handover.
+//! What people ask of roles, and the supervisor that carries out a switchover.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use safetimer_weakened::{
-    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Name, Node, YieldReason,
+    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Name, Node, SwitchoverReason,
 };
 
 use crate::agent::{Input, Order};
@@ -26,8 +26,8 @@ impl Operation {
     pub fn apply(self, node: &mut Node, now: Instant) {
         match self {
             Self::Switchover(to) => {
-                if let Ok(handover) = node.plan_switchover(db(), to) {
-                    node.switch_over(handover);
+                if let Ok(switchover) = node.plan_switchover(db(), to) {
+                    node.switch_over(switchover);
                 }
             }
             Self::Maintenance(on) => node.set_maintenance(now, on),
@@ -69,12 +69,18 @@ impl World {
         self.plan(until, Happening::Operate(host, off));
     }
 
-    pub fn hand_over(&mut self, host: usize, id: Incarnation, to: HostIndex, reason: YieldReason) {
+    pub fn begin_switchover(
+        &mut self,
+        host: usize,
+        id: Incarnation,
+        to: HostIndex,
+        reason: SwitchoverReason,
+    ) {
         trace!(
             self,
             host, "{id} yields to {}: {reason:?}", HOST_NAMES[to.0]
         );
-        self.judge_yield(host, id, to.0, reason);
+        self.judge_switchover(host, id, to.0, reason);
         let stopping = if self.chance(3) { self.span() } else { 0 };
         let end = Order::Command(Command::End(id, Cause::HandedOver));
         self.plan(self.now + stopping, Happening::Order(host, end));

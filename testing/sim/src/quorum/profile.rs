@@ -71,7 +71,7 @@ impl Profile {
     }
 
     /// Leases live on while their majorities shift, and answers straddle the shifts. With stalled
-    /// disks a winner does not show as the holder, so its rivals keep bidding.
+    /// disks a winner does not show as the holder, so its rivals keep claiming.
     fn aim_at_majorities(&mut self, rng: &mut Rng) {
         self.faults = vec![Fault::Cut(Partition::Rolling), Fault::Exit];
         (self.faults).extend(rng.bool().then_some(Fault::Stall(Part::LedgerThread)));

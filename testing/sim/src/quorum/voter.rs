@@ -22,7 +22,7 @@ impl World {
             return;
         }
         match header.kind {
-            Kind::Renewal | Kind::Question => self.serve(host, &frame, &packet),
+            Kind::QuorumHeartbeat | Kind::Question => self.serve(host, &frame, &packet),
             Kind::Ack | Kind::Reply if header.session != ours.session => {}
             Kind::Ack => {
                 let acks = &mut self.agent(host).heartbeat.proofs;
@@ -36,12 +36,12 @@ impl World {
     fn serve(&mut self, host: usize, frame: &Frame, packet: &Packet<'_>) {
         let (now, from, header) = (self.clock(host), frame.from, packet.header);
         let (answer, fresh) = self.agent(host).slots.answer(now, packet);
-        let renewal = header.kind == Kind::Renewal;
-        if renewal {
+        let heartbeat = header.kind == Kind::QuorumHeartbeat;
+        if heartbeat {
             let (name, note) = (HOST_NAMES[from], if fresh { "" } else { ", stale" });
             trace!(
                 self,
-                host, "renewal {} of {name} is in{note}", header.sequence
+                host, "heartbeat {} of {name} is in{note}", header.sequence
             );
         }
         for entry in packet.entries().filter(|entry| entry.op == Op::Take) {
@@ -50,9 +50,9 @@ impl World {
             }
         }
         if from != host && packet.records().next().is_some() {
-            self.deliver(host, frame, renewal && !fresh);
+            self.deliver(host, frame, heartbeat && !fresh);
         }
-        let kind = if renewal { Kind::Ack } else { Kind::Reply };
+        let kind = if heartbeat { Kind::Ack } else { Kind::Reply };
         self.convey(from, Frame::new(host, kind, &answer));
     }
 

@@ -44,7 +44,7 @@ fn a_command_that_releases_its_role_keeps_its_exit_code() -> Result<()> {
     app.expect("release", "ok")?;
     assert_eq!(app.quit()?, 3);
     eventually("its cgroup is gone", || {
-        Ok(cells(cluster.host("a"))?.is_empty())
+        Ok(gated_cgroups(cluster.host("a"))?.is_empty())
     })
 }
 
@@ -59,7 +59,7 @@ fn a_role_that_run_was_given_is_the_one_that_the_library_acquires() -> Result<()
 }
 
 #[test]
-fn a_holder_that_ignores_a_handover_is_fenced() -> Result<()> {
+fn a_holder_that_ignores_a_switchover_is_fenced() -> Result<()> {
     let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
     let app = kit.gated(&cluster, "a", &["--stop-timeout", "200ms"])?;
     app.attach()?;

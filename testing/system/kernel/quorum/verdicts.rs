@@ -121,7 +121,7 @@ fn watchers_that_move_to_quorum_wait_for_a_holder_under_sent_to_stop() -> Result
 }
 
 #[test]
-fn replayed_renewals_keep_nobody_alive_and_replayed_acks_extend_no_lease() -> Result<()> {
+fn replayed_heartbeats_keep_nobody_alive_and_replayed_acks_extend_no_lease() -> Result<()> {
     let cluster = Cluster::quorum_on(Lab::builder().hosts(THREE))?;
     let runs = contenders(&cluster, &["a", "b"])?;
     runs[0].freeze()?;
@@ -136,8 +136,8 @@ fn replayed_renewals_keep_nobody_alive_and_replayed_acks_extend_no_lease() -> Re
         (cluster.host(to), found.unwrap().bytes.clone())
     };
     let replays = [
-        latest("a", "b", Kind::Renewal),
-        latest("a", "c", Kind::Renewal),
+        latest("a", "b", Kind::QuorumHeartbeat),
+        latest("a", "c", Kind::QuorumHeartbeat),
         latest("b", "a", Kind::Ack),
         latest("c", "a", Kind::Ack),
     ];

@@ -114,7 +114,7 @@ impl Trial {
 
     /// Asks in a new heartbeat, at a time when the models agree.
     fn ask(&mut self, op: Op, slot: SlotKey, id: u64) -> Result<Entry> {
-        self.header.kind = Kind::Renewal;
+        self.header.kind = Kind::QuorumHeartbeat;
         self.header.sequence += 1;
         let answer = self.compare(Entry::ask(op, slot, id))?;
         answer.context("the models disagree")
@@ -133,11 +133,12 @@ impl Trial {
     fn hear_other_cluster(&self, random: &mut Rng) -> bool {
         let mut header = self.header;
         header.generation += 1;
-        header.kind = [Kind::Renewal, Kind::Heartbeat, Kind::Question][random.usize(..3)];
+        header.kind =
+            [Kind::QuorumHeartbeat, Kind::SentHeartbeat, Kind::Question][random.usize(..3)];
         let (members, authentic) = (random.usize(..2), random.u8(..4) > 0);
         let key = if authentic { &self.key } else { &Key([0; 16]) };
         // Under `quorum` the first entry is the host's own. Under `sent` each word is a member.
-        let entries = members + usize::from(header.kind != Kind::Heartbeat);
+        let entries = members + usize::from(header.kind != Kind::SentHeartbeat);
         let entries = vec![Entry::ask(Op::Take, SlotKey(u64::MAX), 1); entries];
 
         let (old, before) = (self.voter.lost_at(), clock::now());
@@ -184,7 +185,8 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
             2 => Entry::ask(Op::Retire, slot, id),
             _ => Entry::ask(Op::Take, slot, id),
         };
-        trial.header.kind = [Kind::Question, Kind::Renewal][usize::from(random.u8(..6) > 0)];
+        trial.header.kind =
+            [Kind::Question, Kind::QuorumHeartbeat][usize::from(random.u8(..6) > 0)];
         trial.header.sequence += u64::from(random.u8(..6) > 0);
         let answer = trial.compare(asked)?;
         if let Some(got) = answer {

@@ -239,7 +239,7 @@ fn containers_stay_behind_the_gate(rule: &str) -> Result<()> {
         run.thaw()?;
         assert_eq!(exit_code(&run)?, 75);
         eventually("its cgroups are gone", || {
-            Ok(cells(cluster.host("a"))?.is_empty())
+            Ok(gated_cgroups(cluster.host("a"))?.is_empty())
         })?;
     }
     Ok(())

@@ -205,10 +205,10 @@ fn a_hang_up_of_the_terminal_stops_run_unless_it_is_under_nohup(rule: &str) -> R
             cluster.beats("a", 2)?;
             assert_eq!(cluster.is_dead("b", wrapper)?, 1);
             // Had it taken the signal for a request to stop, it would now exit with its command.
-            let before = cells(cluster.host("a"))?;
+            let before = gated_cgroups(cluster.host("a"))?;
             fs::write(before[0].join("cgroup.kill"), "1")?;
             eventually("it starts again", || {
-                Ok((cells(cluster.host("a"))?.iter()).any(|it| *it != before[0]))
+                Ok((gated_cgroups(cluster.host("a"))?.iter()).any(|it| *it != before[0]))
             })?;
         } else {
             assert_eq!(cluster.watch("b")?.wait("dead", wrapper)?["cause"], "left");

@@ -48,7 +48,7 @@ fn the_old_agent_serves_on(cluster: &Cluster) -> Result<()> {
     never_failed_over(cluster, &before)?;
     successor.signal(Signal::SIGTERM)?;
     assert_eq!(exit_code(&successor)?, 0);
-    assert_eq!(cells(cluster.host("a"))?.len(), 0);
+    assert_eq!(gated_cgroups(cluster.host("a"))?.len(), 0);
     Ok(())
 }
 

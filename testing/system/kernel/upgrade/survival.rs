@@ -1,4 +1,4 @@
-//! Every kind of member and connection lives through a takeover, and is fenced as before.
+//! Every kind of member and connection lives through an upgrade, and is fenced as before.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};

@@ -12,7 +12,7 @@ const VERSION_2: &str = r#"{"lost_at":5,"fence":7,"later":"is ignored",
        {"role":"db","version":2,"priority":100,"stance":"Holding","preempts":false,"epoch":9,"successor":0}],
       [{"id":2,"name":"b","host":1,"verdict":{"Dead":"exited"},"heard":3},null],
       [{"id":3,"name":"c","host":null,"verdict":"Suspect","heard":3},null]],
-    "residents":[{"birth":{"id":18446744073709551615,"name":"a","born":1},
+    "locals":[{"birth":{"id":18446744073709551615,"name":"a","born":1},
       "candidacy":{"role":"db","priority":100,"preempt_after":{"secs":1,"nanos":0},"ready":true},
       "claim":{"role":"db","id":77,"holding":true}}]},
   "members":[{"join":{"name":"a","role":"db","terms":{"addresses":["192.0.2.100/24"]},"uid":0},
@@ -23,7 +23,7 @@ const VERSION_2: &str = r#"{"lost_at":5,"fence":7,"later":"is ignored",
   "connections":[["asking",[123]],["watch",[]],
     [{"member":18446744073709551615},[]],[{"role":18446744073709551615},[]]]}"#;
 
-fn read(address_of_b: &str) -> Bequest {
+fn read(address_of_b: &str) -> NodeSnapshot {
     let mut snapshot: Snapshot = serde_json::from_str(VERSION_2).unwrap();
     let hosts = [
         ("a", "192.0.2.1"),
@@ -41,16 +41,16 @@ fn version_2_is_read() {
     let [(holder, stand), (dead, _), (suspect, _)] = node.known[..] else {
         panic!("{node:?}")
     };
-    let resident = node.residents[0];
+    let local = node.locals[0];
     assert_eq!(
         (holder.id, holder.verdict),
-        (resident.birth.id, Verdict::Alive)
+        (local.birth.id, Verdict::Alive)
     );
     assert_eq!(
         stand.map(|it| (it.stance, it.epoch)),
         Some((Stance::Holding, 9))
     );
-    assert_eq!(resident.claim.map(|it| it.id), Some(ClaimId(77)));
+    assert_eq!(local.claim.map(|it| it.id), Some(ClaimId(77)));
     assert_eq!(
         (dead.host, dead.verdict),
         (Some(HostIndex(2)), Verdict::Dead(Cause::Exited))
@@ -61,10 +61,10 @@ fn version_2_is_read() {
 
 #[test]
 fn a_claim_still_covers_its_addresses() {
-    let resident = read("192.0.2.2").residents[0];
+    let local = read("192.0.2.2").locals[0];
     let covered = safetimer_protocol::Addresses::new(["192.0.2.100".parse().unwrap()]);
-    assert_eq!(Some(resident.birth.addresses), covered);
-    assert_eq!(resident.candidacy.map(|it| it.addresses), covered);
+    assert_eq!(Some(local.birth.addresses), covered);
+    assert_eq!(local.candidacy.map(|it| it.addresses), covered);
 }
 
 #[test]

@@ -74,8 +74,8 @@ fn a_standby_that_is_catching_up_or_on_an_older_timeline_is_not_promoted() -> Re
         a.sql("alter role safetimer nologin")?;
         cluster.start("b")?;
         cluster.reaches("b", "catching-up")?;
-        let handover = a.attempt("safetimer switchover postgres")?;
-        ensure!(handover.status.code() == Some(1), "{handover:?}");
+        let switchover = a.attempt("safetimer switchover postgres")?;
+        ensure!(switchover.status.code() == Some(1), "{switchover:?}");
         cluster.crash(&["a"])?;
         cluster.stays_down("b", client, MAY_BE_BEHIND)?;
         cluster.boot("a")?;

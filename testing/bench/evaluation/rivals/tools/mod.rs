@@ -22,7 +22,7 @@ pub struct Words {
     pub up: &'static str,
     pub standby: &'static [&'static str],
     pub out: &'static [&'static str],
-    /// Said once for each takeover, or each report of a death.
+    /// Said once for each failover, or each report of a death.
     pub alarm: &'static str,
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 
 under_both_rules!(
-    a_command_that_ignores_a_handover_is_fenced,
+    a_command_that_ignores_a_switchover_is_fenced,
     a_switchover_goes_where_it_is_told_or_is_refused,
     the_highest_priority_takes_a_vacant_role_but_not_a_held_one,
     preemption_takes_the_role_from_a_lower_priority_after_its_delay,
@@ -70,7 +70,7 @@ fn a_switchover_there_and_back_stops_the_command_and_raises_the_epoch() -> Resul
     Ok(())
 }
 
-fn a_command_that_ignores_a_handover_is_fenced(rule: &str) -> Result<()> {
+fn a_command_that_ignores_a_switchover_is_fenced(rule: &str) -> Result<()> {
     let cluster = Cluster::three_under(rule)?;
     let watch = cluster.watch("c")?;
     let stubborn = "trap '' TERM; echo serving; sleep 120";

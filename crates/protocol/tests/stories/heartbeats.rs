@@ -34,29 +34,29 @@ impl Scene {
         }
     }
 
-    /// Returns the last renewal, if any was due.
+    /// Returns the last heartbeat, if any was due.
     fn poll(&mut self, millis: u64) -> Option<Vec<u8>> {
-        let mut renewal = None;
+        let mut heartbeat = None;
         while let Some(action) = self.sender.poll(ms(millis)) {
             match action {
                 Action::Extend { until, .. } => self.gate = Some(until.instant()),
                 Action::Shut { .. } => self.gate = None,
                 Action::Send { kind, packet } => {
-                    assert_eq!(kind, Kind::Renewal);
-                    renewal = Some(packet.to_vec());
+                    assert_eq!(kind, Kind::QuorumHeartbeat);
+                    heartbeat = Some(packet.to_vec());
                 }
                 Action::Report { report, .. } => self.reports.push(report),
             }
         }
-        renewal
+        heartbeat
     }
 
-    /// Sends a renewal, and returns each watcher's acknowledgement.
+    /// Sends a heartbeat, and returns each watcher's acknowledgement.
     fn renew(&mut self, millis: u64) -> [Vec<u8>; 3] {
         self.sender.handle_command(ms(millis), Command::Beat);
-        let renewal = self.poll(millis).unwrap();
-        let renewal = Packet::decode(&renewal, &KEY).unwrap();
-        (self.watchers.each_mut()).map(|slots| slots.answer(ms(millis), &renewal).0)
+        let heartbeat = self.poll(millis).unwrap();
+        let heartbeat = Packet::decode(&heartbeat, &KEY).unwrap();
+        (self.watchers.each_mut()).map(|slots| slots.answer(ms(millis), &heartbeat).0)
     }
 
     fn hear(&mut self, millis: u64, watchers: &[usize], acks: &[Vec<u8>; 3]) {
@@ -142,9 +142,9 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
 impl Scene {
     /// Every watcher answers what is due at this time.
     fn wake(&mut self, millis: u64) {
-        if let Some(renewal) = self.poll(millis) {
-            let renewal = Packet::decode(&renewal, &KEY).unwrap();
-            let acks = (self.watchers.each_mut()).map(|it| it.answer(ms(millis), &renewal).0);
+        if let Some(heartbeat) = self.poll(millis) {
+            let heartbeat = Packet::decode(&heartbeat, &KEY).unwrap();
+            let acks = (self.watchers.each_mut()).map(|it| it.answer(ms(millis), &heartbeat).0);
             self.hear(millis, &[0, 1, 2], &acks);
         }
     }
