@@ -479,7 +479,8 @@ impl Engine {
     fn grant(&self, id: Incarnation, granted: Reply) {
         if let Some(member) = self.locals.get(id) {
             let engage = || self.outlets.fences.engage(&member.lease);
-            let engaged = member.join.needs_fence().then(engage);
+            // One that joined with no role has had its fence since its birth.
+            let engaged = (member.join.role.is_some() && member.join.needs_fence()).then(engage);
             member.events.post_anyway((granted, engaged));
         }
     }

@@ -59,6 +59,17 @@ fn a_role_that_run_was_given_is_the_one_that_the_library_acquires() -> Result<()
 }
 
 #[test]
+fn a_command_with_host_scope_may_acquire_a_role() -> Result<()> {
+    let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
+    let app = kit.gated(&cluster, "a", &["--scope", "host"])?;
+    app.attach()?;
+    app.expect("acquire db", "ok")?;
+    app.expect("heartbeat", "ok true")?;
+    assert_eq!(cluster.status("a")?["fences"]["host_fenced"], false);
+    Ok(())
+}
+
+#[test]
 fn a_holder_that_ignores_a_switchover_is_fenced() -> Result<()> {
     let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
     let app = kit.gated(&cluster, "a", &["--stop-timeout", "200ms"])?;
