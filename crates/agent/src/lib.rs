@@ -13,7 +13,8 @@
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
-//! | `upgrade` | lets a new agent replace this one | that agent |
+//! | `destroy` | clears away the members of an earlier agent | their processes, the cgroup lock |
+//! | `upgrade`, `restore` | let a new agent replace an old one | the other agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
 
 mod agent;
