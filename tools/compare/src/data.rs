@@ -6,11 +6,12 @@ use std::rc::Rc;
 use chrono::DateTime;
 use serde::Serialize;
 
-use crate::read::Reading;
+use crate::reading::Reading;
 use crate::units::{self, Better, Dimension, Unit};
 use crate::words;
 
 pub const DAY: i64 = 86_400;
+pub const MOST_SERIES: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {

@@ -13,7 +13,8 @@ use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Point, Series};
-use crate::read::{self, Reading};
+use crate::read;
+use crate::reading::Reading;
 use crate::units::Unit;
 use crate::{stats, words};
 

@@ -19,7 +19,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use chardetng::EncodingDetector;
 
-use crate::data::{self, Dataset, Label};
+use crate::data::{self, Dataset, Label, MOST_SERIES};
+use crate::reading::Reading;
 use crate::units::Unit;
 use crate::words::{self, count};
 
@@ -28,30 +29,6 @@ pub use date::parse_day;
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 20_000;
 const MOST_DEPTH: usize = 8;
-const MOST_SERIES: usize = 200_000;
-
-/// The user's word on what would otherwise be inferred. Columns go by their names.
-#[derive(Clone, Debug, Default)]
-pub struct Reading {
-    /// The only columns that hold measurements.
-    pub values: Vec<String>,
-    /// The only columns that tell series apart.
-    pub by: Vec<String>,
-    pub ignore: Vec<String>,
-    pub date: Option<String>,
-    /// What counts as one run: `row`, `file`, `day` or a column.
-    pub per: Option<String>,
-    /// The unit of values that state none.
-    pub unit: Option<String>,
-    /// Parts of the names of metrics where higher is better, or `all`.
-    pub higher: Vec<String>,
-    pub lower: Vec<String>,
-    /// Zero means a single column.
-    pub delimiter: Option<u8>,
-    pub decimal_comma: Option<bool>,
-    pub day_first: Option<bool>,
-    pub header: Option<bool>,
-}
 
 impl Dataset {
     /// Reads a file, a folder of runs, or for `-` the standard input.

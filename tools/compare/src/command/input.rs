@@ -1,6 +1,6 @@
 //! The flags of `compare` and `trend` that overrule how a file is read.
 
-use crate::read::Reading;
+use crate::reading::Reading;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading files (all of this is otherwise inferred)")]

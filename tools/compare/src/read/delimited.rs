@@ -5,7 +5,8 @@ use csv::{ReaderBuilder, StringRecord};
 
 use super::grid::Grid;
 use super::header::{cells, commonest, header, is_comment, is_datum};
-use super::{Reading, number};
+use super::number;
+use crate::reading::Reading;
 use crate::words::{self, count};
 
 /// The delimiter of a single column.

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde_json::{Deserializer, Value};
 
 use super::grid::Grid;
-use super::{Reading, tabular};
+use super::tabular;
 use crate::data::{Dataset, Label, Point, Series};
 use crate::gather;
+use crate::reading::Reading;
 use crate::units::Unit;
 use crate::words::{self, count};
 

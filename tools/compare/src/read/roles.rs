@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 
 use super::grid::{Column, Grid};
-use super::{Reading, date, number};
+use super::{date, number};
+use crate::reading::Reading;
 use crate::units::Unit;
 use crate::words::{self, Vocabulary};
 

@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
+use super::date;
 use super::grid::{Column, Grid, is_missing};
 use super::number::{self, Marks};
 use super::roles::{self, Role};
-use super::{MOST_SERIES, Reading, date};
-use crate::data::{Dataset, Label, Moment, Notes, Point, Series};
+use crate::data::{Dataset, Label, MOST_SERIES, Moment, Notes, Point, Series};
+use crate::reading::Reading;
 use crate::units::{Better, Unit};
 use crate::words::{self, count};
 

@@ -18,7 +18,7 @@ pub struct Dump {
 
 impl Dump {
     pub fn parse(text: &str) -> Self {
-        let lines = unwrap::lines(text);
+        let lines = unwrap::lines(text, starts_row);
         let (mut words, mut line_starts) = (Vec::new(), Vec::new());
         for line in &lines {
             line_starts.push(words.len());
@@ -65,7 +65,7 @@ fn is_tcp(word: &str) -> Option<bool> {
     }
 }
 
-pub(super) fn starts_row(line: &str) -> bool {
+fn starts_row(line: &str) -> bool {
     let first = line.split(' ').next().unwrap_or_default();
     line.starts_with('\t') || state(first).is_some() || is_tcp(first).is_some()
 }

@@ -1,6 +1,5 @@
 //! Undoes what mail and terminals do to pasted text.
 
-use super::text::starts_row;
 use crate::input::uncoloured;
 
 const TAB: usize = 8;
@@ -15,7 +14,7 @@ fn width(line: &str) -> usize {
 }
 
 /// Lines without quoting or colour, and with no word split between two of them.
-pub fn lines(text: &str) -> Vec<String> {
+pub fn lines(text: &str, starts_row: fn(&str) -> bool) -> Vec<String> {
     let text = unquote_printable(text);
     let clean = |line: &str| {
         let line = uncoloured(line);
