@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use chardetng::EncodingDetector;
 
-use crate::data::{self, Dataset, Label, MOST_SERIES};
+use crate::data::{self, Dataset, Label};
 use crate::reading::Reading;
 use crate::units::Unit;
 use crate::words::{self, count};
