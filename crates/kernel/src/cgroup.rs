@@ -169,6 +169,12 @@ impl Cgroup {
         ids_below(&self.directory).chain([self.id]).collect()
     }
 
+    /// Whether a cgroup below it has been removed, and something such as a socket still holds that.
+    pub fn has_remains(&self) -> bool {
+        let stat = fs::read_to_string(self.directory.join("cgroup.stat"));
+        stat.is_ok_and(|it| !it.lines().any(|line| line == "nr_dying_descendants 0"))
+    }
+
     /// The ids of all the cgroups that exist, as far as this process can see.
     pub fn ids_in_hierarchy(&self) -> Vec<u64> {
         let above = self.directory.ancestors().skip(1);

@@ -33,8 +33,10 @@ impl Drain {
         // A container's runtime removes its cgroup before its sockets have drained. Nothing shows
         // any more where that was, but it was made after the gated one.
         let existing = LazyCell::new(|| HashSet::<u64>::from_iter(gated.ids_in_hierarchy()));
+        let has_remains = gated.has_remains();
         let is_left_behind = |socket: &Socket| {
-            socket.inode == 0 && socket.cgroup > gated.id() && !existing.contains(&socket.cgroup)
+            let may_be = has_remains && socket.inode == 0 && socket.cgroup > gated.id();
+            may_be && !existing.contains(&socket.cgroup)
         };
         let (mut table, mut queues) = (Table::open()?, Vec::new());
         table.each(|socket: Socket| {

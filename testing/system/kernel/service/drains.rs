@@ -13,6 +13,7 @@ under_both_rules!(
     a_switchover_delivers_what_was_written_from_the_address,
     an_application_that_gives_up_its_role_is_delivered_first,
     what_a_container_wrote_is_delivered_though_its_cgroup_has_gone,
+    what_another_program_left_behind_is_not_waited_for,
 );
 
 pub const SIZE: usize = 1_000_000;
@@ -182,5 +183,27 @@ fn what_a_container_wrote_is_delivered_though_its_cgroup_has_gone(rule: &str) ->
     says(&run, "removed")?;
     cluster.beats("a", 1)?;
     assert_eq!((peer.receive()?, exit_code(&run)?), (SIZE, 0));
+    Ok(())
+}
+
+fn what_another_program_left_behind_is_not_waited_for(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
+    let peer = Peer::listen(&cluster)?;
+    let mark = cluster.host("a").dir().join("done");
+    let script = format!(
+        "echo started; until [ -e {} ]; do sleep 0.01; done",
+        mark.display()
+    );
+    let run = job(&cluster, "1h", &script)?;
+    says(&run, "started")?;
+    let other = format!(
+        "cd {}; mkdir job; (echo 0 >job/cgroup.procs; {}); rmdir job",
+        cluster.host("a").cgroup().display(),
+        peer.upload()
+    );
+    assert_eq!(exit_code(&cluster.shell("a", &other)?)?, 0);
+    fs::write(mark, "")?;
+    assert_eq!(exit_code(&run)?, 0);
+    assert_eq!(peer.receive()?, SIZE);
     Ok(())
 }
