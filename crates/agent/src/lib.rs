@@ -12,10 +12,13 @@
 //! | `fence` | keeps up the gates of addresses and of the host | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
+//! | `control` | accepts connections | nothing |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
 //! | `destroy` | clears away the members of an earlier agent | their processes, the cgroup lock |
-//! | `upgrade`, `restore` | let a new agent replace an old one | the other agent |
+//! | `upgrade`, `restore`, `reaper` | let a new agent replace an old one | the other agent |
 //! | `store`, `ledger`, `log` | files and standard error | anything |
+//!
+//! A thread that posts to the engine waits while its mailbox is full. `heartbeat` never posts.
 
 mod agent;
 mod cgroups;

@@ -75,8 +75,8 @@ impl GatedCgroup {
     /// `give_up` stays muted, and on record for a later attempt.
     pub fn destroy(&self, give_up: Instant) -> Result<()> {
         self.gate.shut();
-        clear(Some(&self.cgroup), self.cgroup.ids(), give_up)?;
-        Ok(self.records.remove(&self.record)?)
+        let record = (&*self.records, &self.record);
+        clear(Some(&self.cgroup), self.cgroup.ids(), record, give_up)
     }
 }
 
@@ -109,16 +109,32 @@ impl Seized {
             (Some(_), Some(cgroup)) => cgroup.ids(),
             (Some(_), None) => vec![self.record.cgroup_id],
         };
-        clear(cgroup.as_ref(), ids, give_up)?;
-        Ok(records.remove(&self.record)?)
+        clear(cgroup.as_ref(), ids, (records, &self.record), give_up)
     }
 }
 
 /// `ids` are those of the cgroups whose sockets go.
-fn clear(cgroup: Option<&Cgroup>, ids: Vec<u64>, give_up: Instant) -> Result<()> {
-    let Some(cgroup) = cgroup else {
-        return destroy_sockets(&ids);
+fn clear(
+    cgroup: Option<&Cgroup>,
+    ids: Vec<u64>,
+    (records, record): (&GateRecords, &GateRecord),
+    give_up: Instant,
+) -> Result<()> {
+    cgroup.map_or(Ok(()), |it| empty(it, give_up))?;
+    // A kernel that cannot destroy sockets must not be left with the cgroup and the record as well.
+    let destroyed = match ids.is_empty() {
+        true => Ok(()),
+        false => sockets::destroy_in_cgroups(&ids).map(drop),
     };
+    if let Some(cgroup) = cgroup {
+        let shown = cgroup.path().display();
+        (cgroup.remove()).with_context(|| format!("cannot remove the cgroup {shown}"))?;
+    }
+    records.remove(record)?;
+    destroyed.context("cannot destroy the member's sockets")
+}
+
+fn empty(cgroup: &Cgroup, give_up: Instant) -> Result<()> {
     let (shown, mut pause) = (cgroup.path().display(), Duration::from_micros(200));
     while cgroup.occupancy().populated {
         (cgroup.kill()).with_context(|| format!("cannot kill the cgroup {shown}"))?;
@@ -126,16 +142,6 @@ fn clear(cgroup: Option<&Cgroup>, ids: Vec<u64>, give_up: Instant) -> Result<()>
         ensure!(!left.is_zero(), "the processes in {shown} do not die");
         std::thread::sleep(pause.min(left));
         pause = (pause * 2).min(Duration::from_secs(1));
-    }
-    // A kernel that cannot destroy sockets must not be left with the cgroup as well.
-    let destroyed = destroy_sockets(&ids);
-    (cgroup.remove()).with_context(|| format!("cannot remove the cgroup {shown}"))?;
-    destroyed
-}
-
-fn destroy_sockets(ids: &[u64]) -> Result<()> {
-    if !ids.is_empty() {
-        sockets::destroy_in_cgroups(ids).context("cannot destroy the member's sockets")?;
     }
     Ok(())
 }

@@ -3,9 +3,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -118,17 +118,26 @@ impl Signalling {
 fn forwards_signals(shell: Pid) -> bool {
     // A script is in the arguments, or open as descriptor 10 of dash or 255 of bash.
     ["cmdline", "fd/10", "fd/255"].into_iter().any(|place| {
-        let (path, mut text) = (PathBuf::from(format!("/proc/{shell}/{place}")), Vec::new());
-        let mut options = File::options();
-        let options = options.read(true).custom_flags(libc::O_NONBLOCK);
-        if path.is_file()
-            && let Ok(file) = options.open(path)
-        {
-            let _as_much_as_was_read = file.take(LONGEST_SCRIPT).read_to_end(&mut text);
-        }
+        let text = read_script(&format!("/proc/{shell}/{place}")).unwrap_or_default();
         let has = |word: &str| {
             (text.split(|it| !it.is_ascii_alphabetic())).any(|it| it == word.as_bytes())
         };
         has("trap") && has("kill") && has("wait")
     })
+}
+
+/// The member chooses what its descriptors are, and merely opening a device can act on it.
+fn read_script(path: &str) -> io::Result<Vec<u8>> {
+    let open = |path: &str, flags| File::options().read(true).custom_flags(flags).open(path);
+    let (found, mut text) = (open(path, libc::O_PATH)?, Vec::new());
+    let metadata = found.metadata()?;
+    // The kernel's own files, which a read can use up, have no size.
+    if metadata.is_file() && (metadata.len() > 0 || path.ends_with("cmdline")) {
+        let same = open(
+            &format!("/proc/self/fd/{}", found.as_raw_fd()),
+            libc::O_NONBLOCK,
+        )?;
+        same.take(LONGEST_SCRIPT).read_to_end(&mut text)?;
+    }
+    Ok(text)
 }

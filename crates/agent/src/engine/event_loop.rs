@@ -204,13 +204,15 @@ impl Engine {
         self.tend();
     }
 
-    fn may_exit(&self) -> bool {
+    fn may_exit(&mut self) -> bool {
         if !self.stopping.has_begun() || !self.locals.all().is_empty() {
             return false;
         }
         let wait = self.node.needed_until().since(clock::now());
-        let micros = (wait + CLEARING_AWAY).as_micros();
-        notify(&format!("EXTEND_TIMEOUT_USEC={micros}"));
+        if self.stopping.needs_more_time(self.node.needed_until()) {
+            let micros = (wait + CLEARING_AWAY).as_micros();
+            notify(&format!("EXTEND_TIMEOUT_USEC={micros}"));
+        }
         wait.is_zero() || self.stopping.is_urgent
     }
 

@@ -15,6 +15,8 @@ pub struct Stopping {
     deadlines: Option<BTreeMap<Incarnation, Instant>>,
     /// After a second signal, it does not stay to vote for other hosts' members.
     pub is_urgent: bool,
+    /// The end of its stay, as systemd was last told.
+    announced: Instant,
 }
 
 impl Stopping {
@@ -32,6 +34,15 @@ impl Stopping {
         let deadlines = members.map(|(id, span)| (id, now + span.map_or(Duration::ZERO, wait)));
         let deadlines = self.deadlines.insert(deadlines.collect());
         (deadlines.values().max()).map_or(Duration::ZERO, |last| last.since(now))
+    }
+
+    /// Whether that is so much later than last time that systemd should be told.
+    pub fn needs_more_time(&mut self, until: Instant) -> bool {
+        let is_later = until > self.announced + MARGIN;
+        if is_later {
+            self.announced = until;
+        }
+        is_later
     }
 
     pub fn next_deadline(&self) -> Instant {

@@ -95,12 +95,13 @@ fn snapshot(
         connections.push(connection);
     }
     let (fences, mut members) = (&agent.control.fences, Vec::new());
-    for local in &node.locals {
-        let (member, deadlines) = engine.member(local.birth.id).ok_or(ENDING)?;
-        // This also shows that no grant's addresses are still being added.
-        if !member.events.is_empty() {
-            return Err(UNTOLD);
-        }
+    let locals = node.locals.iter().map(|it| engine.member(it.birth.id));
+    let locals = Option::<Vec<_>>::from_iter(locals).ok_or(ENDING)?;
+    // This also shows that no grant's addresses are being added, under the lock that is taken below.
+    if locals.iter().any(|(member, _)| !member.events.is_empty()) {
+        return Err(UNTOLD);
+    }
+    for (member, deadlines) in locals {
         let cgroup = &member.gated.cgroup;
         members.push(Member {
             join: member.join.clone(),
