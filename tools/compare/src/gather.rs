@@ -10,35 +10,14 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use serde::{Deserialize, Serialize};
 
-use crate::data::{Dataset, Point, Series};
-use crate::read;
+use crate::data::Dataset;
+use crate::read::runs::{self, Record, VERSION};
 use crate::reading::Reading;
-use crate::units::Unit;
 use crate::{stats, words};
 
-/// The key that marks a record, and holds its version.
-pub(crate) const MARK: &str = "safetimer_run";
-pub(crate) const WALL: &str = "wall time";
-const VERSION: u32 = 1;
 const SIDES: [&str; 2] = ["before", "after"];
 const MOST_OUTPUT: u64 = 16 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    safetimer_run: u32,
-    command: String,
-    /// Null if a signal ended it.
-    exit_code: Option<i32>,
-    wall_s: f64,
-    cpu_s: f64,
-    machine_cpu: Option<f64>,
-    boot: String,
-    machine: BTreeMap<String, String>,
-    /// What it printed, if that holds results.
-    output: Option<String>,
-}
 
 fn line_of(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).map_or_else(|_| String::new(), |it| it.trim().into())
@@ -107,63 +86,9 @@ fn run(command: &str) -> Result<(Record, String)> {
         machine_cpu: spent.map(|(now, then)| (now.0 - then.0) / (now.1 - then.1)),
         boot: boot(),
         machine: machine(),
-        output: Some(contents(output)?).filter(|it| read::tool_output(it).is_some()),
+        output: Some(contents(output)?).filter(|it| runs::tool_output(it).is_some()),
     };
     Ok((record, contents(errors)?))
-}
-
-/// Adds one saved record to a set.
-pub(crate) fn read(document: serde_json::Value, line: usize, set: &mut Dataset) -> Result<()> {
-    ensure!(
-        document[MARK] == VERSION,
-        "line {line} was written by a newer version of safetimer"
-    );
-    let record: Record =
-        serde_json::from_value(document).with_context(|| format!("line {line}"))?;
-    let fact = |key: &str| record.machine.get(key).map_or("unknown", String::as_str);
-    let active = record
-        .machine
-        .iter()
-        .filter(|it| it.1.contains("Mitigation"));
-    let active = Vec::from_iter(active.map(|it| it.0.as_str())).join(", ");
-    set.notes.say(format!(
-        "runs of `{}` on Linux {} with {} cores; mitigated: {}.",
-        words::excerpt(&record.command),
-        fact("kernel"),
-        fact("cores"),
-        if active.is_empty() {
-            "nothing"
-        } else {
-            &active
-        }
-    ));
-    (record.machine.iter()).for_each(|(key, value)| set.describe(key, value));
-    if record.exit_code != Some(0) {
-        let how = (record.exit_code).map_or("was killed".into(), |it| format!("exited with {it}"));
-        (set.notes).warn(format!("run {line} {how}, and is left out."));
-        return Ok(());
-    }
-    if let Some(mut printed) = record.output.as_deref().and_then(read::tool_output) {
-        let aborted = printed.series.is_empty();
-        let points = printed.series.iter_mut().flat_map(|it| &mut it.points);
-        points.for_each(|it| it.run = Some(line.to_string().into()));
-        let mut notes = set.absorb(printed);
-        (notes.warnings.iter_mut()).for_each(|it| *it = format!("run {line}: {it}"));
-        set.notes.absorb(notes);
-        if aborted {
-            return Ok(());
-        }
-    }
-    for (measure, value) in [(WALL, record.wall_s), ("CPU time", record.cpu_s)] {
-        ensure!(
-            value.abs() < 1e100,
-            "line {line} has an impossible {measure}"
-        );
-        let points = vec![Point::of(value)];
-        (set.series).push(Series::new(Vec::new(), measure, Unit::named("s"), points));
-    }
-    set.machine_cpu.extend(record.machine_cpu);
-    Ok(())
 }
 
 /// The run that is about to start.

@@ -8,6 +8,7 @@ mod header;
 mod json;
 mod number;
 mod roles;
+pub mod runs;
 mod tabular;
 mod ycsb;
 
@@ -113,16 +114,11 @@ fn parse(text: &str, reading: &Reading) -> Result<Dataset> {
     ensure!(!text.trim().is_empty(), "it is empty");
     if json::recognises(text) {
         json::read(text, reading)
-    } else if let Some(set) = tool_output(text) {
+    } else if let Some(set) = runs::tool_output(text) {
         Ok(set)
     } else {
         tabular::read(delimited::read(text, reading)?, reading)
     }
-}
-
-/// The results in what a benchmark printed, if it is one that we know.
-pub fn tool_output(text: &str) -> Option<Dataset> {
-    ycsb::read(text).or_else(|| go::read(text))
 }
 
 fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {

@@ -205,7 +205,7 @@ pub fn forecast(
         // Each run does the same work, so its rate is the inverse of its time.
         let wall = metrics
             .iter()
-            .find(|it| it.pair.outline.measure == crate::gather::WALL);
+            .find(|it| it.pair.outline.measure == crate::read::runs::WALL);
         let by_time = || wall.map(|it| scaled(&it.pair.runs, f64::recip));
         let rates = rates(metrics.iter()).or_else(by_time);
         found.push(project("the whole machine", machine, rates, load, notes));

@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_json::{Deserializer, Value};
 
 use super::grid::Grid;
-use super::tabular;
+use super::{runs, tabular};
 use crate::data::{Dataset, Label, Point, Series};
-use crate::gather;
 use crate::reading::Reading;
 use crate::units::Unit;
 use crate::words::{self, count};
@@ -181,8 +180,8 @@ pub fn read(text: &str, reading: &Reading) -> Result<Dataset> {
         };
         line += text[counted..stream.byte_offset()].matches('\n').count();
         counted = stream.byte_offset();
-        if document.get(gather::MARK).is_some() {
-            gather::read(document, line, &mut set)?;
+        if document.get(runs::MARK).is_some() {
+            runs::read(document, line, &mut set)?;
         } else if ["command", "times"]
             .iter()
             .all(|it| document["results"][0].get(it).is_some())
