@@ -1,6 +1,6 @@
 //! The rules that the promise rests on. No clock, socket, thread, packet or policy.
 //!
-//! Three things can break the promise, and each takes a value that only these rules can make:
+//! Three things can break the promise, and each takes a value that comes from these rules:
 //!
 //! | to | takes a |
 //! | --- | --- |
@@ -9,7 +9,8 @@
 //! | give a member its role | [`Grant`] |
 //!
 //! The callers choose when to send and to ask, and a wrong choice costs only time. They must pass
-//! in true readings of the clock and the kernel, and only packets that are authentic.
+//! in true readings of the clock and the kernel, and only packets that are authentic. The types
+//! stop a caller from forgetting a rule, not from lying to one.
 //! `docs/internals/proof-map.md` leads through the proof, function by function.
 
 mod cause;
