@@ -106,7 +106,8 @@ impl Database<'_> {
     /// Runs `pg_ctl` on the cluster, as an operator would by hand.
     pub fn pg_ctl(&self, arguments: &str) -> Result<String> {
         let config = self.config_dir();
-        self.as_owner(&format!("pg_ctl -D /mnt/{config} -l /mnt/log {arguments}"))
+        let command = format!("pg_ctl -D /mnt/{config} -l /mnt/log {arguments}");
+        self.as_owner(&format!("{command} || {{ tail /mnt/log >&2; false; }}"))
     }
 
     pub fn as_owner(&self, command: &str) -> Result<String> {
