@@ -12,7 +12,10 @@ struct gate {
     __u64 valid_until;
     __u64 shut; // Apart from valid_until, so that a late extension cannot undo it.
     __u64 muted;
-    __u64 spare[11];
+    __u64 clock_stops_at; // These three are the member's own clock, which only programs read.
+    __u64 clock_behind;
+    __u64 clock_resumed;
+    __u64 spare[8];
 };
 
 // Linux 6.1 takes a map into a map of maps only if both have types, not just sizes.

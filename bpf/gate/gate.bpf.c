@@ -4,10 +4,14 @@
 
 struct record safetimer_lease SEC(".maps");
 
-enum { DROP, PASS };
+// A refused send fails with EPERM. A lost one looks like congestion, which any program survives.
+enum { REFUSE, PASS, LOSE };
 
 SEC("cgroup_skb/egress")
 int safetimer_gate(void *skb) {
     struct gate *gate = only_value(&safetimer_lease);
-    return is_open(gate) || mute(gate) ? PASS : DROP;
+    if (is_open(gate))
+        return PASS;
+    mute(gate);
+    return gate && !READ_ONCE(gate->shut) ? LOSE : REFUSE;
 }

@@ -2,16 +2,24 @@
 // A watcher's slots under the `quorum` rule. crates/safety/src/quorum/slot.rs is the same logic.
 #pragma once
 
-#include "common/kernel.h"
+#include "common/packet.h"
 
-enum { OP_PEEK, OP_TAKE, OP_RELEASE, OP_RETIRE };
-enum { GRANTED = 1, RELEASED = 2 };
+enum { OP_PEEK, OP_TAKE, OP_RELEASE, OP_RETIRE, OP_SEAL, OP_KEEP };
+enum { GRANTED = 1, RELEASED = 2, SEALED = 4 };
+
+// A slot whose occupant may yet resume is kept so many times longer than others.
+#define LONG_LIFE 1440
 
 struct entry {
     __u64 key;
     __u64 id;
-    __u32 silence_micros;
-    __u32 others_micros;
+    union {
+        struct {
+            __u32 silence_micros;
+            __u32 others_micros;
+        };
+        __u64 token; // In a grant.
+    };
     __u8 op;
     __u8 flags;
     __u8 cause;
@@ -26,12 +34,14 @@ struct bpf_spin_lock {
 // An upgrade passes these on, so a change needs a new LAYOUT in crates/kernel/src/voter.rs.
 struct slot {
     struct bpf_spin_lock lock;
-    __u16 released;
+    __u8 released;
+    __u8 sealed; // No grant has carried the present token.
     __u16 cause;
     __u64 key; // A deleted slot's memory can be reused while another CPU still points at it.
     __u64 occupant;
     __u64 last_seen;
     __u64 prior; // No other id that may still have a lease has been granted the slot since.
+    __u64 token; // It never repeats, and changes with the occupant and at a seal.
 };
 
 struct {
@@ -67,13 +77,17 @@ static __always_inline __u32 in_micros(__u64 nanos) {
 static __always_inline void answer(struct entry *entry, bool may_take, bool may_retire) {
     __u64 key = entry->key, id = entry->id, now = bpf_ktime_get_boot_ns();
     __u8 op = entry->op, cause = entry->cause;
-    bool take = op == OP_TAKE && may_take && id;
+    // A heartbeat that a release has overtaken must find the slot released, so that takes it too.
+    bool take = (op == OP_TAKE || op == OP_RELEASE) && may_take && id;
+    bool keep = op == OP_KEEP && may_take && id;
     *entry = (struct entry){.key = key, .op = op, .cookie = entry->cookie};
 
     struct slot *slot = bpf_map_lookup_elem(&slots, &key);
     __u64 lost = READ_ONCE(lost_at);
     if (!slot && take && since(now, lost) >= terms.hold) {
-        struct slot vacant = {.key = key, .last_seen = lost, .prior = lost};
+        // The session is random, and the clock outruns the changes of an earlier slot of this key.
+        struct slot vacant = {
+            .key = key, .last_seen = lost, .prior = lost, .token = settings.session + now};
         bpf_map_update_elem(&slots, &key, &vacant, BPF_NOEXIST);
         slot = bpf_map_lookup_elem(&slots, &key);
         if (!slot)
@@ -95,28 +109,39 @@ static __always_inline void answer(struct entry *entry, bool may_take, bool may_
             slot->prior = slot->last_seen;
         slot->occupant = id;
         slot->released = slot->cause = 0;
+        slot->token++;
     }
+    if (take && slot->occupant == id)
+        slot->sealed = 0;
     if (slot->occupant == id && id && !slot->released) {
-        if (take) {
-            entry->flags = GRANTED;
+        if (take || (keep && !slot->sealed)) {
+            entry->flags = op == OP_RELEASE ? 0 : GRANTED;
             slot->last_seen += silence;
             silence = 0;
-        } else if (op == OP_RELEASE) {
+        }
+        if (op == OP_RELEASE) {
             slot->released = RELEASED;
             slot->cause = cause;
         }
     }
-    bool retire = op == OP_RETIRE && may_retire && silence >= terms.life;
+    if (op == OP_SEAL && slot->occupant && silence >= terms.hold) {
+        slot->sealed = SEALED;
+        slot->token++;
+    }
+    __u64 life = slot->released || slot->sealed ? terms.life : terms.life * LONG_LIFE;
+    bool retire = op == OP_RETIRE && may_retire && silence >= life;
     if (retire)
         slot->key = ~key;
-    __u64 prior = slot->prior;
+    __u64 prior = slot->prior, token = slot->token;
     entry->id = slot->occupant;
-    entry->flags |= slot->released;
+    entry->flags |= slot->released | slot->sealed;
     entry->cause = slot->cause;
     bpf_spin_unlock(&slot->lock);
 
     entry->silence_micros = in_micros(silence);
     entry->others_micros = in_micros(since(now, prior));
+    if (entry->flags & GRANTED)
+        entry->token = token;
     if (retire)
         bpf_map_delete_elem(&slots, &key);
 }

@@ -12,8 +12,15 @@ enum outcome { OUTCOME_REJECTED, OUTCOME_TAKEN, OUTCOME_ANSWERED };
 RING(acks, 256 * 1024);
 RING(events, 512 * 1024);
 
-// The newest heartbeat of each session. An upgrade passes it on, as it does the slots.
-MAP(sequences, BPF_MAP_TYPE_LRU_HASH, __u64, __u64, 4 * MAX_HOSTS);
+// Which of a session's latest heartbeats have been seen, so that one that was overtaken still
+// counts. Each word has the number of a block of 16, and a bit for each of them.
+struct window {
+    __u64 words[8];
+};
+static const struct window unseen;
+
+// An upgrade passes it on, as it does the slots.
+MAP(sequences, BPF_MAP_TYPE_LRU_HASH, __u64, struct window, 4 * MAX_HOSTS);
 
 // Set in the new agent until an upgrade commits. The packets then go on to the old one's voter.
 __u64 dormant;
@@ -95,13 +102,16 @@ static __always_inline enum why check(struct __sk_buff *skb, struct visit *visit
 
 // Of two CPUs that race, one calls its packet stale, which costs the sender a repeat.
 static __always_inline bool is_fresh(const struct header *header) {
-    __u64 *newest = bpf_map_lookup_elem(&sequences, &header->session);
-    if (!newest)
-        return header->sequence &&
-               !bpf_map_update_elem(&sequences, &header->session, &header->sequence, BPF_NOEXIST);
-    __u64 old = READ_ONCE(*newest);
-    return header->sequence > old &&
-           __sync_val_compare_and_swap(newest, old, header->sequence) == old;
+    struct window *window = bpf_map_lookup_elem(&sequences, &header->session);
+    if (!window) {
+        bpf_map_update_elem(&sequences, &header->session, &unseen, BPF_NOEXIST);
+        window = bpf_map_lookup_elem(&sequences, &header->session);
+        if (!window)
+            return false;
+    }
+    __u64 block = header->sequence >> 4, *word = &window->words[block % 8], old = READ_ONCE(*word);
+    __u64 new = (old > block << 16 ? old : block << 16) | 1 << header->sequence % 16;
+    return old >> 16 <= block && new != old && __sync_val_compare_and_swap(word, old, new) == old;
 }
 
 static __always_inline void fill(struct delivery *delivery, struct __sk_buff *skb,

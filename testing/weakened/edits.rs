@@ -16,6 +16,10 @@ const BOTH: &[&str] = &["Quorum", "Sent"];
 const QUORUM: &[&str] = &["Quorum"];
 const SENT: &[&str] = &["Sent"];
 
+/// Stands for a `Take` that was built before the lapse and is answered late, which a search would
+/// seldom meet. With it alone, tokens keep the promise.
+const TAKE_WHEN_MUTED: Edit = Edit("protocol/sender/member.rs", "«Op::Keep»", "Op::Take");
+
 pub const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "CountFromBefore",
@@ -39,13 +43,9 @@ pub const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "NoLateExtension",
-        rules: BOTH,
+        rules: SENT,
         without: "A proof revives a lease that has lapsed.",
-        edits: &[Edit(
-            "safety/lease.rs",
-            "if «now <= self.expiry()» {",
-            "now <= self.deadline.0.min(self.limit)",
-        )],
+        edits: &[Edit("safety/lease.rs", "(«!may_resume»)", "false")],
     },
     Safeguard {
         name: "BornClosed",
@@ -59,7 +59,7 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         without: "The gate ignores the member's own deadline.",
         edits: &[Edit(
             "safety/lease.rs",
-            "«self.proven_until().min(self.deadline.0).min(self.limit)»",
+            "«self.proven_until().min(self.own_end())»",
             "self.proven_until()",
         )],
     },
@@ -317,7 +317,10 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         name: "MajorityAcknowledges",
         rules: QUORUM,
         without: "One watcher's acknowledgement extends a lease.",
-        edits: &[Edit("safety/quorum/votes.rs", "«quorum.majority()»", "1")],
+        edits: &[
+            Edit("safety/quorum/votes.rs", "- «quorum.majority()»", "1"),
+            Edit("safety/quorum/votes.rs", ">= «quorum.majority()»", "1"),
+        ],
     },
     Safeguard {
         name: "ClaimCapsLease",
@@ -325,7 +328,7 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         without: "A holder's gate obeys only its incarnation's lease, not its claim's.",
         edits: &[Edit(
             "safety/lease.rs",
-            "self.claim_until = «proof.0 + self.length»",
+            "it.claim_until = «proof.0 + it.length»",
             "Instant::NEVER",
         )],
     },
@@ -383,6 +386,87 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         rules: QUORUM,
         without: "A replayed heartbeat stamps and takes slots.",
         edits: &[Edit("protocol/slots.rs", "entry, «fresh»)", "heartbeat")],
+    },
+    Safeguard {
+        name: "AdoptUnderLease",
+        rules: QUORUM,
+        without: "A muted member resumes with whatever tokens it is granted.",
+        edits: &[
+            TAKE_WHEN_MUTED,
+            Edit(
+                "safety/quorum/votes.rs",
+                "«now <= lease.proven_until()»",
+                "true",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "SealBeforeVerdict",
+        rules: QUORUM,
+        without: "Silence alone is a verdict.",
+        edits: &[
+            Edit("safety/quorum/verdicts.rs", "«it.bars(id)»", "true"),
+            Edit("protocol/quorum/questions.rs", "«Op::Seal»", "Op::Peek"),
+        ],
+    },
+    Safeguard {
+        name: "TokenOnSeal",
+        rules: QUORUM,
+        without: "A slot keeps its token when it is sealed.",
+        edits: &[
+            TAKE_WHEN_MUTED,
+            Edit(
+                "safety/quorum/slot.rs",
+                "(«self.token.wrapping_add(1)», true)",
+                "self.token",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "TokenOnChange",
+        rules: QUORUM,
+        without: "A slot keeps its token when its occupant changes.",
+        edits: &[
+            TAKE_WHEN_MUTED,
+            Edit(
+                "safety/quorum/slot.rs",
+                "(id, «self.token.wrapping_add(1)»)",
+                "self.token",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "TokenOnRestart",
+        rules: QUORUM,
+        without: "A watcher that has restarted gives out the same tokens again.",
+        edits: &[
+            TAKE_WHEN_MUTED,
+            Edit(
+                "protocol/slots.rs",
+                "«self.session.wrapping_add(now.as_nanos())»",
+                "0",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "WaitAfterOutage",
+        rules: QUORUM,
+        without: "A host that has just regained its majority seals the slots of the silent at once.",
+        edits: &[Edit(
+            "protocol/quorum/probes.rs",
+            "self.settled = «settled»",
+            "Instant::ZERO",
+        )],
+    },
+    Safeguard {
+        name: "DeafFallsSilent",
+        rules: QUORUM,
+        without: "A muted member that hears no answers goes on stamping its slots.",
+        edits: &[Edit(
+            "protocol/sender/member.rs",
+            "«self.unproven < BLIND_TRIES»",
+            "true",
+        )],
     },
     Safeguard {
         name: "EpochAfterWin",

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use safetimer_kernel::gate::Gate;
+use safetimer_protocol::{MAX_WATCHERS, Tokens};
 
 use crate::delays::Delays;
 
@@ -16,14 +17,28 @@ pub struct Lease {
     pub gate: Arc<Gate>,
     pub delays: Delays,
     least_slack: AtomicU64,
+    /// Copies of the sender's, for an upgrade. Each is good by itself, however old.
+    tokens: Vec<[AtomicU64; MAX_WATCHERS]>,
 }
 
 impl Lease {
-    pub fn new(gate: Arc<Gate>) -> Self {
+    pub fn new(gate: Arc<Gate>, addresses: usize) -> Self {
         Self {
             gate,
             delays: Delays::new(),
             least_slack: AtomicU64::new(u64::MAX),
+            // Its name and its role have a slot each too.
+            tokens: (0..addresses + 2).map(|_| Default::default()).collect(),
+        }
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = Tokens> {
+        (self.tokens.iter()).map(|slot| slot.each_ref().map(|it| it.load(Relaxed)))
+    }
+
+    pub fn note_tokens(&self, tokens: impl Iterator<Item = Tokens>) {
+        for (copy, token) in self.tokens.iter().flatten().zip(tokens.flatten()) {
+            copy.store(token, Relaxed);
         }
     }
 

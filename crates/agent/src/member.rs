@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use safetimer_client::{Reply, Terms};
 use safetimer_kernel::process::Process;
 use safetimer_member::GatedCgroup;
-use safetimer_protocol::{Cause, Incarnation, Instant, Name};
+use safetimer_protocol::{Cause, Cluster, Incarnation, Instant, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::lease::Lease;
@@ -36,6 +36,12 @@ impl Join {
     /// Whether it needs the gate on the links, besides that of its cgroup.
     pub fn needs_fence(&self) -> bool {
         !self.terms.addresses.is_empty() || self.terms.host_scope.is_some()
+    }
+
+    /// How long it may be muted and still resume.
+    pub fn patience(&self, cluster: &Cluster) -> Duration {
+        let millis = self.terms.mute_ms.filter(|_| cluster.is_quorum());
+        Duration::from_millis(millis.unwrap_or(0))
     }
 }
 
@@ -78,6 +84,8 @@ pub struct LocalMember {
     pub extending: Mutex<()>,
     /// Whether a planned stop will end the member, once all its processes have had their time.
     pub winding_down: AtomicBool,
+    /// Whether it may be frozen only because it is or was muted. Its session thaws it, and clears this.
+    pub held_still: AtomicBool,
     id: OnceLock<Incarnation>,
     state: Mutex<State>,
     unfollowed: Condvar,
@@ -93,14 +101,18 @@ impl LocalMember {
     ) -> Result<Arc<Self>> {
         let (events, gated) = (Mailbox::new(MAX_UNREAD)?, gated()?);
         Ok(Arc::new(Self {
+            lease: Arc::new(Lease::new(
+                Arc::clone(&gated.gate),
+                join.terms.addresses.len(),
+            )),
             join,
             process,
-            lease: Arc::new(Lease::new(Arc::clone(&gated.gate))),
             gated,
             events,
             proving: Mutex::default(),
             extending: Mutex::default(),
             winding_down: AtomicBool::new(false),
+            held_still: AtomicBool::new(false),
             id: OnceLock::new(),
             state: Mutex::new(state),
             unfollowed: Condvar::new(),
@@ -216,12 +228,12 @@ impl LocalMember {
         lock(&self.state).ended.clone()
     }
 
-    /// Returns the deadline in force. Each call has its own connection, so one that was given up
+    /// Returns the deadline in force, on the member's own clock. Each call has its own connection, so one that was given up
     /// can arrive after the next.
     pub fn extend(&self, from: Instant, span: Duration) -> Instant {
         let latest = &mut lock(&self.state).extension;
         if from >= latest.0 {
-            *latest = (from, from + span);
+            *latest = (from, self.lease.gate.own_clock().at(from) + span);
         }
         latest.1
     }

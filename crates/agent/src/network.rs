@@ -1,7 +1,10 @@
 //! This agent's end of the network. Nothing here locks, so the heartbeat thread may use all of it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use anyhow::Result;
 use safetimer_kernel::hooks::{Hooks, Settings};
@@ -9,7 +12,7 @@ use safetimer_kernel::port::Port;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges};
-use safetimer_protocol::{HostIndex, Instant, MAX_WATCHERS};
+use safetimer_protocol::{Contact, HostIndex, Instant, MAX_WATCHERS};
 
 use crate::routes::Routes;
 use crate::setup::Setup;
@@ -22,6 +25,9 @@ pub struct Network {
     pub routes: Routes,
     /// Under `quorum`: when each watcher last acknowledged this host.
     acknowledged: [AtomicU64; MAX_WATCHERS],
+    /// A new end is never seen with an old beginning.
+    contact_since: AtomicU64,
+    contact_until: AtomicU64,
 }
 
 impl Network {
@@ -32,6 +38,8 @@ impl Network {
             programs,
             routes: Routes::default(),
             acknowledged: Default::default(),
+            contact_since: AtomicU64::default(),
+            contact_until: AtomicU64::default(),
         }
     }
 
@@ -48,6 +56,17 @@ impl Network {
 
     pub fn note_acknowledged(&self, watcher: HostIndex, now: Instant) {
         self.acknowledged[watcher.0].store(now.as_nanos(), Relaxed);
+    }
+
+    pub fn note_contact(&self, contact: Contact) {
+        self.contact_since.store(contact.since.as_nanos(), SeqCst);
+        self.contact_until.store(contact.until.as_nanos(), SeqCst);
+    }
+
+    pub fn contact(&self) -> Contact {
+        let until = Instant::from_nanos(self.contact_until.load(SeqCst));
+        let since = Instant::from_nanos(self.contact_since.load(SeqCst));
+        Contact { since, until }
     }
 
     /// How many watchers have acknowledged this host within a lease.

@@ -141,6 +141,10 @@ pub struct Run {
     /// written to TCP to be delivered, before it is fenced
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s", overrides_with = "stop_timeout")]
     pub stop_timeout: Duration,
+    /// Under `quorum`, end a member that has been muted for this long, though it might yet resume.
+    /// With 0s, any lapse of its lease ends it. [default: no limit]
+    #[arg(long, value_name = "DUR", value_parser = config::parse_duration, conflicts_with = "lease")]
+    pub max_mute: Option<Duration>,
     /// Start the command again, as a new incarnation, whenever it exits or is fenced. --role
     /// implies it
     #[arg(long)]

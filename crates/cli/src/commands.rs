@@ -112,6 +112,10 @@ fn job(run: Run, places: Places) -> Result<Job> {
             interface: run.interface,
             host_scope: host_scope.then_some(run.exempt),
             linger_ms: Some(run.linger.as_millis() as u64),
+            mute_ms: Some(
+                run.max_mute
+                    .map_or(u64::MAX, |it| it.as_millis().try_into().unwrap_or(u64::MAX)),
+            ),
             reports_start: true,
             stop_ms: Some(run.stop_timeout.as_millis() as u64),
         },

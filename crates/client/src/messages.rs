@@ -100,6 +100,8 @@ pub struct Terms {
     pub stop_ms: Option<u64>,
     /// It sends `ready` again once it has started the service for its role, or else loses that.
     pub reports_start: bool,
+    /// Under `quorum`, how long it may be muted and still resume. With none, a lapse ends it.
+    pub mute_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,7 +116,8 @@ pub enum Reply {
     Answer {
         about: Option<Member>,
     },
-    /// Comes with a read-only descriptor of the gate's record.
+    /// Comes with a read-only descriptor of the gate's record. If the member may resume, a
+    /// descriptor of its `cgroup.freeze` follows that.
     Joined {
         member: String,
         incarnation: String,

@@ -214,6 +214,11 @@ impl Cgroup {
         }
     }
 
+    pub fn freezer(&self) -> io::Result<Freezer> {
+        let path = self.directory.join("cgroup.freeze");
+        Ok(Freezer(File::options().write(true).open(path)?))
+    }
+
     /// Sends SIGKILL to every process in it and below it.
     pub fn kill(&self) -> io::Result<()> {
         ignore_missing(fs::write(self.directory.join("cgroup.kill"), "1"))
@@ -234,6 +239,16 @@ impl Cgroup {
 impl AsFd for Cgroup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
+    }
+}
+
+/// The right to freeze one cgroup. A process that is passed it needs no other.
+pub struct Freezer(pub File);
+
+impl Freezer {
+    /// A frozen process can still be killed. It fails only if the cgroup has gone.
+    pub fn set(&self, frozen: bool) {
+        let _has_gone = self.0.write_at(if frozen { b"1" } else { b"0" }, 0);
     }
 }
 

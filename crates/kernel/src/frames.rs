@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use etherparse::PacketBuilder;
+use etherparse::{IpDscp, IpHeaders, Ipv4Header, Ipv6Header, PacketBuilder};
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socket, sockopt};
 use safetimer_protocol::wire::MAX_PACKET;
@@ -13,6 +13,8 @@ use safetimer_protocol::wire::MAX_PACKET;
 use crate::routing::Mac;
 
 pub const BROADCAST: Mac = [0xff; 6];
+/// DSCP CS6, which switches queue apart for the network's own control, as they do VRRP.
+pub(crate) const TRAFFIC_CLASS: u8 = 0xc0;
 const HOP_LIMIT: u8 = 64;
 const MAX_HEADERS: usize = 14 + 40 + 8;
 
@@ -51,14 +53,28 @@ impl FrameSocket {
         let ethernet = PacketBuilder::ethernet2(envelope.from, envelope.to);
         let ip = match (envelope.source.ip(), envelope.destination.ip()) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                ethernet.ipv4(from.octets(), to.octets(), HOP_LIMIT)
+                let header = Ipv4Header {
+                    source: from.octets(),
+                    destination: to.octets(),
+                    time_to_live: HOP_LIMIT,
+                    dscp: IpDscp::try_new(TRAFFIC_CLASS >> 2).expect("it has six bits"),
+                    ..Default::default()
+                };
+                IpHeaders::Ipv4(header, Default::default())
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                ethernet.ipv6(from.octets(), to.octets(), HOP_LIMIT)
+                let header = Ipv6Header {
+                    source: from.octets(),
+                    destination: to.octets(),
+                    hop_limit: HOP_LIMIT,
+                    traffic_class: TRAFFIC_CLASS,
+                    ..Default::default()
+                };
+                IpHeaders::Ipv6(header, Default::default())
             }
             _ => return Err(io::ErrorKind::InvalidInput.into()),
         };
-        let udp = ip.udp(envelope.source.port(), envelope.destination.port());
+        let udp = (ethernet.ip(ip)).udp(envelope.source.port(), envelope.destination.port());
         let len = udp.size(payload.len());
         let mut buffer = [0; MAX_HEADERS + MAX_PACKET];
         let written = udp.write(&mut &mut buffer[..], payload);

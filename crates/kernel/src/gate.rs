@@ -10,13 +10,14 @@ use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle, MapInfo, libbpf_sys};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use safetimer_protocol::{Deadline, Incarnation, Instant};
+use safetimer_protocol::{Deadline, Incarnation, Instant, OwnClock};
 
 use crate::bpf::{self, checked};
 use crate::skeleton::gate::{GateSkelBuilder, types};
@@ -31,7 +32,12 @@ struct Record {
     valid_until: AtomicU64,
     shut: AtomicU64,
     muted: AtomicU64,
-    _spare: [AtomicU64; 11],
+    /// The member's own clock. These are written from the last to the first, and read the other way,
+    /// so a reading that meets a write is that of the clock as it stood.
+    clock_stops_at: AtomicU64,
+    clock_behind: AtomicU64,
+    clock_resumed: AtomicU64,
+    _spare: [AtomicU64; 8],
 }
 
 const _: () = assert!(size_of::<Record>() == size_of::<types::gate>());
@@ -153,6 +159,21 @@ impl Gate {
         self.record().shut.load(SeqCst) != 0
     }
 
+    /// Whether it has been open, and its lease has lapsed, but it is not shut.
+    pub fn is_lapsed(&self) -> bool {
+        self.has_opened() && !self.is_open() && !self.is_shut()
+    }
+
+    pub fn own_clock(&self) -> OwnClock {
+        let record = self.record();
+        let words = [
+            &record.clock_stops_at,
+            &record.clock_behind,
+            &record.clock_resumed,
+        ];
+        own_clock(words.map(|it| it.load(SeqCst)))
+    }
+
     /// How many packets the gate has dropped.
     pub fn muted(&self) -> u64 {
         self.record().muted.load(SeqCst)
@@ -163,9 +184,13 @@ impl Gate {
         open_map(self.map_id, libbpf_sys::BPF_F_RDONLY).context("cannot share the gate's record")
     }
 
-    /// A store to memory: no system call, lock or allocation.
+    /// Stores to memory: no system call, lock or allocation.
     pub fn extend(&self, until: Deadline) {
-        (self.record().valid_until).store(until.instant().as_nanos(), SeqCst);
+        let (record, clock) = (self.record(), until.own_clock());
+        (record.clock_resumed).store(clock.resumed.as_nanos(), SeqCst);
+        (record.clock_behind).store(clock.muted.as_nanos() as u64, SeqCst);
+        (record.clock_stops_at).store(clock.stops_at.as_nanos(), SeqCst);
+        (record.valid_until).store(until.instant().as_nanos(), SeqCst);
     }
 
     pub fn shut(&self) {
@@ -204,18 +229,49 @@ impl OwnGates {
     }
 }
 
-/// Reads `valid_until` through the descriptor that [`Gate::share`] gave, whether or not the gate
-/// is shut. It needs no privilege, but a seccomp filter may forbid it.
-pub fn peek(shared: BorrowedFd<'_>) -> Option<Instant> {
+fn own_clock([stops_at, behind, resumed]: [u64; 3]) -> OwnClock {
+    OwnClock {
+        muted: Duration::from_nanos(behind),
+        resumed: Instant::from_nanos(resumed),
+        stops_at: Instant::from_nanos(stops_at),
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Peeked {
+    /// Whether or not it is shut.
+    pub valid_until: Instant,
+    pub is_shut: bool,
+    pub clock: OwnClock,
+}
+
+/// Reads the record through the descriptor that [`Gate::share`] gave. It needs no privilege, but a
+/// seccomp filter may forbid it.
+pub fn peek(shared: BorrowedFd<'_>) -> Option<Peeked> {
     let read = || {
         let (key, mut record) = (0u32, types::gate::default());
         let (key, value) = ((&raw const key).cast(), (&raw mut record).cast());
         // SAFETY: the map's key is a `u32`, and its value a `struct gate`.
         let status = unsafe { libbpf_sys::bpf_map_lookup_elem(shared.as_raw_fd(), key, value) };
-        (status == 0).then_some(Instant::from_nanos(record.valid_until))
+        let clock = [
+            record.clock_stops_at,
+            record.clock_behind,
+            record.clock_resumed,
+        ];
+        (status == 0).then_some((record.valid_until, record.shut, clock))
     };
-    // The kernel's copy is not atomic, but two in a row do not both meet a write.
-    read().max(read())
+    // The kernel's copy is not atomic, but writes are far apart.
+    let mut earlier = read()?;
+    loop {
+        let (valid_until, shut, clock) = std::mem::replace(&mut earlier, read()?);
+        if earlier == (valid_until, shut, clock) {
+            return Some(Peeked {
+                valid_until: Instant::from_nanos(valid_until),
+                is_shut: shut != 0,
+                clock: own_clock(clock),
+            });
+        }
+    }
 }
 
 fn open_map(id: u32, open_flags: u32) -> nix::Result<OwnedFd> {

@@ -16,9 +16,12 @@ use safetimer_protocol::wire::MAX_PACKET;
 
 use crate::address::octets;
 use crate::bpf;
+use crate::frames::TRAFFIC_CLASS;
 use crate::routing::namespace_cookie;
 
 const RESERVATION: &str = "safetimer_port";
+/// The highest in this host's queues but that of the frames whose departure is proven.
+const PRIORITY: i32 = 6;
 const UDP_HEADER: usize = 8;
 const MAX_IPV4_HEADER: usize = 60;
 
@@ -52,6 +55,16 @@ impl Port {
 
     fn new(socket: UdpSocket, local: SocketAddr, _reservation: Reservation) -> Result<Self> {
         socket.set_nonblocking(true)?;
+        // A watcher's kernel sends the packet itself back, so answers have the mark too.
+        match local {
+            SocketAddr::V4(_) => {
+                socket::setsockopt(&socket, sockopt::Ipv4Tos, &TRAFFIC_CLASS.into())
+            }
+            SocketAddr::V6(_) => {
+                socket::setsockopt(&socket, sockopt::Ipv6TClass, &TRAFFIC_CLASS.into())
+            }
+        }?;
+        socket::setsockopt(&socket, sockopt::Priority, &PRIORITY)?;
         Ok(Self {
             raw: socket::getsockopt(&socket, sockopt::SockType)? == SockType::Raw,
             socket,

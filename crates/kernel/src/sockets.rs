@@ -91,8 +91,13 @@ pub fn has_unread_output(stream: BorrowedFd<'_>) -> bool {
 }
 
 /// Sends bytes with a descriptor attached.
-pub fn send_with_fd(stream: &UnixStream, bytes: &[u8], fd: BorrowedFd<'_>) -> io::Result<usize> {
-    let (data, fds) = ([io::IoSlice::new(bytes)], [fd.as_raw_fd()]);
+pub fn send_with_fds(
+    stream: &UnixStream,
+    bytes: &[u8],
+    fds: &[BorrowedFd<'_>],
+) -> io::Result<usize> {
+    let data = [io::IoSlice::new(bytes)];
+    let fds = Vec::from_iter(fds.iter().map(AsRawFd::as_raw_fd));
     let rights = [ControlMessage::ScmRights(&fds)];
     let flags = MsgFlags::MSG_NOSIGNAL;
     Ok(sendmsg::<()>(
@@ -104,21 +109,21 @@ pub fn send_with_fd(stream: &UnixStream, bytes: &[u8], fd: BorrowedFd<'_>) -> io
     )?)
 }
 
-/// Reads bytes, and the descriptor that came with them, if one did.
-pub fn receive_with_fd(
+/// Reads bytes, and up to two descriptors that came with them.
+pub fn receive_with_fds(
     stream: &UnixStream,
     buffer: &mut [u8],
-) -> io::Result<(usize, Option<OwnedFd>)> {
+) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut data = [io::IoSliceMut::new(buffer)];
-    let mut space = nix::cmsg_space!(RawFd);
+    let mut space = nix::cmsg_space!([RawFd; 2]);
     let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     let message = recvmsg::<()>(stream.as_raw_fd(), &mut data, Some(&mut space), flags)?;
-    let mut received = None;
+    let mut received = Vec::new();
     for control in message.cmsgs()? {
         if let ControlMessageOwned::ScmRights(fds) = control {
             for fd in fds {
                 // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-                received = Some(unsafe { OwnedFd::from_raw_fd(fd) });
+                received.push(unsafe { OwnedFd::from_raw_fd(fd) });
             }
         }
     }

@@ -26,7 +26,7 @@ use crate::tc::{self, Hook};
 use crate::{bpf, routing};
 
 /// The version of the maps in [`Voter::memory`], and of what their contents mean.
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 
 /// What precedes the packet in the buffer of `on_socket`.
 const PREFIX: usize = 32;
@@ -103,7 +103,7 @@ impl Voter {
         })
     }
 
-    /// The silence after which a slot may be forgotten.
+    /// The silence after which a slot may be forgotten, if its occupant cannot resume.
     pub fn slot_life(timeout: Duration) -> Duration {
         (timeout * 4).max(Duration::from_secs(60))
     }

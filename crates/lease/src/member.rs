@@ -295,7 +295,7 @@ impl Member {
                 }
             }
             Event::Lost(how) => return Err(End("lease-lost", format!("its lease {how}"))),
-            Event::Lapsed => return Err(self.explain(Lapse::Member)),
+            Event::Lapsed => return Err(self.explain(Lapse::Unproven)),
         }
         Ok(())
     }

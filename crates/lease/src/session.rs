@@ -50,7 +50,7 @@ impl Session {
     }
 
     pub fn tell_with(&self, reply: &Reply, fd: BorrowedFd<'_>) {
-        sockets::send_with_fd(self.0.get_ref(), &line(reply), fd).ok();
+        sockets::send_with_fds(self.0.get_ref(), &line(reply), &[fd]).ok();
     }
 }
 

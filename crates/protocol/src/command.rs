@@ -11,6 +11,8 @@ pub struct Birth {
     pub name: Name,
     /// Read before anyone could know the id.
     pub born: Instant,
+    /// Under `quorum`, how long it may be muted and still resume.
+    pub patience: Duration,
     /// Each of its claims covers these. A snapshot has them in the member's terms.
     #[serde(skip)]
     pub addresses: Addresses,
@@ -41,13 +43,15 @@ pub enum Command {
     ClaimSlots(Incarnation, Name, ClaimId),
     /// Release a claim that has won, and report `Lost`. The role must never have been granted for it.
     Concede(Incarnation),
-    /// Set the member's own deadline, and the cause to give if it passes.
+    /// Set the member's own deadline, on [its own clock](crate::OwnClock), and the cause to give if it passes.
     Deadline(Incarnation, Instant, Cause),
     /// Set the application's deadline, which holds beside that one, and report `Limited`.
     Limit(Incarnation, Instant),
     /// Report `Proven` once a heartbeat that was built after this time is.
     Prove(Incarnation, Instant),
     End(Incarnation, Cause),
+    /// Answers `Muted` or `Resumed`. The next waits for this, so that they cannot pile up.
+    Noted(Incarnation),
     /// Send a heartbeat without waiting for the interval.
     Beat,
 }
@@ -65,6 +69,9 @@ pub enum Report {
     Limited(Incarnation),
     /// The heartbeat that the application asked for was proven within the lease.
     Proven(Incarnation),
+    /// Its lease has lapsed for this cause, but it may resume.
+    Muted(Incarnation, Cause),
+    Resumed(Incarnation),
     /// The gate is shut.
     Ended(Death),
 }

@@ -1,6 +1,6 @@
 //! What the protocol learns from the host's kernel.
 
-use crate::{HostIndex, Incarnation, Instant, Loss};
+use crate::{Contact, HostIndex, Incarnation, Instant, Loss};
 
 /// What the kernel holds at the moment of the call, however far behind the agent is.
 pub trait Kernel {
@@ -17,6 +17,8 @@ pub trait Kernel {
     fn stray_until(&self) -> Instant;
     /// What the gate of one of this host's incarnations obeys; zero if it is closed or shut.
     fn valid_until(&self, id: Incarnation) -> Instant;
+    /// What the sender has last made known.
+    fn contact(&self) -> Contact;
 }
 
 /// How the kernel took in a packet that it found authentic.
@@ -25,6 +27,6 @@ pub struct Arrival {
     /// The host whose address it came from.
     pub host: HostIndex,
     pub at: Instant,
-    /// A heartbeat no newer than one already seen from its session: replayed, or overtaken.
+    /// A heartbeat that has been seen before, or was overtaken by more than the rule allows.
     pub stale: bool,
 }

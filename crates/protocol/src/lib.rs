@@ -36,12 +36,12 @@ pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
 pub use role::{
     Candidacy, Claim, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal,
 };
-pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Trust};
+pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Tokens, Trust};
 pub use safetimer_safety::{
     Cause, ClaimId, Deadline, Death, Gate, HostIndex, Incarnation, Instant, Key, MAX_MEMBERS,
-    MAX_NAME, MAX_WATCHERS, Millis, Name, NameError, Rule, Timing, TimingError,
+    MAX_NAME, MAX_WATCHERS, Millis, Name, NameError, OwnClock, Rule, Timing, TimingError,
 };
-pub use sender::Sender;
+pub use sender::{Contact, Sender};
 pub use sent::{BarrierReturn, BarrierState};
 pub use slots::Slots;
 pub use snapshot::{MemberSnapshot, NodeSnapshot};

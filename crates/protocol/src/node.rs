@@ -114,6 +114,10 @@ impl Node {
                     view.succession.enter(now, id, candidacy);
                 }
             }
+            (Report::Muted(id, cause), _) => {
+                view.set_own_verdict(now, id, Verdict::Suspect(Doubt::Muted(cause)));
+            }
+            (Report::Resumed(id), _) => view.set_own_verdict(now, id, Verdict::Alive),
             (Report::Ended(death), _) => {
                 if let Some(local) = view.locals.remove(&death.id()) {
                     view.declare_dead(now, death, local.birth.name, host);
@@ -169,6 +173,7 @@ impl Node {
         now: Instant,
         name: Name,
         candidacy: Option<Candidacy>,
+        patience: Duration,
     ) -> Result<Birth, Refusal> {
         let view = &mut self.view;
         if candidacy.is_some() && !view.cluster.can_judge() {
@@ -194,6 +199,7 @@ impl Node {
             id,
             name,
             born: now,
+            patience,
             addresses: candidacy.map(|it| it.addresses).unwrap_or_default(),
         };
         view.locals.insert(id, Local { birth, candidacy });
@@ -453,8 +459,12 @@ impl Node {
     /// caller has carried out every output.
     pub fn snapshot(&self) -> Result<NodeSnapshot, &'static str> {
         let view = &self.view;
-        if !view.locals.keys().all(|id| view.directory.may_live(*id)) {
-            return Err("a member is joining");
+        for id in view.locals.keys() {
+            match view.directory.get(*id).map(|it| it.verdict) {
+                Some(Verdict::Alive) => {}
+                Some(Verdict::Suspect(_)) => return Err("a member is muted"),
+                _ => return Err("a member is joining"),
+            }
         }
         let ledger = match &self.rule {
             Rule::Quorum(rule) => rule.settled_ledger()?,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Instant;
+use crate::{Cause, Instant};
 
 /// Why a packet was not counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -115,6 +115,8 @@ pub enum Doubt {
     NotAWatcher,
     /// Under `quorum`, too few watchers answer this host's questions.
     NoMajority,
+    /// A member of this host whose lease has lapsed for this cause.
+    Muted(Cause),
 }
 
 impl Doubt {
@@ -128,6 +130,7 @@ impl Doubt {
             Self::Loss(_) => "possible-loss",
             Self::NotAWatcher => "not-a-watcher",
             Self::NoMajority => "no-majority",
+            Self::Muted(_) => "muted",
         }
     }
 }
@@ -147,6 +150,11 @@ impl fmt::Display for Doubt {
             Self::NoMajority => f.write_str(
                 "its silence cannot be proven: a majority of watchers does not answer this host; \
                  `safetimer status` shows which do",
+            ),
+            Self::Muted(cause) => write!(
+                f,
+                "it is muted, and resumes unless it has been declared dead or replaced: {}",
+                cause.text()
             ),
             Self::NotAWatcher => {
                 f.write_str("this host is not a watcher and cannot judge; ask on a watcher")

@@ -105,14 +105,17 @@ fn quorum_records() -> [Record; 9] {
 fn entries() -> [Entry; 4] {
     let key = SlotKey(0x4142_4344_4546_4748);
     let answer = Entry {
-        silence: Duration::from_micros(0x0102),
-        others: Duration::from_micros(0x0304),
-        granted: true,
+        granted: Some(0x0304_0000_0102),
         cookie: 9,
         ..Entry::ask(Op::Take, key, ID.0)
     };
     [
-        Entry::ask(Op::Peek, key, 0),
+        Entry {
+            silence: Duration::from_micros(5),
+            others: Duration::from_micros(6),
+            sealed: true,
+            ..Entry::ask(Op::Seal, key, 0)
+        },
         answer,
         Entry::release(key, ID.0, Cause::Left),
         Entry::ask(Op::Retire, key, 0),
@@ -206,9 +209,9 @@ fn version_2_of_quorum_is_pinned_byte_for_byte() {
         "1817161514131211 2827262524232221",
         "3837363534333231 0900000000000000",
         "0200000000aa 1000",                                             // 16 words of entries
-        "4847464544434241 0000000000000000 00000000 00000000",           // peek: key, id, silences
-        "00 00 00 00 00000000",                                          // op, flags, cause, cookie
-        "4847464544434241 5857565554535251 02010000 04030000",           // a granted take
+        "4847464544434241 0000000000000000 05000000 06000000",           // seal: key, id, silences
+        "04 04 00 00 00000000",                                          // op, flags, cause, cookie
+        "4847464544434241 5857565554535251 02010000 04030000",           // a grant and its token
         "01 01 00 00 09000000",
         "4847464544434241 5857565554535251 00000000 00000000",           // release
         "02 02 02 00 00000000",
@@ -216,16 +219,16 @@ fn version_2_of_quorum_is_pinned_byte_for_byte() {
         "03 00 00 00 00000000",
         "06 22 5857565554535251 0500000000000000 2827262524232221",      // stand
         "02000000 96 03 01 02 6462",
-        "07 10 5857565554535251 2827262524232221",                       // hand over
+        "07 10 5857565554535251 2827262524232221",                       // switchover
         "08 18 7100000000000000 3837363534333231 0600000000000000",      // follow
         "09 19 7100000000000000 0600000000000000 0700000000000000 01",   // span
-        "0a 15 5857565554535251 2827262524232221 02 10 02 6462",         // news
+        "0a 15 5857565554535251 2827262524232221 02 10 02 6462",         // gossip
         "0b 1b 7100000000000000 0500000000000000 5857565554535251 02 6462", // epoch ask
         "0c 1b 7100000000000000 0500000000000000 5857565554535251 02 6462", // epoch tell
         "0d 08 7100000000000000",                                        // floor ask
         "0e 11 7100000000000000 0500000000000000 02",                    // floor tell
         "00000000000000",                                                // padding
-        "747353cd9db2f806",                                              // tag
+        "f52428fd9fb2c38e",                                              // tag
     ];
     assert_eq!(
         hex(&quorum_sample(Kind::QuorumHeartbeat)),

@@ -1,10 +1,11 @@
-//! One incarnation's lease: extended only by proof, and never after it has lapsed.
+//! One incarnation's lease. Only proof extends it. Under `sent` a lapse is final. Under `quorum` the
+//! member is only muted, and [`Votes`](crate::quorum::Votes) decides what counts as proof then.
 
 use std::time::Duration;
 
-use crate::{Cause, Death, Incarnation, Instant, Timing};
+use crate::{Cause, Death, Incarnation, Instant, OwnClock, Rule, Timing};
 
-/// Shows that no verdict can come within a lease's length of this time. It is made by
+/// Shows that no verdict has come, or can come within a lease's length of this time. It is made by
 /// [`Votes`](crate::quorum::Votes) or by [`Departures`](crate::sent::Departures).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Proof(pub(crate) Instant);
@@ -18,21 +19,23 @@ impl Proof {
 
 /// A time until which a gate may pass packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Deadline(Instant);
+pub struct Deadline(Instant, OwnClock);
 
 impl Deadline {
     pub fn instant(self) -> Instant {
         self.0
+    }
+
+    pub fn own_clock(self) -> OwnClock {
+        self.1
     }
 }
 
 /// Which of a lease's ends came first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lapse {
-    /// No proof came for the member.
-    Member,
-    /// No proof came for its claim.
-    Claim,
+    /// No proof came for the member, or for its claim.
+    Unproven,
     /// It missed a deadline of its own.
     Own(Cause),
 }
@@ -40,14 +43,19 @@ pub enum Lapse {
 #[derive(Clone, Debug)]
 pub struct Lease {
     length: Duration,
+    /// How long it may be muted, and still resume.
+    patience: Duration,
     /// While the gate has never opened, this is the deadline for the first proof.
     pub(crate) valid_until: Instant,
     /// The lease of the claim that the member has won, under `quorum`.
     claim_until: Instant,
-    /// The member's own deadline, and the cause to give if it passes.
+    /// The member's own deadline on its own clock, and the cause to give if it passes.
     deadline: (Instant, Cause),
-    /// The application's deadline. It is kept apart, so that neither can loosen the other.
+    /// The application's, likewise. It is kept apart, so that neither can loosen the other.
     limit: Instant,
+    /// How long it had been muted in all when it last resumed, and when that was.
+    muted: Duration,
+    resumed: Instant,
     pub(crate) open: bool,
     ended: bool,
 }
@@ -55,107 +63,126 @@ pub struct Lease {
 impl Lease {
     /// `born` is read before anyone could know the id. A watcher may count the id's silence from the
     /// moment that it is asked about it, so the first deadline cannot start later.
-    pub fn new(timing: &Timing, born: Instant) -> Self {
-        Self::closed(timing.lease(), born)
+    pub fn new(timing: &Timing, born: Instant, patience: Duration) -> Self {
+        let may_resume = timing.rule == Rule::Quorum;
+        Self {
+            patience: if may_resume { patience } else { Duration::ZERO },
+            ..Self::closed(timing.lease(), born)
+        }
     }
 
     pub(crate) fn closed(length: Duration, born: Instant) -> Self {
         Self {
             length,
+            patience: Duration::ZERO,
             valid_until: born + length,
             claim_until: Instant::NEVER,
             deadline: (Instant::NEVER, Cause::Watchdog),
             limit: Instant::NEVER,
+            muted: Duration::ZERO,
+            resumed: Instant::ZERO,
             open: false,
             ended: false,
         }
     }
 
     /// After an upgrade. `valid_until` is read from the gate once the earlier agent has stopped
-    /// extending it. The gate obeyed every lease and deadline, so none ends earlier than that.
+    /// extending it, and is zero if it is shut. The gate obeyed every lease and deadline, so none
+    /// ends earlier than that.
     pub fn restore(
-        timing: &Timing,
-        valid_until: Instant,
+        &mut self,
+        (valid_until, clock): (Instant, OwnClock),
         has_claim: bool,
-        (deadline, limit): ((Instant, Cause), Instant),
-    ) -> Self {
-        Self {
-            valid_until,
-            claim_until: if has_claim {
-                valid_until
-            } else {
-                Instant::NEVER
-            },
-            deadline,
-            limit,
-            open: true,
-            ..Self::new(timing, Instant::ZERO)
+        own: ((Instant, Cause), Instant),
+    ) {
+        (self.valid_until, self.open) = (valid_until, valid_until != Instant::ZERO);
+        if has_claim {
+            self.claim_until = valid_until;
         }
+        (self.muted, self.resumed) = (clock.muted, clock.resumed);
+        (self.deadline, self.limit) = own;
     }
 
     /// What to write to the gate. `None` before the first proof, and after [`end`](Self::end).
     pub fn deadline(&self) -> Option<Deadline> {
-        (self.open && !self.ended).then_some(Deadline(self.expiry()))
+        let clock = OwnClock {
+            muted: self.muted,
+            resumed: self.resumed,
+            stops_at: self.proven_until().earlier_by(self.muted),
+        };
+        (self.open && !self.ended).then_some(Deadline(self.expiry(), clock))
     }
 
     /// The earliest of its ends.
     pub fn expiry(&self) -> Instant {
-        self.proven_until().min(self.deadline.0).min(self.limit)
+        self.proven_until().min(self.own_end())
     }
 
-    fn proven_until(&self) -> Instant {
+    /// The member is muted from then on, until it resumes.
+    pub fn proven_until(&self) -> Instant {
         self.valid_until.min(self.claim_until)
     }
 
-    /// Every change checks this first, so a lapse is final.
+    fn own_end(&self) -> Instant {
+        self.deadline.0.min(self.limit) + self.muted
+    }
+
+    /// Whether it is over for good. Every change checks this first.
     pub fn lapse(&self, now: Instant) -> Option<Lapse> {
         if now <= self.expiry() {
             None
-        } else if self.limit < self.proven_until().min(self.deadline.0) {
-            Some(Lapse::Own(Cause::Deadline))
-        } else if self.deadline.0 < self.proven_until() {
-            Some(Lapse::Own(self.deadline.1))
-        } else if self.claim_until < self.valid_until {
-            Some(Lapse::Claim)
+        } else if self.own_end() <= self.proven_until() {
+            let by_limit = self.limit < self.deadline.0;
+            Some(Lapse::Own(match by_limit {
+                true => Cause::Deadline,
+                false => self.deadline.1,
+            }))
         } else {
-            Some(Lapse::Member)
+            let may_resume = self.open && now <= self.proven_until() + self.patience;
+            (!may_resume).then_some(Lapse::Unproven)
         }
     }
 
     /// `now` is read after the proof is in hand. Returns the time that was left.
     pub fn extend(&mut self, now: Instant, proof: Proof) -> Option<Duration> {
         let left = self.valid_until.since(now);
-        self.lapse(now).is_none().then(|| {
-            self.valid_until = self.valid_until.max(proof.0 + self.length);
-            self.open = true;
-            left
-        })
+        let extended = self.change(now, |it| {
+            it.valid_until = it.valid_until.max(proof.0 + it.length);
+            it.open = true;
+        });
+        extended.then_some(left)
     }
 
     /// From the first call on, the gate obeys the claim's lease too.
     pub fn extend_claim(&mut self, now: Instant, proof: Proof) {
-        if self.lapse(now).is_none() {
-            self.claim_until = proof.0 + self.length;
-        }
+        self.change(now, |it| it.claim_until = proof.0 + it.length);
     }
 
     /// Only for a claim whose role was never granted, and which has therefore used nothing.
     pub fn drop_claim(&mut self, now: Instant) {
-        if self.lapse(now).is_none() {
-            self.claim_until = Instant::NEVER;
-        }
+        self.change(now, |it| it.claim_until = Instant::NEVER);
     }
 
     pub fn set_deadline(&mut self, now: Instant, until: Instant, cause: Cause) {
-        if self.lapse(now).is_none() {
-            self.deadline = (until, cause);
-        }
+        self.change(now, |it| it.deadline = (until, cause));
     }
 
     pub fn set_limit(&mut self, now: Instant, until: Instant) {
-        if self.lapse(now).is_none() {
-            self.limit = until;
+        self.change(now, |it| it.limit = until);
+    }
+
+    /// Returns whether it was made. The member's own clock skips the time for which it was muted.
+    fn change(&mut self, now: Instant, change: impl FnOnce(&mut Self)) -> bool {
+        if self.lapse(now).is_some() {
+            return false;
         }
+        let muted_from = self.proven_until();
+        change(self);
+        let muted_to = self.proven_until().min(now);
+        if muted_to > muted_from {
+            (self.muted, self.resumed) = (self.muted + muted_to.since(muted_from), muted_to);
+        }
+        true
     }
 
     /// The caller shuts the gate before it shows the death to anyone.

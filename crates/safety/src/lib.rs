@@ -33,5 +33,5 @@ pub use ids::{
     NameError,
 };
 pub use lease::{Deadline, Lapse, Lease, Proof};
-pub use time::{Instant, Millis};
+pub use time::{Instant, Millis, OwnClock};
 pub use timing::{Rule, Timing, TimingError};

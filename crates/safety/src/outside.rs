@@ -69,6 +69,6 @@ mod tests {
         lease.renew(AT(80), AT(20), TERM);
         lease.renew(AT(101), AT(90), TERM);
         assert_eq!(lease.deadline().map(Deadline::instant), Some(AT(100)));
-        assert_eq!(lease.lapse(AT(101)), Some(Lapse::Member));
+        assert_eq!(lease.lapse(AT(101)), Some(Lapse::Unproven));
     }
 }

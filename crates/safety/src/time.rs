@@ -63,3 +63,25 @@ impl fmt::Display for Millis {
         write!(f, "{millis:.decimals$} ms")
     }
 }
+
+/// A member's own clock, which stands still while the member is muted. Its checks, its watchdog and
+/// its application's deadlines count on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OwnClock {
+    /// How far it is behind the host's.
+    pub muted: Duration,
+    /// When it last began to run again, on the host's clock.
+    pub resumed: Instant,
+    /// It stops at this reading unless the lease is extended. Zero before the gate has opened.
+    pub stops_at: Instant,
+}
+
+impl OwnClock {
+    /// Its reading at this time of the host's, or when it last resumed, if that was later.
+    pub fn at(self, time: Instant) -> Instant {
+        match self.stops_at {
+            Instant::ZERO => time,
+            stop => stop.min(time.max(self.resumed).earlier_by(self.muted)),
+        }
+    }
+}

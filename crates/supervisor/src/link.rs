@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use safetimer_client::{Error, Refusal, Reply, Request};
+use safetimer_kernel::cgroup::Freezer;
 use safetimer_kernel::sockets;
 
 use crate::lease::{Keeper, Keepers, PROGRAM};
@@ -16,12 +17,14 @@ pub struct Joined {
     pub incarnation: String,
     pub timeout: Duration,
     pub gate: OwnedFd,
+    /// If the member can resume after a lapse.
+    pub freezer: Option<Freezer>,
 }
 
 pub struct Link {
     stream: UnixStream,
     unread: Vec<u8>,
-    passed: Option<OwnedFd>,
+    passed: Vec<OwnedFd>,
     /// Dropped after the stream, whose end tells it to go.
     keeper: Option<Keeper>,
 }
@@ -61,7 +64,7 @@ impl Link {
         let mut link = Self {
             stream,
             unread: Vec::new(),
-            passed: None,
+            passed: Vec::new(),
             keeper,
         };
         loop {
@@ -72,11 +75,13 @@ impl Link {
                     timeout_ms,
                 } => {
                     let no_gate = || Error::Garbled("it did not pass the gate's record".into());
+                    let mut passed = std::mem::take(&mut link.passed).into_iter();
                     let joined = Joined {
                         member,
                         incarnation,
                         timeout: Duration::from_millis(timeout_ms as u64),
-                        gate: link.passed.take().ok_or_else(no_gate)?,
+                        gate: passed.next().ok_or_else(no_gate)?,
+                        freezer: passed.next().map(|it| Freezer(it.into())),
                     };
                     link.stream.set_nonblocking(true)?;
                     return Ok((link, joined));
@@ -104,11 +109,11 @@ impl Link {
                 return safetimer_client::parse(&line).map(Some);
             }
             let mut buffer = [0; 1024];
-            match sockets::receive_with_fd(&self.stream, &mut buffer) {
+            match sockets::receive_with_fds(&self.stream, &mut buffer) {
                 Ok((0, _)) => return Err(Error::Closed),
-                Ok((len, fd)) => {
+                Ok((len, fds)) => {
                     self.unread.extend_from_slice(&buffer[..len]);
-                    self.passed = fd.or(self.passed.take());
+                    self.passed.extend(fds);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -40,6 +40,13 @@ impl Lab {
         self.cut(&Vec::from_iter(others.flat_map(both_ways)))
     }
 
+    /// Cuts every host off from every other. The switch itself still reaches them all.
+    pub fn blackout(&self) -> Result<()> {
+        let names = || self.hosts().iter().map(|host| host.name());
+        let pairs = names().flat_map(|from| names().map(move |to| (from, to)));
+        self.cut(&Vec::from_iter(pairs))
+    }
+
     /// Undoes every cut.
     pub fn heal(&self) -> Result<()> {
         self.cut(&[])

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use safetimer_weakened::wire::{Builder, Header, Kind, Packet};
 use safetimer_weakened::{
-    Arrival, BarrierReturn, HostIndex, Incarnation, Instant, Kernel, Key, Loss, LossCause,
-    Rejection,
+    Arrival, BarrierReturn, Contact, Deadline, HostIndex, Incarnation, Instant, Kernel, Key, Loss,
+    LossCause, OwnClock, Rejection,
 };
 
 use crate::Removal;
@@ -28,6 +28,7 @@ pub struct Maps {
     last_rejected: [Option<Loss>; HOST_NAMES.len()],
     pub last_loss: Option<Loss>,
     stray_until: Instant,
+    pub contact: Contact,
 }
 
 impl Maps {
@@ -42,11 +43,17 @@ impl Maps {
 
 #[derive(Default)]
 pub struct HostKernel {
-    /// The `valid_until` of each gate that has been written and not shut.
-    pub gates: BTreeMap<Incarnation, Instant>,
+    /// Each gate that has been written and not shut.
+    pub gates: BTreeMap<Incarnation, Deadline>,
     pub maps: Maps,
     /// Until then, the queue of events to the agent is full but for a barrier's.
     pub backlog_until: Nanos,
+}
+
+impl HostKernel {
+    pub fn own_clock(&self, id: Incarnation) -> OwnClock {
+        (self.gates.get(&id)).map_or(OwnClock::default(), |it| it.own_clock())
+    }
 }
 
 impl Kernel for HostKernel {
@@ -75,17 +82,21 @@ impl Kernel for HostKernel {
     }
 
     fn valid_until(&self, id: Incarnation) -> Instant {
-        self.gates.get(&id).copied().unwrap_or_default()
+        self.gates.get(&id).map_or(Instant::ZERO, |it| it.instant())
+    }
+
+    fn contact(&self) -> Contact {
+        self.maps.contact
     }
 }
 
 impl World {
-    pub fn write_gate(&mut self, host: usize, id: Incarnation, until: Instant) {
+    pub fn write_gate(&mut self, host: usize, id: Incarnation, until: Deadline) {
         if self.hosts[host].kernel.gates.insert(id, until).is_none() {
             self.member_opened(id);
         }
         let end = if self.keeps(Removal::Gate) {
-            self.closing_time(host, until)
+            self.closing_time(host, until.instant())
         } else {
             Nanos::MAX
         };

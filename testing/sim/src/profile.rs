@@ -59,6 +59,8 @@ pub struct Profile {
     pub notice_delay: u32,
     /// Whether standbys differ in priority, preempt, or start unready.
     pub priorities: bool,
+    /// How long a member may be muted, and still resume.
+    pub patience: Duration,
     /// How long a disk that is well takes to sync.
     pub sync_time: Nanos,
 }
@@ -148,6 +150,7 @@ impl Profile {
             heartbeat_delay: 0,
             notice_delay: 0,
             priorities: false,
+            patience: Duration::ZERO,
             sync_time: 0,
         }
     }

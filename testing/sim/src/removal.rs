@@ -74,6 +74,10 @@ impl Removal {
             }
             Self::Core(AllowForDrift) => timing.drift > timing.timeout / 10,
             Self::Core(ClaimCapsLease | AllowForTrip) => has(Fault::Cut(Partition::Rolling)),
+            Self::Core(TokenOnRestart) => profile.patience > timing.timeout && has(Fault::Restart),
+            Self::Core(AdoptUnderLease | TokenOnChange | SealBeforeVerdict | WaitAfterOutage) => {
+                profile.patience > timing.timeout
+            }
             Self::Core(BlankAbstains) => has(Fault::LostLedger),
             Self::Core(AddressesExclude) => profile.shared_addresses,
             _ if profile.is_quorum() => true,
@@ -95,7 +99,7 @@ impl Removal {
             Self::Core(Tombstones) => Property::Finality,
             Self::Core(FreshHeartbeat) | Self::Goodbye => Property::Completeness,
             Self::Core(DeferToStandbys) => Property::Deference,
-            Self::Core(FixedOrder) => Property::Availability,
+            Self::Core(FixedOrder | WaitAfterOutage | DeafFallsSilent) => Property::Availability,
             Self::Core(
                 FreshClaim | SilenceSinceClaim | TakeUnderLease | HoldersNeverYield
                 | YieldWithdraws | QuietStart | ClaimCapsLease | OneOccupant | QuietSlots

@@ -12,7 +12,7 @@ use crate::time::Nanos;
 pub enum Property {
     /// Once any host reports an incarnation dead, its gate never passes again.
     Accuracy,
-    /// `dead` for a name covers every incarnation whose gate was open at the question.
+    /// `dead` for a name covers every incarnation whose gate had opened by the question.
     NameAccuracy,
     /// One run of an agent never calls an incarnation alive after calling it dead.
     Finality,
@@ -58,6 +58,7 @@ pub struct Tally {
     pub dead_names: u64,
     pub grants: u64,
     pub upgraded_members: u64,
+    pub resumptions: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -67,6 +68,7 @@ impl std::ops::AddAssign for Tally {
         self.dead_names += other.dead_names;
         self.grants += other.grants;
         self.upgraded_members += other.upgraded_members;
+        self.resumptions += other.resumptions;
     }
 }
 
@@ -79,9 +81,11 @@ pub struct Life {
     window: Option<Nanos>,
     /// The end of the last earlier window.
     passed_until: Option<Nanos>,
+    /// The first end that was written to it, which may have passed by then.
+    first_end: Option<Nanos>,
     shut: bool,
     pub heartbeat_left: bool,
-    /// The latest deadline that the member has given itself.
+    /// The latest deadline that the member has given itself, put off by the time that it was muted.
     pub deadline: Nanos,
     /// The promises that its gate would break by passing again.
     bans: Vec<(Property, &'static str)>,
@@ -143,6 +147,7 @@ impl Truth {
             born: now,
             window: None,
             passed_until: None,
+            first_end: None,
             shut: false,
             heartbeat_left: false,
             deadline: Nanos::MAX,
@@ -156,10 +161,15 @@ impl Truth {
     pub fn write_gate(&mut self, now: Nanos, id: Incarnation, end: Nanos) {
         let life = self.life(id);
         life.end_window(now);
+        let closed = life.passed_until.or(life.first_end);
+        life.first_end.get_or_insert(end);
         if life.shut || end <= now {
             return;
         }
         life.window = Some(end);
+        // Its host's clock may have run faster meanwhile than it does from here on.
+        let muted = closed.map_or(0, |closed| now.saturating_sub(closed));
+        life.deadline = life.deadline.saturating_add(2 * muted);
         let mut broken = life.bans.clone();
         if !life.heartbeat_left {
             broken.push((Property::GateObeys, "no heartbeat has left for it"));
@@ -167,6 +177,7 @@ impl Truth {
         if end > life.deadline {
             broken.push((Property::GateObeys, "its own deadline comes earlier"));
         }
+        self.tally.resumptions += u64::from(muted > 0);
         for (property, why) in broken {
             self.report_passing(now, id, property, why);
         }
@@ -182,7 +193,7 @@ impl Truth {
         self.ban(now, now, id, Property::Accuracy, "it was reported dead");
     }
 
-    /// `open` are the name's incarnations whose gates passed when the question was asked.
+    /// `open` are the name's incarnations whose gates had opened when the question was asked.
     pub fn name_reported_dead(&mut self, now: Nanos, open: &[Incarnation]) {
         self.tally.dead_names += 1;
         for id in open {
@@ -232,6 +243,12 @@ impl Truth {
     pub fn holder(&self, now: Nanos, role: Name) -> Option<Grant> {
         let mut grants = self.grants.iter().rev().copied();
         grants.find(|grant| grant.role == role && self.lives[&grant.id].passes(now))
+    }
+
+    pub fn opened_gates(&self, name: Name) -> Vec<Incarnation> {
+        let lives = self.lives.iter();
+        let opened = lives.filter(|(_, life)| life.closes().is_some() && life.name == name);
+        opened.map(|(id, _)| *id).collect()
     }
 
     pub fn open_gates(&self, now: Nanos, name: Name) -> Vec<Incarnation> {

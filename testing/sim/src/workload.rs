@@ -21,7 +21,8 @@ pub struct Service {
     pub candidacy: Option<Candidacy>,
     /// Other hosts run it under the same name, so it may be refused or stopped at any time.
     pub contested: bool,
-    watchdog: Option<Duration>,
+    pub watchdog: Option<Duration>,
+    pub patience: Duration,
     /// Its latest incarnation, until the agent has seen that end.
     pub current: Option<Incarnation>,
 }
@@ -48,12 +49,14 @@ pub fn db() -> Name {
 pub fn services(rng: &mut Rng, profile: &Profile, host: usize) -> Vec<Service> {
     let parse = |text: &str| text.parse::<Name>().expect("valid");
     let mut services = Vec::new();
+    let patience = profile.patience;
     let mut add = |rng: &mut Rng, name: &str, role: Option<&str>| {
         services.push(Service {
             name: parse(name),
             candidacy: role.map(|role| draw_candidacy(rng, profile, parse(role))),
             contested: name == "roamer",
             watchdog: one_in(rng, 5).then(|| profile.timing.timeout / pick(rng, &[1, 2])),
+            patience,
             current: None,
         });
     };
@@ -89,6 +92,7 @@ pub fn services(rng: &mut Rng, profile: &Profile, host: usize) -> Vec<Service> {
             }),
             contested: false,
             watchdog: None,
+            patience,
             current: None,
         });
     }
@@ -184,9 +188,10 @@ impl World {
 
     fn next_deadline(&mut self, host: usize, id: Incarnation) -> Option<Command> {
         let watchdog = self.hosts[host].services[self.service_of(host, id)?].watchdog?;
-        let until = self.clock(host) + watchdog;
+        let now = self.clock(host);
+        let until = self.hosts[host].kernel.own_clock(id).at(now) + watchdog;
         self.hosts[host].agent.as_ref()?;
-        self.truth.life(id).deadline = self.closing_time(host, until);
+        self.truth.life(id).deadline = self.closing_time(host, now + watchdog);
         self.plan(self.now + nanos(watchdog) / 2, Happening::Feed(host, id));
         Some(Command::Deadline(id, until, Cause::Watchdog))
     }

@@ -34,7 +34,8 @@ fn sweep(rule: Rule, seeds: u64) {
     }
     let judged = tally.deaths_by_silence > 5 * seeds && tally.dead_names > seeds / 4;
     let busy = tally.grants > 2 * seeds && tally.upgraded_members > seeds / 4;
-    assert!(judged && busy, "too tame: {tally:?}");
+    let resumed = rule == Rule::Sent || tally.resumptions > seeds;
+    assert!(judged && busy && resumed, "too tame: {tally:?}");
 }
 
 fn remove_each(rule: Rule) {

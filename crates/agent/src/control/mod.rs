@@ -10,6 +10,7 @@ mod role;
 mod roster;
 mod server;
 mod session;
+mod stillness;
 
 pub use client::Handles;
 pub use connection::{Connection, Phase};

@@ -15,6 +15,7 @@ use safetimer_protocol::{Cause, Command, Instant};
 
 use super::client::{Client, REQUEST_GAP};
 use super::connection::Phase;
+use super::stillness::Stillness;
 use crate::fence::{Plan, Reservation, Temporary};
 use crate::inbox::Message;
 use crate::member::{Event, Join, LocalMember, State};
@@ -90,6 +91,7 @@ struct Session<'a> {
     reservation: Option<Reservation>,
     /// A supervisor that gives no `stop_ms` has none, and leaves its command's end to the engine.
     deputy: Option<Deputy>,
+    stillness: Option<Stillness>,
 }
 
 impl<'a> Session<'a> {
@@ -103,6 +105,7 @@ impl<'a> Session<'a> {
             member,
             reservation,
             deputy: None,
+            stillness: None,
         }
     }
 
@@ -131,7 +134,9 @@ impl<'a> Session<'a> {
             incarnation: member.id().to_string(),
             timeout_ms: client.cluster().timing.timeout.as_micros() as f64 / 1e3,
         });
-        let outcome = sockets::send_with_fd(&client.connection.stream, &joined, view.as_fd())
+        let freezer = self.stillness.as_ref().map(AsFd::as_fd);
+        let passed = Vec::from_iter([view.as_fd()].into_iter().chain(freezer));
+        let outcome = sockets::send_with_fds(&client.connection.stream, &joined, &passed)
             .map_err(Into::into)
             .and_then(|_| self.relay());
         self.shut_gate();
@@ -144,6 +149,8 @@ impl<'a> Session<'a> {
         if terms.host_scope.is_none() {
             self.member.gated.confinement.enforce()?;
         }
+        self.stillness =
+            Stillness::of(self.client, self.member).context("cannot open its freezer")?;
         if terms.stop_ms.is_some() {
             let deputy = Deputy::new(
                 (self.client.pid(), self.member.process.pid()),
@@ -175,6 +182,9 @@ impl<'a> Session<'a> {
                 escaped = true;
                 realtime::lower_thread();
                 self.end_with_note(Cause::Escaped, Some(member.gated.confinement.kill_all()))?;
+            }
+            if let Some(stillness) = &mut self.stillness {
+                stillness.follow_gate(client, member);
             }
             for event in events {
                 if let Reply::Ended { cause, .. } = self.deliver(event)? {
@@ -244,7 +254,7 @@ impl<'a> Session<'a> {
         match (self.deputy.as_mut()).and_then(|it| it.poll(hierarchy, &member.gated.confinement)) {
             Some(Step::Allow(until, cause)) => {
                 realtime::lower_thread();
-                self.set_deadline(until, cause);
+                self.set_deadline(until.since(clock::now()), cause);
             }
             Some(Step::End(cause, note)) => self.end_with_note(cause, note)?,
             None => {}
@@ -260,8 +270,7 @@ impl<'a> Session<'a> {
         let (engine, id) = (self.client.engine(), self.member.id());
         match request {
             Request::Beat { millis, cause } => {
-                let until = clock::now() + Duration::from_millis(millis);
-                self.set_deadline(until, own_cause(&cause));
+                self.set_deadline(Duration::from_millis(millis), own_cause(&cause));
                 // A warm standby that is shutting down would only sit on the role.
                 let stops = self.deputy.as_ref().is_some_and(Deputy::is_stopping);
                 if stops && !self.member.is_granted() {
@@ -282,7 +291,8 @@ impl<'a> Session<'a> {
         self.member.winding_down.store(winding_down, SeqCst);
     }
 
-    fn set_deadline(&self, until: Instant, cause: Cause) {
+    fn set_deadline(&self, span: Duration, cause: Cause) {
+        let until = self.member.lease.gate.own_clock().at(clock::now()) + span;
         let command = Command::Deadline(self.member.id(), until, cause);
         self.client.engine().post(Message::Command(command));
     }
@@ -353,6 +363,9 @@ impl<'a> Session<'a> {
         let member = self.member;
         let millis = member.join.terms.linger_ms.filter(|_| member.is_attached());
         let until = clock::now() + Duration::from_millis(millis.unwrap_or(0)).min(MAX_LINGER);
+        if let (Some(stillness), Some(1..)) = (&self.stillness, millis) {
+            stillness.thaw();
+        }
         while clock::now() < until && !member.has_escaped() {
             let next_look = until.min(clock::now() + LINGER_GAP);
             if clock::wait([member.process.as_fd()], next_look)[0] {

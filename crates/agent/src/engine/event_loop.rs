@@ -429,7 +429,7 @@ impl Engine {
             addresses,
             ..usual
         });
-        let birth = self.node.join(now, name, candidacy);
+        let birth = (self.node).join(now, name, candidacy, member.join.patience(cluster));
         let birth = birth.map_err(|refusal| self.view().refusal(name, refusal))?;
         (self.heartbeat).queue(Order::Admit(birth, Arc::clone(&member.lease)));
         self.locals.admit(birth.id, member, Deadlines::NONE);
@@ -600,7 +600,9 @@ impl Engine {
     pub fn leeway(&self, choosy: bool) -> Duration {
         let locals = self.locals.all().values();
         let heeded = locals.filter(|it| choosy || it.member.join.uid == 0);
-        let deadlines = heeded.map(|it| it.deadlines.beat.0.min(it.deadlines.limit));
+        let deadlines = heeded.map(|it| {
+            it.deadlines.beat.0.min(it.deadlines.limit) + it.member.lease.gate.own_clock().muted
+        });
         let nearest = deadlines.min().unwrap_or(Instant::NEVER);
         LONGEST_PAUSE.min(nearest.since(clock::now()) / 2)
     }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use safetimer_client::Reply;
 use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_member::{Deputy, Exit, FreezeDetector};
-use safetimer_protocol::{Cause, Command, HostIndex, Incarnation, Instant, Kernel, Loss, Report};
+use safetimer_protocol::{
+    Cause, Command, Contact, HostIndex, Incarnation, Instant, Kernel, Loss, Report,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::inbox::Answer;
@@ -17,7 +20,7 @@ use crate::member::LocalMember;
 use crate::network::Network;
 use crate::own_gates::Leases;
 
-/// Copies of the sender's. They are not in the member's record, so that a crash waits for no lock.
+/// Copies of the sender's, on the member's own clock. They are not in the member's record, so that a crash waits for no lock.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Deadlines {
     /// That of the last `beat`, with the cause.
@@ -169,6 +172,12 @@ impl Locals {
         match report {
             Report::Opened(id) => self.tell(id, Reply::Opened),
             Report::Won(_) | Report::Lost(..) => {}
+            Report::Muted(id, _) | Report::Resumed(id) => {
+                if let Some(member) = self.get(id) {
+                    member.held_still.store(true, SeqCst);
+                    member.events.waker.wake();
+                }
+            }
             Report::Limited(id) => self.answer(id, |local| local.extending.take()),
             Report::Proven(id) => self.answer(id, |local| local.proving.take()),
             Report::Ended(death) => {
@@ -242,6 +251,10 @@ impl Locals {
                 unwell.extend(was_empty.then_some((*id, Cause::Escaped)));
                 continue;
             }
+            if local.member.held_still.load(SeqCst) || local.member.lease.gate.is_lapsed() {
+                local.freeze = FreezeDetector::default();
+                continue;
+            }
             // The stop began up to a third of a lease before it was first seen.
             if (local.freeze).look(process, occupancy.frozen, now, lease * 2 / 3) {
                 unwell.push((*id, Cause::Frozen));
@@ -275,5 +288,9 @@ impl Kernel for Locals {
 
     fn valid_until(&self, id: Incarnation) -> Instant {
         (self.get(id)).map_or(Instant::ZERO, |it| it.lease.gate.valid_until())
+    }
+
+    fn contact(&self) -> Contact {
+        self.network.contact()
     }
 }

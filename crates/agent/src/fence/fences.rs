@@ -61,6 +61,11 @@ impl Fences {
         outcome
     }
 
+    /// The member has resumed. Its neighbours may have given up on its addresses meanwhile.
+    pub fn announce_again(&self, lease: &Lease) {
+        self.change(|state| state.services.announce_again(lease.gate.token()));
+    }
+
     /// For when the pins in the run directory have been deleted.
     pub fn pin_again(&self) {
         self.with(State::pin);

@@ -58,9 +58,13 @@ impl Held {
             moved = true;
         }
         if moved {
-            (self.announced, self.due) = (0, Instant::ZERO);
+            self.begin_anew();
         }
         Ok(())
+    }
+
+    pub fn begin_anew(&mut self) {
+        (self.announced, self.due) = (0, Instant::ZERO);
     }
 
     pub fn announce(&mut self, announcer: &Announcer) {

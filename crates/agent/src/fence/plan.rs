@@ -1,6 +1,7 @@
 //! What a member asks for, checked first by itself and then against the host's interfaces.
 
 use std::net::IpAddr;
+use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -45,6 +46,8 @@ pub struct Plan {
     pub(super) addresses: Vec<IpNet>,
     interface: Option<String>,
     pub(super) host_scope: Option<Vec<Exemption>>,
+    /// The length of its lease, if it can resume after a lapse.
+    pub(super) resumable_lease: Option<Duration>,
 }
 
 impl Plan {
@@ -78,6 +81,8 @@ impl Plan {
             name,
             role,
             addresses,
+            resumable_lease: (!join.patience(&setup.cluster).is_zero())
+                .then(|| setup.cluster.timing.lease()),
             interface: terms.interface.clone(),
             host_scope: terms.host_scope.as_deref().map(exemptions).transpose()?,
         }))

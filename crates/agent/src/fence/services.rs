@@ -158,6 +158,12 @@ impl Services {
         next
     }
 
+    pub fn announce_again(&mut self, holder: u64) {
+        let all = self.all.values_mut().filter_map(|it| it.held.as_mut());
+        all.filter(|it| it.holder == holder)
+            .for_each(Held::begin_anew);
+    }
+
     pub fn give_up(&mut self, holder: u64) {
         self.end(|held| held.holder == holder);
     }

@@ -1,5 +1,6 @@
 //! The members that need more than a process gate, and the gate on the links that they share.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use safetimer_kernel::fence::{Fence, Holding, Owner, Tables};
 use safetimer_kernel::gate::Gate;
-use safetimer_kernel::routing;
-use safetimer_protocol::Incarnation;
+use safetimer_kernel::{clock, routing, topology};
+use safetimer_protocol::{Incarnation, Instant};
 
 use super::host::{self, Host};
 use super::plan::{Plan, Temporary};
@@ -20,6 +21,8 @@ pub struct Member {
     pub holdings: Vec<Holding>,
     /// `None` until its gated cgroup is built.
     pub lease: Option<Arc<Lease>>,
+    /// When the link of one of its addresses was found down together with the agent's own.
+    cut_off: Option<Instant>,
 }
 
 impl Member {
@@ -210,6 +213,7 @@ impl State {
             plan,
             holdings,
             lease,
+            cut_off: None,
         };
         self.members.insert(self.last_member, member);
         self.last_member
@@ -285,13 +289,31 @@ impl State {
         }
         self.drain();
         let mut lost = Vec::new();
-        for member in self.members.values().filter(|it| !it.holdings.is_empty()) {
+        let own_link = LazyCell::new(|| topology::device_of(self.owner.socket.ip()));
+        for member in self
+            .members
+            .values_mut()
+            .filter(|it| !it.holdings.is_empty())
+        {
             let gate = member.lease.as_ref().map(|lease| &lease.gate);
             let Some(gate) = gate.filter(|gate| !gate.is_shut()) else {
                 continue;
             };
-            let kept = (member.holdings.iter().try_for_each(check_link))
-                .and_then(|()| self.services.keep(gate.token()));
+            let (linked, now) = (
+                member.holdings.iter().try_for_each(check_link),
+                clock::now(),
+            );
+            // With no way to say goodbye, ending would move the address no sooner than the lapse
+            // does, and the switch may be down for everyone. Heartbeats could have another way out.
+            let is_cut_off = linked.is_err() && own_link.as_ref().is_ok_and(|it| !it.running);
+            member.cut_off = is_cut_off.then(|| member.cut_off.unwrap_or(now));
+            if let (Some(since), Some(lease), None) =
+                (member.cut_off, member.plan.resumable_lease, &hole)
+                && (now <= since + lease || !gate.is_open())
+            {
+                continue;
+            }
+            let kept = linked.and_then(|()| self.services.keep(gate.token()));
             let trouble = hole
                 .clone()
                 .or(kept.err().map(|error| format!("{error:#}")));

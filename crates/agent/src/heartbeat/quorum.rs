@@ -47,6 +47,7 @@ impl Transport for Datagrams {
         };
         let waiting = std::iter::from_fn(|| self.acks.pop(&mut count));
         waiting.take(MAX_BURST).for_each(drop);
+        self.network.note_contact(sender.contact());
     }
 
     fn proofs(&self) -> BorrowedFd<'_> {

@@ -24,9 +24,9 @@ const MAX_ORDERS: usize = 512;
 /// Also returns whether the thread became real-time.
 pub fn start(network: &Arc<Network>, parking: &Arc<Parking>) -> Result<(Handle, Result<()>)> {
     let (orders, orders_in) = RingBuffer::new(MAX_ORDERS);
-    // A member has at most its opening, one claim's outcome, two answers for its application and its
-    // end unread, and counts against the limit until the last is read.
-    let (reports_out, reports) = RingBuffer::new(5 * MAX_MEMBERS);
+    // A member has at most its opening, one claim's outcome, two answers for its application, one
+    // mute and its end unread, and counts against the limit until the last is read.
+    let (reports_out, reports) = RingBuffer::new(6 * MAX_MEMBERS);
     let handle = Handle {
         orders,
         backlog: Default::default(),
@@ -93,7 +93,8 @@ impl Heartbeat {
                         self.leases[self.sender.admit(birth)] = Some(lease)
                     }
                     Order::Restore(saved, lease) => {
-                        let slot = self.sender.restore(saved, lease.gate.valid_until());
+                        let gate = (lease.gate.valid_until(), lease.gate.own_clock());
+                        let slot = self.sender.restore(saved, gate, lease.tokens());
                         self.leases[slot] = Some(lease);
                     }
                     Order::Command(command) => self.sender.handle_command(clock::now(), command),
@@ -146,6 +147,7 @@ impl Heartbeat {
             None => return false,
             Some(Action::Extend { slot, until, left }) => {
                 lease(slot).gate.extend(until);
+                lease(slot).note_tokens(self.sender.tokens(slot));
                 if let Some(left) = left {
                     lease(slot).note_slack(left);
                     let [latest, earlier] = self.own_delays;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use safetimer_kernel::changes::Changes;
+use safetimer_kernel::fence::addresses;
 use safetimer_kernel::voter::{Attached, Voter};
 use safetimer_kernel::{clock, routing};
-use safetimer_protocol::HostIndex;
 use safetimer_protocol::wire::{Builder, Entry, Header, Kind, Op};
+use safetimer_protocol::{HostIndex, Instant};
 
 use crate::inbox::Inbox;
 use crate::network::Network;
@@ -20,6 +21,9 @@ use crate::quiesce::Activity;
 const REFRESH: Duration = Duration::from_secs(1);
 /// Lets a burst of changes, as when containers start, cost one look.
 const SETTLE: Duration = Duration::from_millis(10);
+
+/// Keeps a large cluster whose watchers are down from flooding its network with broadcasts.
+const PER_HOST: Duration = Duration::from_millis(1);
 
 const RETIRED_PER_PACKET: usize = 24;
 
@@ -76,7 +80,7 @@ impl Link {
         let life = Voter::slot_life(self.network.setup.cluster.timing.timeout);
         let mut swept = clock::now();
         loop {
-            clock::wait([self.changes.as_fd()], clock::now() + REFRESH);
+            self.wait(clock::now() + REFRESH);
             let busy = activity.begin();
             self.changes.acknowledge();
             if self.refresh() {
@@ -89,6 +93,26 @@ impl Link {
             drop(busy);
             std::thread::sleep(SETTLE);
         }
+    }
+
+    /// Ends early if an interface changes. While no majority answers, it keeps ARP and neighbour
+    /// discovery asking, or members would stay muted for up to a second after the network heals.
+    fn wait(&self, until: Instant) {
+        let setup = &self.network.setup;
+        let (cluster, mut next_hops) = (&setup.cluster, None);
+        let gap = (cluster.timing.interval() / 2).max(PER_HOST * cluster.hosts.len() as u32);
+        while self.network.contact().until < clock::now() && clock::now() < until {
+            let next_hops: &Vec<_> = next_hops.get_or_insert_with(|| {
+                let watchers = cluster.other_watchers().map(|it| setup.addresses[it.0]);
+                let gateway = |to| routing::route(to, 0)?.gateway;
+                watchers.map(|it| gateway(it).unwrap_or(it)).collect()
+            });
+            let _asked_again_soon = addresses::forget_unresolved(|it| next_hops.contains(&it));
+            if clock::wait([self.changes.as_fd()], clock::now() + gap.max(SETTLE))[0] {
+                return;
+            }
+        }
+        clock::wait([self.changes.as_fd()], until);
     }
 
     /// Returns whether the link has changed.
@@ -105,7 +129,7 @@ impl Link {
         // A link that was re-created may have its old index, so any change attaches afresh.
         self.attached = None;
         match &found {
-            None => log::warn!("no interface has {address}; this host's members will be fenced"),
+            None => log::warn!("no interface has {address}; this host's members will be muted"),
             Some(link) => {
                 if moved(link) {
                     log::info!("listening on {}", link.name);

@@ -69,7 +69,7 @@ impl Channel {
             let mut timed = Timed(&self.stream, until);
             timed.write_all(head.as_flattened())?;
             for fd in fds {
-                timed.within(|stream| sockets::send_with_fd(stream, &[0], *fd))?;
+                timed.within(|stream| sockets::send_with_fds(stream, &[0], &[*fd]))?;
             }
             timed.write_all(&json)
         };
@@ -88,9 +88,9 @@ impl Channel {
         );
         let mut fds = Vec::new();
         for _ in 0..count {
-            let received = timed.within(|stream| sockets::receive_with_fd(stream, &mut [0]));
-            let (_, fd) = received.map_err(|error| self.explain(error))?;
-            fds.push(fd.with_context(|| format!("{other} has gone"))?);
+            let received = timed.within(|stream| sockets::receive_with_fds(stream, &mut [0]));
+            let (_, mut passed) = received.map_err(|error| self.explain(error))?;
+            fds.push(passed.pop().with_context(|| format!("{other} has gone"))?);
         }
         let mut json = vec![0; len as usize];
         timed

@@ -259,6 +259,7 @@ fn open_member(
     let reopen = || handles.cgroups.reopen(&saved.gate);
     let process = Process::open(Pid::from_raw(saved.pid))?;
     let member = LocalMember::new(saved.join, saved.state, process, reopen)?;
+    member.lease.note_tokens(saved.tokens.into_iter());
     let plan = Plan::read(&handles.setup, &member.join)?;
     fenced.extend(plan.map(|plan| fence::Restored {
         plan,

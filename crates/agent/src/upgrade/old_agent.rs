@@ -107,6 +107,7 @@ fn snapshot(
             join: member.join.clone(),
             state: member.state(),
             deadlines,
+            tokens: member.lease.tokens().collect(),
             pid: member.process.pid().as_raw(),
             gate: GateRecord::of(member.join.name, &member.lease.gate, cgroup),
             links: fences.links_of(&member.lease),

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use safetimer_member::GateRecord;
-use safetimer_protocol::{HostIndex, Incarnation, Instant, Name, NodeSnapshot};
+use safetimer_protocol::{HostIndex, Incarnation, Instant, Name, NodeSnapshot, Tokens};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Deadlines;
@@ -36,6 +36,7 @@ pub struct Member {
     pub join: Join,
     pub state: State,
     pub deadlines: Deadlines,
+    pub tokens: Vec<Tokens>,
     pub pid: i32,
     pub gate: GateRecord,
     /// The link of each of its addresses.

@@ -9,7 +9,9 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeader, AddressHeaderFlags, AddressMessage, CacheInfo,
 };
-use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage, NeighbourState};
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
+};
 use netlink_packet_route::route::{
     RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
@@ -109,12 +111,24 @@ pub fn remove(holding: Holding) -> io::Result<()> {
 /// Drops the packets that wait for ARP or neighbour discovery. They have not reached tc yet, and
 /// would pass a gate that reopens within seconds.
 pub fn drop_unresolved() -> io::Result<()> {
+    forget_unresolved(|_| true)
+}
+
+/// The same for some neighbours. The next packet to one asks for its address at once, where the
+/// kernel would have waited for up to a second.
+pub fn forget_unresolved(wanted: impl Fn(IpAddr) -> bool) -> io::Result<()> {
+    let is_wanted = |it: &NeighbourAttribute| match it {
+        NeighbourAttribute::Destination(NeighbourAddress::Inet(it)) => wanted((*it).into()),
+        NeighbourAttribute::Destination(NeighbourAddress::Inet6(it)) => wanted((*it).into()),
+        _ => false,
+    };
     for reply in request(
         Message::GetNeighbour(NeighbourMessage::default()),
         NLM_F_DUMP,
     )? {
         if let Message::NewNeighbour(mut entry) = reply
             && entry.header.state == NeighbourState::Incomplete
+            && entry.attributes.iter().any(is_wanted)
         {
             (entry.attributes).retain(|it| matches!(it, NeighbourAttribute::Destination(_)));
             delete(Message::DelNeighbour(entry))?;

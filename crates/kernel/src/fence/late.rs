@@ -24,8 +24,9 @@ pub const CONSEQUENCE: &str =
 
 const PROGRAM: &str = "safetimer_late";
 const RECORDS: &str = "safetimer_owned";
-/// A lease that lapsed so long ago has nobody left to shut its gate.
-const ABANDONED: Duration = Duration::from_secs(60);
+/// A lease that lapsed so long ago may have nobody left to shut its gate. A member that resumes
+/// after it is enrolled again.
+pub const ABANDONED: Duration = Duration::from_secs(60);
 
 /// Keeps this process's threads from attaching a program each. Between processes that can still
 /// happen, and costs only a second program until it is empty.

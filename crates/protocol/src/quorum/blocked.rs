@@ -46,13 +46,13 @@ impl Blocked {
         self.0.remove(&id);
     }
 
-    /// Returns the slots to ask about.
-    pub fn advance(&mut self, view: &mut View, now: Instant) -> Vec<SlotKey> {
+    /// Returns the slots to ask about. Until contact is `settled`, a silent holder may only be muted.
+    pub fn advance(&mut self, view: &mut View, now: Instant, settled: Instant) -> Vec<SlotKey> {
         let mut due = Vec::new();
         for wait in self.0.values_mut() {
             if now >= wait.next_question {
                 wait.next_question = now + view.cluster.timing.timeout / 4;
-                due.push(wait.key);
+                due.extend((now >= settled).then_some(wait.key));
             }
             view.out.wake_by(wait.next_question);
         }

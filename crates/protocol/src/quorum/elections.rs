@@ -51,7 +51,7 @@ impl Elections {
             if let Phase::Won(since) = election.phase {
                 election.await_epoch(view, now, since);
             } else if let Phase::Waiting(earliest) = election.phase
-                && let Some(place) = view.succession.place(&view.cluster, &view.directory, id)
+                && let Some(mut place) = view.succession.place(&view.cluster, &view.directory, id)
             {
                 match place.held {
                     Some(held) if place.rank == 0 => election.prepare(view, now, held),
@@ -59,6 +59,11 @@ impl Elections {
                     Some(_) => (election.prepared_for, election.proposal) = (None, None),
                     None if place.defers || is_awaited(role) => {}
                     None => {
+                        // After an outage, a holder that this host does not know may be muted.
+                        let since = kernel.contact().since;
+                        if since > place.open_from {
+                            place.open_from = since + view.cluster.timing.hold();
+                        }
                         let able = informed && now <= kernel.valid_until(id);
                         election.claim(view, now, (place, earliest), able);
                     }

@@ -60,15 +60,16 @@ impl QuorumRule {
     pub fn advance(&mut self, view: &mut View, now: Instant, kernel: &impl Kernel) {
         view.expire_lookups(now, || Doubt::NoMajority);
         self.gossip.advance(view, now);
-        let names = (self.probes).advance(view, now, |id| self.gossip.vouches_for(id));
-        (self.questions).ask(view, now, names.into_iter().map(Subject::Member));
+        let settled = kernel.contact().settled(&view.cluster, now);
+        let names = (self.probes).advance(view, now, settled, |id| self.gossip.vouches_for(id));
+        self.questions.ask(view, now, names);
         self.survey.advance(view, now);
         self.shutdown.advance(view, now);
         self.epochs.advance(view, now);
         for role in self.vacancies.advance(view, now) {
             self.questions.ask(view, now, [Subject::Role(role)]);
         }
-        let addresses = self.blocked.advance(view, now);
+        let addresses = self.blocked.advance(view, now, settled);
         (self.questions).ask(view, now, addresses.into_iter().map(Subject::Address));
         // Without gossip, a host that hears no heartbeats would think itself first in line.
         let informed = view.cluster.i_watch() || self.gossip.has_caught_up();
@@ -157,7 +158,9 @@ impl QuorumRule {
         for entry in reply.entries() {
             let origin = (watcher, reply.header.sequence);
             match self.questions.handle_answer(now, origin, &entry) {
-                Some((Subject::Member(name), seen)) => self.probes.judge(view, now, name, seen),
+                Some((Subject::Member(name) | Subject::Seal(name), seen)) => {
+                    self.probes.judge(view, now, name, seen)
+                }
                 Some((Subject::Role(role), seen)) => self.vacancies.judge(view, now, role, seen),
                 Some((Subject::Address(key), seen)) => self.blocked.judge(view, now, key, seen),
                 Some((Subject::Host(host), _)) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use safetimer_safety::quorum::{Sighting, Sightings};
 
+use super::questions::Subject;
 use super::retries::{of_majority, retry, shortest_retry, unsettling};
 use crate::view::View;
 use crate::{Doubt, Incarnation, Instant, Member, Name, Verdict};
@@ -19,6 +20,9 @@ struct Probe {
     due: Instant,
     /// When the first round began that no majority has answered.
     unanswered: Option<Instant>,
+    /// A majority has just shown a silence that will be long enough by then. Without that, a host
+    /// that is cut off would seal its own watcher's slot, and the member might need it to resume.
+    seal_from: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +30,8 @@ pub(crate) struct Probes {
     each: BTreeMap<Incarnation, Probe>,
     /// When to ask again for the lookups that are waiting.
     next_lookup: Instant,
+    /// Nothing is sealed before then.
+    settled: Instant,
 }
 
 impl Probes {
@@ -39,6 +45,7 @@ impl Probes {
             learned: now,
             due: now,
             unanswered: None,
+            seal_from: None,
         })
     }
 
@@ -57,12 +64,14 @@ impl Probes {
     }
 
     /// Marks the overdue as `suspect`. Returns the names to ask about.
-    pub fn advance(
+    pub(super) fn advance(
         &mut self,
         view: &mut View,
         now: Instant,
+        settled: Instant,
         is_vouched_for: impl Fn(Incarnation) -> bool,
-    ) -> Vec<Name> {
+    ) -> Vec<Subject> {
+        self.settled = settled;
         // Nearly all are calm, and must cost no more than a look.
         let (calm_for, mut wake) = (unsettling(&view.cluster), Instant::NEVER);
         let unsettled = |member: &&Member| {
@@ -74,23 +83,28 @@ impl Probes {
             !calm
         };
         let unvouched = view.remote().filter(|it| !is_vouched_for(it.id));
-        let mut unsettled = Vec::from_iter(unvouched.filter(unsettled).copied());
+        let unsettled = Vec::from_iter(unvouched.filter(unsettled).copied());
         view.out.wake_by(wake);
-        unsettled.retain(|member| self.advance_member(view, now, *member));
-        let mut names = Vec::from_iter(unsettled.iter().map(|it| it.name));
+        let due = |member| self.advance_member(view, now, member);
+        let mut names = Vec::from_iter(unsettled.into_iter().filter_map(due));
         if !view.lookups.is_empty() {
             if now >= self.next_lookup {
                 self.next_lookup = now + retry(&view.cluster);
-                names.extend(view.lookups.iter().map(|it| it.name));
+                names.extend(view.lookups.iter().map(|it| Subject::Member(it.name)));
             }
             view.out.wake_by(self.next_lookup);
         }
         names
     }
 
-    /// Returns whether it is time to ask about the member.
-    fn advance_member(&mut self, view: &mut View, now: Instant, mut member: Member) -> bool {
-        let overdue = view.cluster.timing.overdue();
+    /// Returns the question about the member, if one is due.
+    fn advance_member(
+        &mut self,
+        view: &mut View,
+        now: Instant,
+        mut member: Member,
+    ) -> Option<Subject> {
+        let (overdue, settled) = (view.cluster.timing.overdue(), self.settled);
         let (alive, heard) = (member.verdict == Verdict::Alive, member.heard);
         let (probe, calm_until) = (
             self.probe(now, member.id),
@@ -98,11 +112,15 @@ impl Probes {
         );
         // It has been calm since any earlier round.
         (probe.unanswered).take_if(|since| alive && *since < calm_until);
-        let ask = now >= probe.due;
-        if ask {
+        let ask = (now >= probe.due).then(|| {
             probe.due = now + retry(&view.cluster);
             probe.unanswered.get_or_insert(now);
-        }
+            match probe.seal_from.take_if(|from| now >= *from) {
+                Some(from) if now >= settled && now < from + overdue => Subject::Seal(member.name),
+                _ => Subject::Member(member.name),
+            }
+        });
+        probe.due = probe.due.min(probe.seal_from.unwrap_or(Instant::NEVER));
         view.out.wake_by(probe.due);
         if alive && now < heard + overdue {
             view.out.wake_by(heard + overdue);
@@ -170,13 +188,22 @@ impl Probes {
         let ripe = of_majority(&view.cluster, sightings.iter().map(ripe)).unwrap_or(Instant::NEVER);
         let soonest = sightings.provable_from(probe.learned);
         let soonest = soonest.max(now + shortest_retry(&view.cluster));
-        probe.due = probe.due.min(ripe.max(soonest));
+        let occupied = || sightings.iter().filter(|it| it.slot.occupant == id.0);
+        let needs_seal = occupied().any(|it| !it.slot.sealed);
+        let ripe = ripe.max(if needs_seal {
+            soonest.max(self.settled)
+        } else {
+            soonest
+        });
+        let is_near = needs_seal && ripe <= now + retry(&view.cluster) * 2;
+        // Answers can come more often than the shortest retry, and must not put the seal off.
+        probe.seal_from = is_near.then(|| probe.seal_from.map_or(ripe, |it| it.min(ripe)));
+        probe.due = probe.due.min(ripe);
         view.out.wake_by(probe.due);
 
-        let occupied = sightings.iter().filter(|it| it.slot.occupant == id.0);
-        if let Some(silence) = of_majority(&view.cluster, occupied.map(|it| it.slot.silence)) {
+        if let Some(silence) = of_majority(&view.cluster, occupied().map(|it| it.slot.silence)) {
             member.heard = member.heard.max(asked.earlier_by(silence));
-            if now < member.heard + timing.overdue() {
+            if now < asked.earlier_by(silence) + timing.overdue() {
                 member.verdict = Verdict::Alive;
             }
             view.record(now, member);

@@ -11,6 +11,8 @@ use crate::{Death, HostIndex, Instant, Name, Output};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Subject {
     Member(Name),
+    /// The same, to prove its occupant dead.
+    Seal(Name),
     Role(Name),
     Address(SlotKey),
     Host(HostIndex),
@@ -35,20 +37,24 @@ impl Questions {
     ) {
         let cluster = &view.cluster;
         let key = |subject| match subject {
-            Subject::Member(name) => SlotKey::member(name),
+            Subject::Member(name) | Subject::Seal(name) => SlotKey::member(name),
             Subject::Role(role) => SlotKey::role(role),
             Subject::Address(key) => key,
             Subject::Host(host) => SlotKey::host(cluster.name(host)),
         };
         let begin = |it| (key(it), (it, Sightings::new(cluster.quorum(), now)));
+        // Of two for one slot, the later stays.
+        let mut subjects = Vec::from_iter(subjects);
+        subjects.sort_by_key(|it| matches!(it, Subject::Seal(_)));
         let slots = BTreeMap::from_iter(subjects.into_iter().map(begin));
         (self.0).retain(|_, round| now <= round.started + cluster.timing.timeout);
         if slots.is_empty() {
             return;
         }
         let (nonce, mut builder) = (view.out.nonce(), Builder::default());
-        for key in slots.keys() {
-            let entry = [Entry::ask(Op::Peek, *key, 0)];
+        for (key, (subject, _)) in &slots {
+            let seals = matches!(subject, Subject::Seal(_));
+            let entry = [Entry::ask(if seals { Op::Seal } else { Op::Peek }, *key, 0)];
             if !builder.push_entries(&entry, &[]) {
                 send(view, nonce, &mut builder);
                 assert!(builder.push_entries(&entry, &[]));

@@ -1,8 +1,8 @@
 //! A claim under `quorum`: it needs the slot of its role, and that of each of its addresses.
 
-use safetimer_safety::Proof;
 use safetimer_safety::heartbeats::Heartbeat;
 use safetimer_safety::quorum::Votes;
+use safetimer_safety::{Lease, Proof};
 
 use crate::wire::{Builder, Entry, Op, SlotKey};
 use crate::{Addresses, Cause, ClaimId, Cluster, HostIndex, Instant, MAX_ADDRESSES, Name};
@@ -62,12 +62,22 @@ impl SlotClaim {
     }
 
     /// The request for each slot.
-    pub fn takes(&self) -> impl Iterator<Item = Entry> {
-        (self.slots().iter()).map(|slot| Entry::ask(Op::Take, slot.key, self.id.0))
+    pub fn requests(&self, op: Op) -> impl Iterator<Item = Entry> {
+        (self.slots().iter()).map(move |slot| Entry::ask(op, slot.key, self.id.0))
+    }
+
+    pub fn votes(&self) -> impl Iterator<Item = &Votes> {
+        self.slots().iter().map(|slot| &slot.votes)
+    }
+
+    pub fn votes_mut(&mut self) -> impl Iterator<Item = &mut Votes> {
+        self.slots[..self.len]
+            .iter_mut()
+            .map(|slot| &mut slot.votes)
     }
 
     pub fn proof(&self) -> Option<Proof> {
-        Votes::proof_of_all(self.slots().iter().map(|slot| &slot.votes))
+        Votes::proof_of_all(self.votes())
     }
 
     /// Counts a watcher's answer to a heartbeat. Returns the proof, if that may have improved it.
@@ -76,6 +86,7 @@ impl SlotClaim {
         cluster: &Cluster,
         origin: (HostIndex, &Heartbeat),
         answer: Entry,
+        lease: (&Lease, Instant),
     ) -> Option<Proof> {
         let slot = (self.slots[..self.len].iter_mut()).find(|slot| slot.key == answer.key)?;
         if answer.id != self.id.0 && answer.id != 0 {
@@ -84,7 +95,7 @@ impl SlotClaim {
         if matches!(self.outcome, Outcome::Lost(_)) {
             return None;
         }
-        (slot.votes).add(&cluster.quorum(), origin, &answer.reading())?;
+        (slot.votes).add(&cluster.quorum(), origin, &answer.reading(), lease)?;
         self.proof()
     }
 

@@ -3,16 +3,22 @@
 use std::time::Duration;
 
 use safetimer_safety::heartbeats::Heartbeat;
-use safetimer_safety::quorum::Votes;
+use safetimer_safety::quorum::{Tokens, Votes};
 use safetimer_safety::sent::{Departure, Departures};
 use safetimer_safety::{Lapse, Lease, Proof};
 
 use super::claim::{Outcome, SlotClaim};
+use super::contact::Contact;
+use super::mutes::Mutes;
 use crate::wire::{Builder, Entry, Op, Record, SlotKey};
 use crate::{
-    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, Report, SenderSnapshot,
-    Stand,
+    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, OwnClock, Report,
+    SenderSnapshot, Stand,
 };
+
+/// A muted member that hears no answers is listed in only so many heartbeats since its last proof.
+/// A host that is deaf would otherwise keep its members' slots for ever.
+const BLIND_TRIES: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Member {
@@ -22,18 +28,19 @@ pub(super) struct Member {
     /// These two serve `sent`.
     pub claim: Option<Claim>,
     pub departures: Departures,
-    /// These four serve `quorum`.
+    /// These five serve `quorum`.
     pub slot_claim: Option<SlotClaim>,
     key: SlotKey,
     votes: Votes,
+    pub mutes: Mutes,
     /// Whether a watcher has shown that another incarnation has the name.
     name_taken: bool,
     /// Earlier packets that list this slot speak of the member that had it before.
     pub first_sequence: u64,
     /// When the latest proven heartbeat was about to be built.
     proven: Instant,
-    /// Heartbeats built since then. It tells a late agent from a stuck NIC.
-    pub unproven: u32,
+    /// Heartbeats built since then. Under `sent` it tells a late agent from a stuck NIC.
+    unproven: u32,
     /// What the gate was last told.
     written: Option<Deadline>,
     left: Option<Duration>,
@@ -58,13 +65,14 @@ impl Member {
     pub fn new(cluster: &Cluster, birth: Birth, first_sequence: u64) -> Self {
         Self {
             birth,
-            lease: Lease::new(&cluster.timing, birth.born),
+            lease: Lease::new(&cluster.timing, birth.born, birth.patience),
             stand: None,
             claim: None,
             departures: Departures::default(),
             slot_claim: None,
             key: SlotKey::member(birth.name),
             votes: Votes::new(birth.id.0),
+            mutes: Mutes::default(),
             name_taken: false,
             first_sequence,
             proven: Instant::ZERO,
@@ -78,7 +86,13 @@ impl Member {
         }
     }
 
-    pub fn restore(&mut self, cluster: &Cluster, saved: SenderSnapshot, valid_until: Instant) {
+    pub fn restore(
+        &mut self,
+        cluster: &Cluster,
+        saved: SenderSnapshot,
+        gate: (Instant, OwnClock),
+        tokens: impl Iterator<Item = Tokens>,
+    ) {
         (self.stand, self.announced) = (saved.stand, true);
         if cluster.is_quorum() {
             let (addresses, won) = (&self.birth.addresses, Outcome::Won { reported: true });
@@ -88,18 +102,29 @@ impl Member {
             self.claim = saved.claim;
         }
         let (has_claim, own) = (self.slot_claim.is_some(), (saved.deadline, saved.limit));
-        self.lease = Lease::restore(&cluster.timing, valid_until, has_claim, own);
+        self.lease.restore(gate, has_claim, own);
+        let claims = self.slot_claim.iter_mut().flat_map(SlotClaim::votes_mut);
+        let all = std::iter::once(&mut self.votes).chain(claims);
+        all.zip(tokens).for_each(|(it, tokens)| it.recall(tokens));
     }
 
-    /// Ends the member if it has lapsed. Every input passes through here before it is acted on.
+    /// Those for its name, and for each slot of a claim that has won.
+    pub fn votes(&self) -> impl Iterator<Item = &Votes> {
+        let won = |it: &&SlotClaim| matches!(it.outcome, Outcome::Won { .. });
+        let claims = self.slot_claim.iter().filter(won);
+        std::iter::once(&self.votes).chain(claims.flat_map(SlotClaim::votes))
+    }
+
+    /// Ends the member if its lease is over for good. Every input passes through here before it is acted on.
     pub fn live(&mut self, cluster: &Cluster, now: Instant) -> bool {
+        let muted = self.mutes.observe(cluster, now, self.lease.proven_until());
         if let (None, Some(lapse)) = (self.ending, self.lease.lapse(now)) {
             self.end(match lapse {
                 _ if self.name_taken && self.lease.deadline().is_none() => Cause::NameTaken,
                 Lapse::Own(cause) => cause,
-                Lapse::Member if self.unproven <= 1 => Cause::AgentLate,
-                Lapse::Member if !cluster.is_quorum() => Cause::NotSent,
-                Lapse::Member | Lapse::Claim => Cause::NoMajority,
+                Lapse::Unproven if cluster.is_quorum() => muted.unwrap_or(Cause::NoMajority),
+                Lapse::Unproven if self.unproven <= 1 => Cause::AgentLate,
+                Lapse::Unproven => Cause::NotSent,
             });
         }
         if let Some(SlotClaim { outcome, .. }) = &mut self.slot_claim
@@ -110,7 +135,24 @@ impl Member {
         self.ending.is_none()
     }
 
+    /// Ends a muted member that a majority will not let resume. If the watchers that could are down,
+    /// that shows only in time, and meanwhile it keeps its slots from a successor.
+    fn give_up(&mut self, cluster: &Cluster, now: Instant, contact: Contact) {
+        let Some(cause) = self.mutes.cause() else {
+            return;
+        };
+        let due = self.lease.proven_until() + cluster.timing.hold();
+        if now >= due.max(contact.settled(cluster, now))
+            || !self.votes().all(|it| it.may_resume(&cluster.quorum()))
+        {
+            self.end(cause);
+        }
+    }
+
     pub fn end(&mut self, cause: Cause) {
+        // What muted it tells an operator more than that it was told of its death.
+        let muted = self.mutes.cause().filter(|_| cause == Cause::ToldDead);
+        let cause = muted.unwrap_or(cause);
         self.ending = Some((self.lease.end(self.birth.id, cause), 0));
     }
 
@@ -129,6 +171,15 @@ impl Member {
             claim.outcome = Outcome::Lost(0);
             self.lease.drop_claim(now);
         }
+    }
+
+    pub fn is_to_be_listed(&self, now: Instant, contact: Contact) -> bool {
+        self.mutes.cause().is_none() || now <= contact.until || self.unproven < BLIND_TRIES
+    }
+
+    pub fn note_listed(&mut self, cluster: &Cluster, now: Instant) {
+        self.unproven = self.unproven.saturating_add(1);
+        self.mutes.note_heartbeat(cluster, now);
     }
 
     /// Adds the member to a heartbeat, all but the first `done` of its parts. If the packet fills
@@ -158,8 +209,9 @@ impl Member {
             let fits = packet.push_each(Some(id), records.iter().copied().chain(claim));
             return fits.then_some(()).ok_or(0);
         }
-        let own = std::iter::once(Entry::ask(Op::Take, self.key, id.0));
-        let takes = own.chain(self.slot_claim.iter().flat_map(SlotClaim::takes));
+        let op = self.mutes.cause().map_or(Op::Take, |_| Op::Keep);
+        let own = std::iter::once(Entry::ask(op, self.key, id.0));
+        let takes = own.chain(self.slot_claim.iter().flat_map(|it| it.requests(op)));
         for (part, mut take) in takes.enumerate().skip(done) {
             take.cookie = slot as u32;
             if !packet.push_entries(&[take], if part == 0 { records } else { &[] }) {
@@ -186,15 +238,19 @@ impl Member {
         if !self.live(cluster, now) {
             return;
         }
+        let lease = (&self.lease, now);
         if answer.key == self.key {
             self.name_taken |= answer.id != self.birth.id.0 && answer.id != 0;
-            if let Some(proof) = self.votes.add(&cluster.quorum(), origin, &answer.reading()) {
+            if let Some(proof) = self
+                .votes
+                .add(&cluster.quorum(), origin, &answer.reading(), lease)
+            {
                 self.extend(now, proof.before(), Some(proof));
             }
         } else if let Some(claim) = &mut self.slot_claim
-            && let Some(proof) = claim.count(cluster, origin, answer)
+            && let Some(proof) = claim.count(cluster, origin, answer, lease)
         {
-            // An open claim is younger than the slack, so its lease has not lapsed.
+            // An open claim is younger than a lease, so its own has not lapsed.
             if matches!(claim.outcome, Outcome::Open(_)) {
                 claim.outcome = Outcome::Won { reported: false };
             }
@@ -217,10 +273,13 @@ impl Member {
     pub fn next_step(
         &mut self,
         cluster: &Cluster,
-        now: Instant,
+        (now, contact): (Instant, Contact),
         packet: &mut Builder,
     ) -> Option<Step> {
-        if !self.live(cluster, now) {
+        if self.live(cluster, now) {
+            self.give_up(cluster, now, contact);
+        }
+        if self.ending.is_some() {
             return self.next_ending_step(cluster, packet);
         }
         let until = self.lease.deadline()?;
@@ -235,11 +294,11 @@ impl Member {
         if std::mem::take(&mut self.limited) {
             return Some(Step::Report(Report::Limited(id)));
         }
-        if self
-            .prove_after
-            .take_if(|after| self.proven > *after)
-            .is_some()
-        {
+        if let Some(report) = self.mutes.next_report(id) {
+            return Some(Step::Report(report));
+        }
+        let is_proven = |after: &mut Instant| self.proven > *after && self.mutes.cause().is_none();
+        if self.prove_after.take_if(is_proven).is_some() {
             return Some(Step::Report(Report::Proven(id)));
         }
         // By now the gate obeys the lease of a claim that has won.

@@ -1,20 +1,25 @@
 //! Heartbeats out, proof in, leases to the gates. Nothing here allocates after [`Sender::new`].
 
 mod claim;
+mod contact;
 mod member;
+mod mutes;
 mod pace;
 
 use std::time::Duration;
 
 use safetimer_safety::heartbeats::{Heartbeats, Listed};
+use safetimer_safety::quorum::{Tokens, Votes};
 use safetimer_safety::sent::{Departures, Order, Progress};
 
 use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{
-    Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, Report,
-    SenderSnapshot,
+    Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, OwnClock,
+    Report, SenderSnapshot,
 };
 use claim::{Outcome, SlotClaim};
+use contact::Answers;
+pub use contact::Contact;
 use member::{Member, Step};
 use pace::Pace;
 
@@ -31,6 +36,7 @@ pub struct Sender {
     heartbeats: Heartbeats,
     order: Order,
     host_key: SlotKey,
+    answers: Answers,
     /// When the latest heartbeat began, not counting repeats.
     began: Instant,
     last_sent: Instant,
@@ -48,6 +54,7 @@ impl Sender {
         Self {
             header: Header::template(&cluster, session),
             host_key: SlotKey::host(cluster.name(cluster.me)),
+            answers: Answers::default(),
             began: Instant::ZERO,
             last_sent: Instant::ZERO,
             cluster,
@@ -82,13 +89,29 @@ impl Sender {
         slot
     }
 
-    /// Like [`admit`](Self::admit). `valid_until` is read from the gate, after the earlier agent has
-    /// given up extending it, and is zero if it is shut. A lease that has lapsed stays lapsed.
-    pub fn restore(&mut self, saved: SenderSnapshot, valid_until: Instant) -> usize {
+    /// Like [`admit`](Self::admit). The gate is read after the earlier agent has given up
+    /// extending it, and its deadline is zero if it is shut.
+    pub fn restore(
+        &mut self,
+        saved: SenderSnapshot,
+        gate: (Instant, OwnClock),
+        tokens: impl Iterator<Item = Tokens>,
+    ) -> usize {
         let slot = self.admit(saved.birth);
         let member = self.members[slot].as_mut().expect("it has been admitted");
-        member.restore(&self.cluster, saved, valid_until);
+        member.restore(&self.cluster, saved, gate, tokens);
         slot
+    }
+
+    /// What the member needs to resume, for [`restore`](Self::restore).
+    pub fn tokens(&self, slot: usize) -> impl Iterator<Item = Tokens> {
+        let member = self.members[slot].iter();
+        member.flat_map(Member::votes).map(Votes::tokens)
+    }
+
+    /// The node needs it through [`Kernel::contact`](crate::Kernel::contact).
+    pub fn contact(&self) -> Contact {
+        self.answers.contact()
     }
 
     pub fn handle_command(&mut self, now: Instant, command: Command) {
@@ -100,7 +123,8 @@ impl Sender {
                 }
             }
             Command::ClaimSlots(id, role, claim) => {
-                let outcome = Outcome::Open(now + self.cluster.timing.slack());
+                let (timing, trip) = (self.cluster.timing, self.answers.trip(&self.cluster));
+                let outcome = Outcome::Open(now + timing.lease().min(timing.slack() + trip));
                 if let Some(member) = self.live_member(now, id) {
                     let new = || SlotClaim::new(claim, role, &member.birth.addresses, outcome);
                     member.slot_claim.get_or_insert_with(new);
@@ -143,6 +167,11 @@ impl Sender {
                     member.end(cause);
                 }
             }
+            Command::Noted(id) => {
+                if let Some(member) = self.live_member(now, id) {
+                    member.mutes.note_read();
+                }
+            }
             Command::Beat => self.beat_soon(),
         }
     }
@@ -165,9 +194,14 @@ impl Sender {
             return false;
         };
         let mut heard = false;
-        for answer in packet.entries().filter(|answer| answer.op == Op::Take) {
+        for answer in (packet.entries()).filter(|it| matches!(it.op, Op::Take | Op::Keep)) {
             if answer.key == self.host_key {
-                heard = answer.granted && now <= heartbeat.before() + cluster.timing.lease();
+                let trip = now.since(heartbeat.before());
+                heard = answer.granted.is_some() && trip <= cluster.timing.lease();
+                // Members that are muted may have been left out.
+                if heard && self.answers.add(cluster, now, watcher, trip) {
+                    self.extra_beats = self.extra_beats.max(1);
+                }
             } else if let Some(Some(member)) = self.members.get_mut(answer.cookie as usize)
                 && expected.sequence >= member.first_sequence
             {
@@ -201,8 +235,9 @@ impl Sender {
     /// The next thing to do. `now` is read before the call, and becomes a heartbeat's `before`.
     pub fn poll(&mut self, now: Instant) -> Option<Action<'_>> {
         let (cluster, builder) = (&self.cluster, &mut self.builder);
+        let present = (now, self.answers.contact());
         let step = (self.members.iter_mut().enumerate()).find_map(|(slot, member)| {
-            Some((slot, member.as_mut()?.next_step(cluster, now, builder)?))
+            Some((slot, member.as_mut()?.next_step(cluster, present, builder)?))
         });
         let Some((slot, step)) = step else {
             return self.heartbeat(now);
@@ -210,7 +245,7 @@ impl Sender {
         Some(match step {
             Step::Extend(until, left) => Action::Extend { slot, until, left },
             Step::Shut => Action::Shut { slot },
-            // As a heartbeat, a release makes every earlier attempt to take the slot stale.
+            // Only in a heartbeat does a release forestall a take that is still on its way.
             Step::Send if self.cluster.is_quorum() => {
                 self.header.sequence += 1;
                 self.seal(Kind::QuorumHeartbeat)
@@ -286,12 +321,15 @@ impl Sender {
         let mut listed = Listed::default();
         for (slot, member) in self.members.iter_mut().enumerate().skip(first) {
             let place = (slot, std::mem::take(&mut done));
-            let Some(member) = member else { continue };
+            let is_due = |it: &&mut Member| it.is_to_be_listed(now, self.answers.contact());
+            let Some(member) = member.as_mut().filter(is_due) else {
+                continue;
+            };
             if let Err(done) = member.list(&self.cluster, now, place, &mut self.builder) {
                 self.next_batch = Some((slot, done));
                 break;
             }
-            member.unproven = member.unproven.saturating_add(1);
+            member.note_listed(&self.cluster, now);
             listed.add(slot);
         }
         self.heartbeats.add(self.header.sequence, now, listed);

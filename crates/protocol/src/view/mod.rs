@@ -85,6 +85,14 @@ impl View {
         (self.changes).extend(known.is_none().then_some(Change::Learned(member.id, now)));
     }
 
+    /// A member of this host has been muted, or has resumed.
+    pub fn set_own_verdict(&mut self, now: Instant, id: Incarnation, verdict: Verdict) {
+        if let Some(&member) = self.directory.get(id).filter(|it| !it.verdict.is_dead()) {
+            self.record(now, Member { verdict, ..member });
+        }
+        self.out.command(Command::Noted(id));
+    }
+
     pub fn declare_dead(
         &mut self,
         now: Instant,

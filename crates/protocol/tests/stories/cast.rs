@@ -52,6 +52,7 @@ pub struct QuietKernel {
     pub last_loss: Option<Loss>,
     pub stray_until: Instant,
     pub gates_closed: bool,
+    pub contact: Contact,
 }
 
 impl Kernel for QuietKernel {
@@ -73,6 +74,10 @@ impl Kernel for QuietKernel {
 
     fn stray_until(&self) -> Instant {
         self.stray_until
+    }
+
+    fn contact(&self) -> Contact {
+        self.contact
     }
 
     fn valid_until(&self, _: Incarnation) -> Instant {
@@ -139,7 +144,12 @@ impl Host {
     pub fn open(&mut self, text: &str, role: Option<&str>) -> Incarnation {
         let id = self
             .node
-            .join(self.now, name(text), role.map(name).map(Candidacy::new))
+            .join(
+                self.now,
+                name(text),
+                role.map(name).map(Candidacy::new),
+                Default::default(),
+            )
             .unwrap()
             .id;
         self.node.handle_report(self.now, Report::Opened(id));

@@ -2,6 +2,7 @@
 //! every packet takes 1 ms.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use safetimer_weakened::wire::{Kind, Packet, Record};
 use safetimer_weakened::*;
@@ -30,6 +31,10 @@ pub struct Fleet {
     pub now: u64,
     /// With the time and the host.
     pub outputs: Vec<(u64, usize, Output)>,
+    /// Of the members that join from now on.
+    pub patience: Duration,
+    /// The sender's, with the time and the host.
+    pub reports: Vec<(u64, usize, Report)>,
     network: Network,
     /// By time of arrival: the sender, the receiver and the packet.
     in_flight: BTreeMap<u64, Vec<(usize, usize, Vec<u8>)>>,
@@ -51,6 +56,8 @@ impl Fleet {
             network: Box::new(|_, _, _| Some(1)),
             in_flight: BTreeMap::new(),
             sessions: 0,
+            patience: Duration::ZERO,
+            reports: Vec::new(),
         };
         fleet.agents = [A, B, C, D].map(|host| fleet.new_agent(host)).into();
         fleet.run_until(300);
@@ -71,7 +78,7 @@ impl Fleet {
             node,
             kernel: QuietKernel::default(),
             sender: Sender::new(cluster.clone(), self.sessions),
-            slots: Slots::new(cluster, now),
+            slots: Slots::new(cluster, now, self.sessions),
             stalled: false,
         }
     }
@@ -88,7 +95,7 @@ impl Fleet {
         let agent = &mut self.agents[host];
         let birth = agent
             .node
-            .join(ms(self.now), name(text), candidacy)
+            .join(ms(self.now), name(text), candidacy, self.patience)
             .unwrap();
         agent.sender.admit(birth);
         birth.id
@@ -102,8 +109,11 @@ impl Fleet {
     }
 
     pub fn exit(&mut self, host: usize, id: Incarnation) {
-        let end = Command::End(id, Cause::Exited);
-        self.agents[host].sender.handle_command(ms(self.now), end);
+        self.command(host, Command::End(id, Cause::Exited));
+    }
+
+    pub fn command(&mut self, host: usize, command: Command) {
+        (self.agents[host].sender).handle_command(ms(self.now), command);
     }
 
     pub fn run_until(&mut self, millis: u64) {
@@ -140,7 +150,10 @@ impl Fleet {
             self.send(to, from, &answer);
         }
         let (agent, arrival) = (&mut self.agents[to], Arrival { host, at, stale });
-        agent.sender.handle_ack(at, host, bytes);
+        if !agent.stalled {
+            agent.sender.handle_ack(at, host, bytes);
+            agent.kernel.contact = agent.sender.contact();
+        }
         (agent.node.handle_packet(at, &agent.kernel, arrival, bytes)).unwrap();
     }
 
@@ -169,7 +182,10 @@ impl Fleet {
                         .into_iter()
                         .for_each(|to| self.send(host, to, &packet));
                 }
-                Some(Action::Report { report, .. }) => agent.node.handle_report(now, report),
+                Some(Action::Report { report, .. }) => {
+                    agent.node.handle_report(now, report);
+                    self.reports.push((self.now, host, report));
+                }
                 Some(Action::Extend { .. } | Action::Shut { .. }) => {}
             }
         }

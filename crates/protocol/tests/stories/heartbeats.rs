@@ -24,11 +24,12 @@ impl Scene {
             id: ID,
             name,
             born,
+            patience: Default::default(),
             addresses: Default::default(),
         });
         Self {
             sender,
-            watchers: [0, 1, 2].map(|me| Slots::new(cluster(Rule::Quorum, 3, me), ms(0))),
+            watchers: [0, 1, 2].map(|me| Slots::new(cluster(Rule::Quorum, 3, me), ms(0), 1)),
             gate: None,
             reports: Vec::new(),
         }
@@ -118,6 +119,7 @@ fn a_holders_gate_closes_with_its_claim_though_its_own_lease_runs_on() {
         id,
         name: name("rival"),
         born,
+        patience: Default::default(),
         addresses: Addresses::NONE,
     });
     rival.handle_command(born, Command::ClaimSlots(id, name("lead"), ClaimId(2)));
@@ -193,6 +195,7 @@ fn neither_a_large_cluster_nor_the_sent_rule_hurries() {
             id: ID,
             name,
             born,
+            patience: Default::default(),
             addresses: Default::default(),
         });
         let late = born + interval + Duration::from_millis(30);

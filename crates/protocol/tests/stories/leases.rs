@@ -13,6 +13,7 @@ fn sender(rule: Rule) -> Sender {
         id: ID,
         name,
         born,
+        patience: Default::default(),
         addresses: Default::default(),
     });
     sender
@@ -91,6 +92,7 @@ fn a_heartbeat_that_overtook_another_does_not_start_the_new_count() {
 
 fn crowd() -> Vec<Birth> {
     let births = (0..MAX_MEMBERS as u64).map(|number| Birth {
+        patience: Default::default(),
         id: Incarnation(number),
         name: name(&format!("{number:063}")),
         born: ms(0),
@@ -199,6 +201,7 @@ fn restored(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant>
             id: ID,
             name,
             born,
+            patience: Default::default(),
             addresses: Default::default(),
         },
         stand: None,
@@ -206,7 +209,11 @@ fn restored(rule: Rule, valid_until: Instant, limit: Instant) -> Option<Instant>
         deadline: (Instant::NEVER, Cause::Watchdog),
         limit,
     };
-    sender.restore(saved, valid_until);
+    sender.restore(
+        saved,
+        (valid_until, OwnClock::default()),
+        std::iter::empty(),
+    );
     match sender.poll(ms(100)) {
         Some(Action::Extend { until, .. }) => Some(until.instant()),
         Some(Action::Shut { .. }) => None,

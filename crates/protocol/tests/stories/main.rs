@@ -8,5 +8,6 @@ mod heartbeats;
 mod leases;
 mod majorities;
 mod names;
+mod resuming;
 mod roles;
 mod verdicts;

@@ -24,11 +24,18 @@ fn a_name_is_refused_until_its_incarnation_is_dead() {
     let mut a = Host::start(0);
     a.hear(&[member(LOWEST, "db", 0)]);
     a.run_until(199);
-    let refused = a.node.join(a.now, name("db"), None);
+    let refused = a.node.join(a.now, name("db"), None, Default::default());
     assert!(matches!(refused, Err(Refusal::NameInUse(it)) if it.id == LOWEST));
     a.run_until(200);
-    assert!(a.node.join(a.now, name("db"), None).is_ok());
-    assert_eq!(a.node.join(a.now, name("db"), None), Err(Refusal::NameBusy));
+    assert!(
+        a.node
+            .join(a.now, name("db"), None, Default::default())
+            .is_ok()
+    );
+    assert_eq!(
+        a.node.join(a.now, name("db"), None, Default::default()),
+        Err(Refusal::NameBusy)
+    );
 }
 
 #[test]
@@ -61,7 +68,11 @@ fn a_name_is_not_dead_while_this_host_gives_birth_to_it() {
     let mut a = mourner();
     a.node.ask(a.now, 1, name("db"), None);
     // Its gate may open at any moment, and the sender's report may be long in coming.
-    let newborn = a.node.join(a.now, name("db"), None).unwrap().id;
+    let newborn = a
+        .node
+        .join(a.now, name("db"), None, Default::default())
+        .unwrap()
+        .id;
     a.run_until(1100);
     let answer = a.last_answer().unwrap();
     assert_eq!((answer.id, answer.verdict.is_dead()), (newborn, false));
@@ -90,12 +101,20 @@ fn a_stale_record_does_not_hold_a_name_on_a_host_that_cannot_judge() {
     };
     c.node.remember(c.now, stale);
     c.run_until(1000);
-    assert!(c.node.join(c.now, name("web"), None).is_ok());
+    assert!(
+        c.node
+            .join(c.now, name("web"), None, Default::default())
+            .is_ok()
+    );
 }
 
 #[test]
 fn an_id_that_a_faulty_peer_renames_leaves_no_old_name_behind() {
     let mut a = Host::start(0);
     a.hear(&[member(LOWEST, "db", 0), member(LOWEST, "web", u64::MAX)]);
-    assert!(a.node.join(a.now, name("db"), None).is_ok());
+    assert!(
+        a.node
+            .join(a.now, name("db"), None, Default::default())
+            .is_ok()
+    );
 }

@@ -65,9 +65,12 @@ fn a_host_that_starts_alone_listens_and_then_waits_one_timeout() {
 
 #[test]
 fn only_a_watcher_may_want_a_role() {
-    let refused = Host::start(2)
-        .node
-        .join(ms(0), name("ours"), Some(Candidacy::new(name("db"))));
+    let refused = Host::start(2).node.join(
+        ms(0),
+        name("ours"),
+        Some(Candidacy::new(name("db"))),
+        Default::default(),
+    );
     assert_eq!(refused, Err(Refusal::NotAWatcher));
 }
 

@@ -13,4 +13,4 @@ pub use ledger::{Epoch, Ledger, MAX_LEDGER_ROLES};
 pub use majority::Quorum;
 pub use slot::{Reading, Slot};
 pub use verdicts::{Sighting, Sightings};
-pub use votes::Votes;
+pub use votes::{Tokens, Votes};

@@ -25,6 +25,11 @@ impl Sighting {
         }
     }
 
+    /// Whether any later grant to this id carries a token that no earlier one did.
+    fn bars(&self, id: Incarnation) -> bool {
+        self.slot.occupant != id.0 || self.slot.sealed
+    }
+
     /// Whether so long a silence had outlasted any lease before the question was asked.
     fn outlasts(&self, quorum: &Quorum, silence: Duration) -> bool {
         silence >= quorum.timing.hold() + self.trip
@@ -87,17 +92,20 @@ impl Sightings {
 
     /// `learned` is when this host first knew of the id, or later.
     pub fn silence_of(&self, id: Incarnation, learned: Instant) -> Option<Death> {
-        let silent = self.has_majority(|it| it.outlasts(&self.quorum, it.silence_of(id)));
-        (silent && self.asked >= self.provable_from(learned))
+        let agrees = |it: &Sighting| it.bars(id) && it.outlasts(&self.quorum, it.silence_of(id));
+        (self.has_majority(agrees) && self.asked >= self.provable_from(learned))
             .then(|| Death::new(id, Cause::Unheard))
     }
 
-    /// Whether no incarnation of the name had a lease at the question, but those that are dead now.
+    /// Whether no incarnation of the name had a lease at the question or can resume one, but those
+    /// that are dead now.
     pub fn rule_out_all(&self, is_dead: impl Fn(Incarnation) -> bool) -> bool {
         self.has_majority(|it| {
-            let gone = it.slot.released.is_some() || is_dead(Incarnation(it.slot.occupant));
+            let occupant = Incarnation(it.slot.occupant);
+            let gone = it.slot.released.is_some() || is_dead(occupant);
+            let barred = occupant.0 == 0 || it.bars(occupant);
             let silent = |silence| it.outlasts(&self.quorum, silence);
-            silent(it.slot.others) && (gone || silent(it.slot.silence))
+            silent(it.slot.others) && (gone || (barred && silent(it.slot.silence)))
         })
     }
 

@@ -3,33 +3,60 @@
 use super::majority::Quorum;
 use super::slot::Reading;
 use crate::heartbeats::Heartbeat;
-use crate::{HostIndex, Instant, MAX_WATCHERS, Proof};
+use crate::{HostIndex, Instant, Lease, MAX_WATCHERS, Proof};
+
+/// For each watcher, the token that a slot had while the lease ran. Zero is none.
+pub type Tokens = [u64; MAX_WATCHERS];
 
 /// For each watcher, `before` of the newest heartbeat for which it granted one slot to one id.
 #[derive(Clone, Copy, Debug)]
 pub struct Votes {
     id: u64,
     each: [Option<Instant>; MAX_WATCHERS],
+    tokens: Tokens,
+    /// The watchers whose slots have changed since then.
+    changed: [bool; MAX_WATCHERS],
     proof: Option<Proof>,
 }
 
 impl Votes {
     pub fn new(id: u64) -> Self {
-        let (each, proof) = ([None; MAX_WATCHERS], None);
-        Self { id, each, proof }
+        Self {
+            id,
+            each: [None; MAX_WATCHERS],
+            tokens: [0; MAX_WATCHERS],
+            changed: [false; MAX_WATCHERS],
+            proof: None,
+        }
     }
 
     /// Counts a watcher's answer to a heartbeat. Returns the proof, if that has improved it.
+    ///
+    /// A verdict or a successor changes a majority's tokens at a time when the lease does not run.
+    /// So a member that is muted counts only grants whose tokens it knew before.
     pub fn add(
         &mut self,
         quorum: &Quorum,
-        (watcher, heartbeat): (HostIndex, &Heartbeat),
+        (HostIndex(watcher), heartbeat): (HostIndex, &Heartbeat),
         answer: &Reading,
+        (lease, now): (&Lease, Instant),
     ) -> Option<Proof> {
-        if answer.occupant != self.id || !answer.granted {
+        if Some(heartbeat.before) < self.each[watcher] {
             return None;
         }
-        self.each[watcher.0] = self.each[watcher.0].max(Some(heartbeat.before));
+        let ours = answer.occupant == self.id;
+        let Some(token) = answer.granted.filter(|_| ours) else {
+            self.changed[watcher] |= !ours || answer.sealed;
+            return None;
+        };
+        if now <= lease.proven_until() {
+            self.tokens[watcher] = token;
+        }
+        self.changed[watcher] = token == 0 || token != self.tokens[watcher];
+        if self.changed[watcher] {
+            return None;
+        }
+        self.each[watcher] = Some(heartbeat.before);
         let mut sorted = self.each;
         sorted.sort_unstable();
         let proof = sorted[MAX_WATCHERS - quorum.majority()].map(Proof);
@@ -45,5 +72,21 @@ impl Votes {
     /// A claim needs the slot of its role, and that of each of its addresses.
     pub fn proof_of_all<'a>(slots: impl Iterator<Item = &'a Self>) -> Option<Proof> {
         slots.map(Self::proof).min()?
+    }
+
+    /// Whether enough watchers may still have the tokens that a muted member needs.
+    pub fn may_resume(&self, quorum: &Quorum) -> bool {
+        let each = self.tokens.iter().zip(self.changed);
+        let intact = each.filter(|(token, changed)| **token != 0 && !changed);
+        intact.count() >= quorum.majority()
+    }
+
+    pub fn tokens(&self) -> Tokens {
+        self.tokens
+    }
+
+    /// After an upgrade. They are what [`tokens`](Self::tokens) gave the earlier agent, at any time.
+    pub fn recall(&mut self, tokens: Tokens) {
+        self.tokens = tokens;
     }
 }

@@ -58,6 +58,8 @@ impl<'a> Health<'a> {
         (self.judging, self.checker) = (false, None);
     }
 
+    pub fn forget_running_check(&mut self, _: Instant) {}
+
     /// Whether each sign has been good at least once.
     pub fn has_passed(&self) -> bool {
         self.judging

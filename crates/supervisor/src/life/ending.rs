@@ -74,7 +74,7 @@ impl Cleanup<'_> {
         let lapsed_at = if lapsed {
             ended_at
         } else {
-            self.session.lease_end()
+            self.session.gate.lease_end()
         };
         let lingered = self.clear_away(signals, ended_at, lapsed_at);
         signals.discard();
@@ -150,6 +150,9 @@ impl Cleanup<'_> {
         self.session.read();
         let millis = (self.job.terms.linger_ms).filter(|_| self.session.heard.attached);
         let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
+        if until > ended_at {
+            self.session.gate.thaw();
+        }
         loop {
             self.processes.pass_on(signals.pending());
             // The agent kills it at about the same time as this does.

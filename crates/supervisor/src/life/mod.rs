@@ -2,12 +2,12 @@
 //! role, and stops.
 
 mod ending;
+mod gate;
 mod planned_stop;
 mod processes;
 mod session;
 
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use safetimer_client::{Error, Request};
 use safetimer_kernel::clock;
@@ -22,6 +22,7 @@ use crate::notices::{Notices, say};
 use crate::signals::Signals;
 use ending::Cleanup;
 pub use ending::{Ending, Outcome};
+use gate::State;
 use planned_stop::PlannedStop;
 use processes::Processes;
 use session::Session;
@@ -63,14 +64,18 @@ impl<'a> Life<'a> {
             let exit = processes.launcher.exit_code();
             let caught = Vec::from_iter(signals.pending());
             session.read();
-            let (now, end) = (clock::now(), session.lease_end());
-            let over = session.is_over(now) || now > end;
+            let now = clock::now();
+            let state = session.gate.look(now);
+            if state == State::Interrupted {
+                (processes.health).forget_running_check(session.gate.own_time(now));
+            }
+            let over = session.is_over(now) || state == State::Over;
             if !over && session.left.is_none() && self.planned.is_none() {
                 self.planned = PlannedStop::begin(self.job, session, processes, signals, exit, now);
             }
             processes.pass_on(caught);
             if over || (exit.is_some() && self.planned.is_none()) {
-                break now > end;
+                break session.gate.had_lapsed(now);
             }
             if session.left.is_none() {
                 self.step(now);
@@ -81,7 +86,7 @@ impl<'a> Life<'a> {
                 (None, Some(_)) => continue,
                 _ => self.processes.reap(self.session.link.keeper()),
             }
-            self.wait(signals, end);
+            self.wait(signals);
         };
         let cleanup = Cleanup {
             job: self.job,
@@ -92,17 +97,17 @@ impl<'a> Life<'a> {
         cleanup.finish(signals, lapsed, self.well_since)
     }
 
-    fn wait(&self, signals: &Signals, lease_end: Instant) {
+    fn wait(&self, signals: &Signals) {
         let (session, health) = (&self.session, &self.processes.health);
         let due = match (session.answer_due(), &self.planned) {
             (Some(due), _) => due,
             (None, Some(planned)) => planned.wake,
-            (None, None) => health.wake().min(session.told.at),
+            (None, None) => session.gate.next_look(health.wake().min(session.told.at)),
         };
         let notify = health.fd().filter(|_| session.left.is_none());
         let notify = notify.unwrap_or(signals.as_fd());
         let sources = [signals.as_fd(), session.link.as_fd(), notify];
-        clock::wait(sources, due.min(lease_end + Duration::from_micros(1)));
+        clock::wait(sources, due.min(session.gate.next_look(Instant::NEVER)));
     }
 
     /// Does whatever the agent's replies and the time call for.
@@ -112,6 +117,7 @@ impl<'a> Life<'a> {
             self.processes.health.poll(now, &self.session.variables);
             return planned.poll(&mut self.session, &mut self.processes, now);
         }
+        let now = self.session.gate.own_time(now);
         if self.session.heard.opened.is_some() {
             self.advance(now);
         }
@@ -178,7 +184,7 @@ impl<'a> Life<'a> {
             deadline = deadline.earlier(promotion.poll(now));
         }
         let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);
-        self.well_since = well.then(|| self.well_since.unwrap_or(now));
+        self.well_since = well.then(|| self.well_since.unwrap_or_else(clock::now));
         self.session.tell(deadline, now);
     }
 }

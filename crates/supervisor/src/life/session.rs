@@ -1,13 +1,14 @@
-//! One incarnation's dealings with the agent: what each side has said, and what the gate shows.
+//! One incarnation's dealings with the agent: what each side has said.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::unistd::Pid;
 use safetimer_client::{Error, Reply, Request};
-use safetimer_kernel::{clock, gate};
+use safetimer_kernel::clock;
 use safetimer_protocol::{Cause, Instant};
 
+use super::gate::Gate;
 use crate::deadline::Deadline;
 use crate::job::Job;
 use crate::lease::Keepers;
@@ -40,16 +41,14 @@ pub struct Heard {
 pub struct Session<'a> {
     pub link: Link,
     pub heard: Heard,
+    pub gate: Gate,
     pub variables: Variables,
     /// The deadline that the agent was last given.
     pub told: Deadline,
     /// When the supervisor sent `leave`, and with what cause.
     pub left: Option<(Instant, Cause)>,
     notices: &'a mut Notices,
-    gate: OwnedFd,
     timeout: Duration,
-    /// If the gate has not opened by then, it never will.
-    birth_deadline: Instant,
 }
 
 impl<'a> Session<'a> {
@@ -75,6 +74,7 @@ impl<'a> Session<'a> {
         variables.extend(role.map(|role| (variables::ROLE, role)));
         // Under an outside lease, the gate stays closed for as long as the member stands by.
         let patience = keepers.map_or(joined.timeout, |_| Duration::MAX);
+        let longest_mute = Duration::from_millis(job.terms.mute_ms.unwrap_or(0));
         Ok(Self {
             link,
             heard: Heard::default(),
@@ -82,9 +82,12 @@ impl<'a> Session<'a> {
             told: Deadline::NONE,
             left: None,
             notices,
-            gate: joined.gate,
+            gate: Gate::new(
+                joined.gate,
+                clock::now() + patience,
+                joined.freezer.map(|it| (it, longest_mute)),
+            ),
             timeout: joined.timeout,
-            birth_deadline: clock::now() + patience,
         })
     }
 
@@ -141,24 +144,16 @@ impl<'a> Session<'a> {
         self.heard.ended.is_some() || self.heard.closed || unanswered
     }
 
-    /// Gives the agent a new deadline. With one that has passed, the member leaves.
+    /// Gives the agent a new deadline. With one that has passed, the member leaves. It may be on
+    /// either clock, the host's or the member's, if `now` is too.
     pub fn tell(&mut self, deadline: Deadline, now: Instant) {
         if deadline.at <= now {
-            self.left = Some((now, deadline.cause));
+            self.left = Some((clock::now(), deadline.cause));
         } else if deadline == self.told {
             return;
         }
         self.told = deadline;
         self.link.send(deadline.request(now));
-    }
-
-    /// When the lease ends, unless it is extended. `NEVER` if the record cannot be read. The gate is
-    /// read directly, so that a frozen agent does not keep the command running.
-    pub fn lease_end(&self) -> Instant {
-        match gate::peek(self.gate.as_fd()) {
-            Some(Instant::ZERO) => self.birth_deadline,
-            end => end.unwrap_or(Instant::NEVER),
-        }
     }
 
     /// An agent that is killed or frozen leaves the gate open, and the addresses in use, for the
@@ -167,7 +162,7 @@ impl<'a> Session<'a> {
         let began = clock::now();
         let give_up = began + self.timeout + patience;
         while self.heard.ended.is_none() {
-            let end = match self.lease_end() {
+            let end = match self.gate.lease_end() {
                 Instant::NEVER if self.heard.closed => began + self.timeout,
                 end => end,
             };

@@ -37,6 +37,7 @@ impl Phantom {
                 id,
                 name,
                 born,
+                patience: Default::default(),
                 addresses: Default::default(),
             });
         }

@@ -23,7 +23,7 @@ impl StandIn {
         let key = config.read_key()?;
         let socket = UdpSocket::bind((config.hosts[PLACE.0].1, config.port))?;
         socket.set_nonblocking(true)?;
-        let slots = Slots::new(config.cluster(key.clone(), PLACE), now());
+        let slots = Slots::new(config.cluster(key.clone(), PLACE), now(), 1);
         Ok(Self { slots, key, socket })
     }
 

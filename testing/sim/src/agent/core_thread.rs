@@ -118,7 +118,7 @@ impl World {
         } else if let Some(input) = core.take_input(now, below(&mut self.rng, SOURCES)) {
             if let Input::Ask(name, id) = input {
                 core.questions += 1;
-                let open = id.is_none().then(|| self.truth.open_gates(self.now, name));
+                let open = id.is_none().then(|| self.truth.opened_gates(name));
                 core.unanswered.insert(core.questions, open);
             }
             core.call = Some((input, now, self.now));
@@ -172,7 +172,7 @@ impl World {
             }
             Input::Join(index) => {
                 let service = &machine.services[index];
-                let outcome = node.join(now, service.name, service.candidacy);
+                let outcome = node.join(now, service.name, service.candidacy, service.patience);
                 self.member_joined(host, index, outcome);
             }
         }

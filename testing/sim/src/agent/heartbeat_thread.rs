@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use safetimer_weakened::wire::{Kind, Op, Packet};
 use safetimer_weakened::{
-    Action, Birth, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Report, Sender,
-    SenderSnapshot,
+    Action, Birth, Cause, Command, Contact, Deadline, HostIndex, Incarnation, Instant, Kernel,
+    Report, Sender, SenderSnapshot,
 };
 
 use super::Input;
 use crate::Removal;
+use crate::kernel::HostKernel;
 use crate::network::Frame;
 use crate::profile::{KEY, Profile};
 use crate::world::{Part, World};
@@ -35,7 +36,8 @@ enum Call {
 }
 
 enum Effect {
-    Write(Incarnation, Instant),
+    Write(Incarnation, Deadline),
+    Contact(Contact),
     Shut(Incarnation),
     Send(usize, Frame),
     Report(Report),
@@ -83,15 +85,22 @@ impl HeartbeatThread {
         )
     }
 
-    pub fn restore(&mut self, sender: Sender, members: &[SenderSnapshot], kernel: &impl Kernel) {
-        let deadlines = std::mem::take(&mut self.deadlines);
-        *self = Self {
-            deadlines,
-            ..Self::new(sender)
-        };
+    pub fn restore(&mut self, sender: Sender, members: &[SenderSnapshot], kernel: &HostKernel) {
+        let old = std::mem::replace(self, Self::new(sender));
+        self.deadlines = old.deadlines;
         for member in members {
             let id = member.birth.id;
-            (self.slots).insert(self.sender.restore(*member, kernel.valid_until(id)), id);
+            let slot = old
+                .slots
+                .iter()
+                .find(|(_, it)| **it == id)
+                .expect("it runs")
+                .0;
+            let (gate, tokens) = (
+                (kernel.valid_until(id), kernel.own_clock(id)),
+                old.sender.tokens(*slot),
+            );
+            (self.slots).insert(self.sender.restore(*member, gate, tokens), id);
         }
     }
 
@@ -117,11 +126,13 @@ impl HeartbeatThread {
             }
             Call::Proof(Proof::Ack(watcher, ack)) => {
                 self.sender.handle_ack(now, watcher, &ack);
+                self.effects
+                    .push_back(Effect::Contact(self.sender.contact()));
             }
             Call::Poll => match self.sender.poll(now) {
                 None => self.idle_until = self.sender.poll_timeout(now),
                 Some(Action::Extend { slot, until, .. }) => {
-                    (self.effects).push_back(Effect::Write(self.slots[&slot], until.instant()));
+                    (self.effects).push_back(Effect::Write(self.slots[&slot], until));
                 }
                 Some(Action::Shut { slot }) => {
                     self.effects.push_back(Effect::Shut(self.slots[&slot]));
@@ -180,6 +191,7 @@ impl World {
     fn carry_out(&mut self, host: usize, effect: Effect) {
         match effect {
             Effect::Write(id, until) => self.write_gate(host, id, until),
+            Effect::Contact(contact) => self.hosts[host].kernel.maps.contact = contact,
             Effect::Shut(id) => self.shut_gate(host, id),
             Effect::Send(_, frame) if !self.keeps(Removal::Goodbye) && is_goodbye(&frame) => {}
             Effect::Send(to, frame) => self.send(host, to, frame),

@@ -88,7 +88,7 @@ impl World {
         machine.agent = Some(Agent {
             session,
             header: Header::template(&cluster, session),
-            slots: Slots::new(cluster.clone(), now),
+            slots: Slots::new(cluster.clone(), now, session),
             write: None,
             sent: (0, 0),
             heartbeat: HeartbeatThread::new(Sender::new(cluster, session)),

@@ -38,13 +38,22 @@ enum Failure {
     Bystander(usize),
     /// The agents of all other watchers freeze.
     OthersFrozen,
+    /// It sends, but hears nothing.
+    Deafness,
+    /// For this long, no host reaches any other.
+    Outage(Nanos),
+    /// For this long, all agents freeze.
+    AllFrozen(Nanos),
+    /// Its agent freezes for as long as it can with no watcher finding it silent.
+    Pause,
 }
 
 impl Failure {
     fn spares_holder(self) -> bool {
+        use Failure::*;
         matches!(
             self,
-            Self::Bridge(_) | Self::Bystander(_) | Self::OthersFrozen
+            Bridge(_) | Bystander(_) | OthersFrozen | Outage(_) | AllFrozen(_) | Pause
         )
     }
 }
@@ -135,7 +144,8 @@ impl World {
     }
 
     fn in_touch(&self, host: usize) -> bool {
-        self.hosts[host].agent.is_some() && !self.suffers(host, Failure::Isolation)
+        let cut_off = [Failure::Isolation, Failure::Deafness].map(|it| self.suffers(host, it));
+        self.hosts[host].agent.is_some() && !cut_off.contains(&true)
     }
 
     /// Whether the host can take a role.
@@ -206,7 +216,11 @@ impl World {
 
     pub fn judge_ending(&mut self, host: usize, service: usize, cause: Cause) {
         let service = &self.hosts[host].services[service];
+        // An agent that is frozen does not pass the watchdog's feed on.
+        let failure = self.calm.victim.map(|it| it.failure);
+        let starved = matches!(failure, Some(Failure::AllFrozen(_) | Failure::Pause));
         let excused = matches!(cause, Cause::Exited | Cause::HandedOver)
+            || (starved && cause == Cause::Watchdog)
             || (service.contested && cause == Cause::NameTaken);
         let frozen = self
             .calm

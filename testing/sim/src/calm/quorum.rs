@@ -1,5 +1,7 @@
 //! The calm under `quorum`: one trial of the role `db`, and then a while in which nothing happens.
 
+use std::time::Duration;
+
 use safetimer_weakened::{HostIndex, Incarnation, SwitchoverReason, Verdict};
 
 use super::{Failure, Stage, Victim};
@@ -32,7 +34,7 @@ impl World {
     }
 
     /// One that leaves a majority of watchers.
-    fn draw_failure(&mut self, holder: usize) -> Failure {
+    fn draw_failure(&mut self, holder: usize, id: Incarnation) -> Failure {
         use Failure::*;
         let watchers = self.profile.watchers;
         let others = Vec::from_iter(self.standbys(holder).map(|(other, _)| other));
@@ -41,7 +43,14 @@ impl World {
         let can_spare = |host: usize| host >= watchers || up > watchers / 2 + 1;
         let mut failures = vec![Exit, Switchover(other), Maintenance, OthersFrozen];
         if can_spare(holder) {
-            failures.extend([AgentRestart, AgentDeath, HostCrash, Isolation]);
+            failures.extend([AgentRestart, AgentDeath, HostCrash, Isolation, Deafness]);
+        }
+        if self.profile.patience == Duration::MAX {
+            let length = self.rng.u64(..6 * self.profile.timeout());
+            failures.extend([Outage(length), Outage(length)]);
+            if self.service(id).watchdog.is_none() {
+                failures.extend([AllFrozen(length), Pause]);
+            }
         }
         if can_spare(holder) && can_spare(other) {
             failures.extend([Bridge(other), Bystander(other)]);
@@ -57,7 +66,7 @@ impl World {
             return;
         };
         let (id, host, at) = (holder.id, self.truth.life(holder.id).host, self.now);
-        let failure = self.draw_failure(host);
+        let failure = self.draw_failure(host, id);
         trace!(self, host, "the holder suffers {failure:?}");
         self.calm.victim = Some(Victim {
             failure,
@@ -76,6 +85,15 @@ impl World {
             AgentDeath => self.kill_agent(host),
             HostCrash => self.crash_host(host),
             Isolation => self.partition(host, Partition::Isolated, Nanos::MAX),
+            Deafness => self.partition(host, Partition::Deaf, Nanos::MAX),
+            Outage(length) => self.partition(host, Partition::Total, at + length),
+            AllFrozen(length) => (0..self.hosts.len()).for_each(|it| self.freeze(it, at + length)),
+            Pause => {
+                let timing = self.profile.timing;
+                let length = nanos(timing.timeout) * 9 / 10
+                    - self.profile.on_slowest_clock(nanos(timing.interval()));
+                self.freeze(host, at + length);
+            }
             Switchover(to) => {
                 let hosts = Vec::from_iter(self.nodes_in_touch().map(|(host, _)| host));
                 let asked = pick(&mut self.rng, &hosts);
@@ -103,6 +121,9 @@ impl World {
         let work = TRIPS * 2 * self.profile.network_delay() + 3 * self.profile.sync_time;
         let wait = match failure {
             Failure::Exit | Failure::Switchover(_) | Failure::Maintenance => return work,
+            Failure::Outage(length) | Failure::AllFrozen(length) => return length,
+            // Its heartbeats are heard until its lease lapses.
+            Failure::Deafness => timing.lease() + timing.hold() + timing.interval(),
             // The last heartbeat may be a repeat, and so may the claim that finds the slots free.
             _ => timing.hold() + timing.interval() / 4 + timing.timeout / 100,
         };

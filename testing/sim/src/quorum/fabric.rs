@@ -22,6 +22,8 @@ pub enum Partition {
     Bridged,
     /// It always reaches a bare majority of watchers, but not the same one for long.
     Rolling,
+    /// No host reaches any other.
+    Total,
 }
 
 #[derive(Default)]
@@ -56,6 +58,13 @@ impl World {
                     hosts.partition(|other| *other == host || self.rng.bool());
                 for one in near {
                     (far.iter()).for_each(|other| fabric.sever(one, *other, until));
+                }
+            }
+            Partition::Total => {
+                for one in hosts.clone() {
+                    hosts
+                        .clone()
+                        .for_each(|other| fabric.cut(one, other, until));
                 }
             }
             Partition::Rolling => self.roll(host),

@@ -11,13 +11,14 @@ use crate::profile::{Profile, one_in, pick};
 use crate::world::Part;
 
 const THREADS: [Part; 3] = [Part::HeartbeatThread, Part::CoreThread, Part::LedgerThread];
-const PARTITIONS: [Partition; 6] = [
+const PARTITIONS: [Partition; 7] = [
     Partition::Isolated,
     Partition::Split,
     Partition::Mute,
     Partition::Deaf,
     Partition::Bridged,
     Partition::Rolling,
+    Partition::Total,
 ];
 const OTHER_FAULTS: [Fault; 15] = [
     Fault::Freeze,
@@ -59,12 +60,23 @@ impl Profile {
             notice_delay: pick(rng, &[0, 0, 6, 2]),
             priorities: rng.bool(),
             sync_time: pick(rng, &[0, 2, 2, 40]) * timeout.as_nanos() as u64 / 100,
+            patience: pick(
+                rng,
+                &[
+                    Duration::ZERO,
+                    timeout,
+                    Duration::MAX,
+                    Duration::MAX,
+                    Duration::MAX,
+                ],
+            ),
             lagging_events: false,
             ..Self::draw_for(rng, timing, (watchers, hosts), faults.collect(), &THREADS)
         };
         match rng.u8(..8) {
             0 => profile.aim_at_majorities(rng),
             1 => profile.aim_at_ledgers(rng),
+            2 => profile.aim_at_resuming(rng),
             _ => {}
         }
         profile
@@ -80,6 +92,17 @@ impl Profile {
         (self.heartbeat_loss, self.heartbeat_delay) = (0, 0);
         (self.notice_loss, self.notice_delay) = (0, 2);
         (self.shared_fate, self.mismatch) = (1, None);
+        self.hiccups.clear();
+    }
+
+    /// Members are cut off for long enough to be replaced, and do not hear of it. Their successors
+    /// leave again, and watchers forget.
+    fn aim_at_resuming(&mut self, rng: &mut Rng) {
+        let cut = pick(rng, &[Partition::Isolated, Partition::Split]);
+        self.faults = vec![Fault::Cut(cut), Fault::Exit, Fault::Stall(Part::CoreThread)];
+        self.faults.extend(rng.bool().then_some(Fault::Restart));
+        (self.patience, self.mismatch) = (Duration::MAX, None);
+        (self.heartbeat_loss, self.heartbeat_delay) = (0, 0);
         self.hiccups.clear();
     }
 

@@ -1,8 +1,11 @@
 //! The `quorum` rule.
 
+mod blips;
 mod epochs;
 mod interfaces;
 mod partitions;
+mod replaced;
+mod rough_links;
 mod verdicts;
 mod voter;
 

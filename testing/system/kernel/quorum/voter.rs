@@ -1,5 +1,6 @@
 //! The eBPF voter by itself, beside the slots that the simulator uses.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,6 +32,8 @@ struct Trial {
     early: Slots,
     /// Understates it.
     late: Slots,
+    /// The kernel's and the model's at the last grant of a slot.
+    tokens: HashMap<SlotKey, (u64, u64)>,
     _cluster: Cluster,
 }
 
@@ -51,9 +54,10 @@ impl Trial {
         let lost_at = lab.host("b").enter(|| voter.begin(Duration::ZERO))?;
         Ok(Self {
             header: Header::template(&config.cluster(key.clone(), PEER), 2),
-            early: Slots::new(cluster.clone(), lost_at),
-            late: Slots::new(cluster, lost_at),
+            early: Slots::new(cluster.clone(), lost_at, 1),
+            late: Slots::new(cluster, lost_at, 1),
             voter,
+            tokens: HashMap::new(),
             config,
             key,
             _cluster: lab,
@@ -64,7 +68,7 @@ impl Trial {
     /// does not have, which must then answer as that of a watcher that started at `lost_at`.
     fn restart_models(&mut self) {
         let cluster = self.config.cluster(self.key.clone(), OWN);
-        self.early = Slots::new(cluster, self.voter.lost_at());
+        self.early = Slots::new(cluster, self.voter.lost_at(), 1);
         self.late = self.early.clone();
         // New models know no session, so the kernel must not know this one either.
         self.header.session += 1;
@@ -91,7 +95,8 @@ impl Trial {
 
         let entry = |bytes| decode(bytes).unwrap().entries().next().unwrap();
         let (got, most, least) = (entry(&answer), entry(&most), entry(&least));
-        let timeless = |entry| Entry {
+        let timeless = |entry: Entry| Entry {
+            granted: entry.granted.map(|_| 0),
             silence: Duration::ZERO,
             others: Duration::ZERO,
             ..entry
@@ -109,6 +114,11 @@ impl Trial {
             (least.others..=most.others).contains(&got.others),
             "{got:?} {most:?}"
         );
+        if let Some(new) = got.granted.zip(entry(&model).granted)
+            && let Some(old) = self.tokens.insert(asked.key, new)
+        {
+            assert_eq!(new.0 == old.0, new.1 == old.1, "the token, at {asked:?}");
+        }
         Ok(Some(got))
     }
 
@@ -165,8 +175,10 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
     let (mut trial, mut random) = (Trial::start()?, Rng::with_seed(7));
     let (mut slot, mut occupied) = (SlotKey(0), false);
     let (mut compared, mut outcomes, mut heeded) = (0, [0; 4], [0; 2]);
+    let (mut newest, mut sealed) = (1000, 0);
     for _ in 0..3000 {
-        std::thread::sleep(HOLD * u32::from(random.u8(..30) == 0));
+        let has_slept = random.u8(..30) == 0;
+        std::thread::sleep(HOLD * u32::from(has_slept));
         if random.u8(..20) == 0 && trial.hear_other_cluster(&mut random) {
             // A slot that is in use stays as it is.
             heeded[usize::from(occupied)] += 1;
@@ -179,27 +191,34 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
             trial.retire(slot);
         }
         let id = random.u64(0..4);
-        let asked = match random.u8(..9) {
+        let asked = match random.u8(..13) {
+            0..7 if has_slept => Entry::ask(Op::Seal, slot, id),
+            5 => Entry::ask(Op::Seal, slot, id),
             0 => Entry::release(slot, id, Cause::Exited),
             1 => Entry::ask(Op::Peek, slot, id),
             2 => Entry::ask(Op::Retire, slot, id),
+            3 | 4 => Entry::ask(Op::Keep, slot, id),
             _ => Entry::ask(Op::Take, slot, id),
         };
         trial.header.kind =
             [Kind::Question, Kind::QuorumHeartbeat][usize::from(random.u8(..6) > 0)];
-        trial.header.sequence += u64::from(random.u8(..6) > 0);
+        // Some are repeated, some overtaken, and some too old to tell.
+        newest += random.u64(..3);
+        trial.header.sequence = newest - [0, 0, 0, 0, 1, 5, 200][random.usize(..7)];
         let answer = trial.compare(asked)?;
         if let Some(got) = answer {
             occupied = got.id != 0;
             compared += 1;
-            outcomes[usize::from(got.granted) + 2 * usize::from(got.released.is_some())] += 1;
+            sealed += usize::from(got.sealed);
+            outcomes
+                [usize::from(got.granted.is_some()) + 2 * usize::from(got.released.is_some())] += 1;
         }
         if answer.is_none() || random.u8(..60) == 0 {
             (slot, occupied) = (SlotKey(slot.0 + 1), false);
             trial.restart_models();
         }
     }
-    let mut counts = outcomes[..3].iter().chain(&heeded);
+    let mut counts = outcomes[..3].iter().chain(&heeded).chain([&sealed]);
     assert!(
         compared > 2000 && counts.all(|count| *count > 2),
         "{outcomes:?} {heeded:?}"
@@ -211,26 +230,30 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
 #[test]
 fn only_its_own_watcher_retires_a_slot_and_only_after_its_life() -> Result<()> {
     let (mut trial, life) = (Trial::start()?, Voter::slot_life(SHORT_TIMEOUT));
-    let [silent, renewed] = [SlotKey(1), SlotKey(2)];
+    let [silent, renewed, muted] = [1, 2, 3].map(SlotKey);
     eventually("the voter's first hold is over", || {
         Ok(trial.ask(Op::Peek, silent, 0)?.silence > HOLD)
     })?;
-    for slot in [silent, renewed] {
-        assert!(trial.ask(Op::Take, slot, 5)?.granted);
+    for slot in [muted, silent, renewed] {
+        assert!(trial.ask(Op::Take, slot, 5)?.granted.is_some());
     }
     poll("the silent slot's life is over", life * 2, || {
-        assert!(trial.ask(Op::Take, renewed, 5)?.granted);
+        assert!(trial.ask(Op::Take, renewed, 5)?.granted.is_some());
         Ok(trial.ask(Op::Retire, silent, 0)?.silence >= life)
     })?;
+    assert!(trial.ask(Op::Seal, silent, 0)?.sealed);
+    assert_eq!(trial.ask(Op::Retire, silent, 0)?.id, 5);
     assert_eq!(trial.ask(Op::Peek, silent, 0)?.id, 5, "a peer retired it");
 
     trial.retire(silent);
     trial.retire(renewed);
-    assert_eq!(trial.voter.slot_keys(), [renewed]);
+    trial.retire(muted);
+    assert_eq!(trial.voter.slot_keys().len(), 2);
+    assert!(trial.ask(Op::Keep, muted, 5)?.granted.is_some());
     assert_eq!(trial.ask(Op::Peek, renewed, 0)?.id, 5);
     trial.restart_models();
     assert_eq!(trial.ask(Op::Peek, silent, 0)?.id, 0);
-    assert!(trial.ask(Op::Take, silent, 6)?.granted);
+    assert!(trial.ask(Op::Take, silent, 6)?.granted.is_some());
     Ok(())
 }
 

@@ -1,0 +1,130 @@
+//! What the member's gate shows. It is read directly, so that a frozen agent does not keep a muted
+//! command running.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use safetimer_kernel::cgroup::Freezer;
+use safetimer_kernel::{clock, gate};
+use safetimer_protocol::{Instant, Millis, OwnClock};
+
+use crate::notices::say;
+
+/// The agent thaws a member that resumes, so this only bounds how late its checks begin again.
+const LOOK_GAP: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Running,
+    /// A check that ran across the last look says nothing of the service.
+    Interrupted,
+    /// Its lease has lapsed for good.
+    Over,
+}
+
+pub struct Gate {
+    record: OwnedFd,
+    /// If the gate has not opened by then, it never will.
+    birth_deadline: Instant,
+    /// With how long the member may be muted, if it can resume.
+    freezer: Option<(Freezer, Duration)>,
+    /// These are as of the last look.
+    clock: OwnClock,
+    end: Instant,
+    is_muted: bool,
+    /// How long it had been muted in all when it was last seen to run.
+    muted_before: Duration,
+}
+
+impl Gate {
+    pub fn new(
+        record: OwnedFd,
+        birth_deadline: Instant,
+        freezer: Option<(Freezer, Duration)>,
+    ) -> Self {
+        Self {
+            record,
+            birth_deadline,
+            freezer,
+            clock: OwnClock::default(),
+            end: birth_deadline,
+            is_muted: false,
+            muted_before: Duration::ZERO,
+        }
+    }
+
+    /// When the lease ends, unless it is extended. `NEVER` if the record cannot be read.
+    pub fn lease_end(&self) -> Instant {
+        match gate::peek(self.record.as_fd()).map(|it| it.valid_until) {
+            Some(Instant::ZERO) => self.birth_deadline,
+            end => end.unwrap_or(Instant::NEVER),
+        }
+    }
+
+    /// Freezes or thaws the member, as the gate calls for. `now` is read before the call.
+    pub fn look(&mut self, now: Instant) -> State {
+        let Some(seen) = gate::peek(self.record.as_fd()) else {
+            self.end = Instant::NEVER;
+            return State::Running;
+        };
+        let has_opened = seen.valid_until != Instant::ZERO;
+        let moved = seen.valid_until != self.end;
+        if has_opened {
+            (self.end, self.clock) = (seen.valid_until, seen.clock);
+        }
+        let is_muted = now > self.end;
+        let may_resume = |(_, most): &&(_, Duration)| {
+            has_opened && now <= self.end + *most && !(is_muted && seen.is_shut)
+        };
+        let Some((freezer, _)) = self.freezer.as_ref().filter(may_resume) else {
+            return if is_muted {
+                State::Over
+            } else {
+                State::Running
+            };
+        };
+        let changed = std::mem::replace(&mut self.is_muted, is_muted) != is_muted;
+        if changed || (is_muted && moved) {
+            freezer.set(is_muted);
+        }
+        if is_muted {
+            // A deadline of its own is about to end it.
+            let is_final = self.end < self.clock.stops_at + self.clock.muted;
+            if changed && !is_final {
+                say!(
+                    "muted: its lease has lapsed; it resumes unless it has been declared dead or replaced"
+                );
+            }
+            return State::Interrupted;
+        }
+        let before = std::mem::replace(&mut self.muted_before, self.clock.muted);
+        if self.clock.muted == before {
+            return State::Running;
+        }
+        say!("resumed after {}", Millis(self.clock.muted - before));
+        State::Interrupted
+    }
+
+    /// Whether the lease had lapsed by then, at the last look.
+    pub fn had_lapsed(&self, now: Instant) -> bool {
+        now > self.end
+    }
+
+    /// The member's own clock stands still while it is muted.
+    pub fn own_time(&self, now: Instant) -> Instant {
+        self.clock.at(now)
+    }
+
+    /// When to look again, given what is due on the member's own clock.
+    pub fn next_look(&self, due: Instant) -> Instant {
+        match self.is_muted {
+            true => clock::now() + LOOK_GAP,
+            false => (due + self.clock.muted).min(self.end + Duration::from_micros(1)),
+        }
+    }
+
+    /// For a member that has ended, and is given time to learn of it.
+    pub fn thaw(&self) {
+        self.freezer.iter().for_each(|(it, _)| it.set(false));
+    }
+}
