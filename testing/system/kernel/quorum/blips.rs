@@ -56,7 +56,7 @@ fn outage(cluster: &Cluster, span: Duration) -> Result<()> {
     muted_for(cluster, "a", span)?;
     let writes = cluster.history()?.writes().to_vec();
     assert!(
-        writes.iter().all(|it| it.record.generated < muted),
+        writes.iter().all(|it| it.time < muted),
         "it spoke"
     );
     cluster.lab.heal()
@@ -235,7 +235,7 @@ fn a_send_that_is_muted_does_not_fail() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let script = r#"use IO::Socket::INET; $| = 1; $s = IO::Socket::INET->new(Proto => "udp", PeerAddr => "SINK");
         print "started\n"; while (1) { $s->send("x") or die $!; select(undef, undef, undef, 0.001) }"#;
-    let script = script.replace("SINK", &cluster.sink.address().to_string());
+    let script = script.replace("SINK", &format!("{}:9", cluster.lab.switch().address()));
     let run = cluster.spawn("a", &["run", "perl", "-e", &script])?;
     says(&run, "started")?;
     // So that nobody freezes it.
