@@ -17,6 +17,21 @@ fn agent_refuses(cluster: &Cluster, message: &str) -> Result<()> {
 }
 
 #[test]
+fn doctor_advises_no_shorter_timeout_soon_after_the_start() -> Result<()> {
+    let lab = Lab::builder().hosts(["a", "b", "c"]);
+    let cluster = Cluster::configure_with(lab, "quorum", Duration::from_secs(5))?.start_agents()?;
+    let run = cluster.spawn("a", &["run", "sh", "-c", "echo up; exec sleep 60"])?;
+    says(&run, "up")?;
+    for host in ["a", "b"] {
+        let text = cluster.output(host, &["doctor"])?.1;
+        assert!(!text.contains("ms or more"), "{text}");
+        assert!(text.contains("Keep the timeout of 5000 ms"), "{text}");
+        assert!(text.contains("a day of real load with a member"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
 fn doctor_names_the_layer_that_used_up_the_slack_and_advises_a_timeout() -> Result<()> {
     // The slack is 2.4 s, of which each fault takes over two thirds.
     let (timeout, pause) = (Duration::from_secs(5), Duration::from_millis(1650));

@@ -3,6 +3,7 @@
 mod host;
 mod report;
 mod running;
+mod timeout;
 
 use std::path::Path;
 
@@ -15,12 +16,14 @@ pub fn examine(config_path: &Path, run_dir: &Path) -> Vec<Finding> {
     let mut report = Report::default();
     let status = safetimer_client::status(run_dir);
     let privileged = host::machine(&mut report, status.is_ok());
-    if let Some(config) = report.need("configuration", Config::load(config_path)) {
-        host::configuration(&mut report, &config);
-        host::host(&mut report, &config, privileged, status.is_ok());
+    let config = report.need("configuration", Config::load(config_path));
+    if let Some(config) = &config {
+        host::configuration(&mut report, config);
+        host::host(&mut report, config, privileged, status.is_ok());
     }
+    let lag = config.map_or(0, |it| it.timing.lag());
     match status {
-        Ok(status) => running::agent(&mut report, &status),
+        Ok(status) => running::agent(&mut report, &status, lag),
         Err(error) => report.add(
             Level::Warn,
             "agent",

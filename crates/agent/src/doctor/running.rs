@@ -1,18 +1,9 @@
 //! What only a running agent can show: its peers, its barriers and the delays that it has seen.
 
-use std::time::Duration;
-
-use safetimer_client::{Delay, Status};
+use safetimer_client::Status;
 
 use super::report::{Level, Report};
-
-/// The slack that is recommended, as a multiple of the worst delay.
-const MARGIN: f64 = 2.0;
-const ROUND_TIMEOUTS_MS: [f64; 14] = [
-    20., 30., 50., 100., 200., 300., 500., 1e3, 2e3, 5e3, 1e4, 3e4, 6e4, 6e5,
-];
-/// A shorter run has probably missed the host's worst moments, such as a nightly backup.
-const LONG_RUN: Duration = Duration::from_secs(24 * 60 * 60);
+use super::timeout::{self, blame};
 
 fn majority(report: &mut Report, status: &Status) {
     let own = status.hosts.iter().find(|host| host.host == status.host);
@@ -37,7 +28,8 @@ fn majority(report: &mut Report, status: &Status) {
     report.add(level, "majority", message);
 }
 
-pub fn agent(report: &mut Report, status: &Status) {
+/// `lag` is the [`Timing::lag`](safetimer_protocol::Timing::lag) of the configuration.
+pub fn agent(report: &mut Report, status: &Status, lag: u8) {
     majority(report, status);
     if status.maintenance {
         let message = "this host is in maintenance, and takes no role";
@@ -64,7 +56,7 @@ pub fn agent(report: &mut Report, status: &Status) {
         report.add(Level::Warn, "agent", warning.message.clone());
     }
     slack(report, status);
-    timeout(report, status);
+    timeout::advise(report, status, lag);
 }
 
 fn slack(report: &mut Report, status: &Status) {
@@ -83,52 +75,4 @@ fn slack(report: &mut Report, status: &Status) {
             report.add(Level::Warn, "slack", message);
         }
     }
-}
-
-fn timeout(report: &mut Report, status: &Status) {
-    let Delay {
-        waking_ms,
-        sending_ms,
-        proving_ms,
-    } = status.worst_delay;
-    let worst = waking_ms + sending_ms + proving_ms;
-    let needed = worst * MARGIN * status.timeout_ms / status.slack_ms;
-    let mut round = ROUND_TIMEOUTS_MS.into_iter();
-    let advised = round.find(|round| *round >= needed).unwrap_or(6e5);
-    let uptime = Duration::from_secs(status.uptime_s);
-    let mut message = format!(
-        "in {}, the worst heartbeat was {worst:.1} ms late, {}. A timeout of {advised} ms or \
-         more leaves twice that slack; take the longest that any host advises",
-        humantime::format_duration(uptime),
-        blame(status, status.worst_delay),
-    );
-    if uptime < LONG_RUN {
-        message += ", after a day of real load";
-    }
-    let level = if needed > status.timeout_ms {
-        Level::Warn
-    } else {
-        Level::Ok
-    };
-    report.add(level, "timeout", message);
-}
-
-fn blame(status: &Status, delay: Delay) -> String {
-    let proving = match status.rule.as_str() {
-        "sent" => "in the transmit queue or the NIC",
-        _ => "in the network or on the watchers",
-    };
-    let layers = [
-        (delay.proving_ms, proving),
-        (delay.sending_ms, "in this host's network stack"),
-        (
-            delay.waking_ms,
-            "waiting to be scheduled, by the kernel or a hypervisor",
-        ),
-    ];
-    let (millis, layer) = layers
-        .into_iter()
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .expect("there are three");
-    format!("with {millis:.1} ms spent {layer}")
 }
