@@ -159,7 +159,7 @@ pub struct Run {
     /// Run the command, its check and its hooks as this user
     #[arg(long)]
     pub user: Option<String>,
-    /// Fence the member when this shell command fails
+    /// Fence the member when this shell command fails --check-fall times in a row
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
     /// The pause between checks
@@ -170,10 +170,18 @@ pub struct Run {
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "1s")]
     #[arg(requires = "check")]
     pub check_timeout: Duration,
+    /// The failures in a row that end the member
+    #[arg(long, value_name = "N", value_parser = count, default_value = "3")]
+    #[arg(requires = "check", allow_negative_numbers = true)]
+    pub check_fall: u32,
+    /// The passes in a row that make a warm or address-only standby ready after a failure
+    #[arg(long, value_name = "N", value_parser = count, default_value = "2")]
+    #[arg(requires = "check", allow_negative_numbers = true)]
+    pub check_rise: u32,
     /// Fence the member unless it sends systemd's WATCHDOG=1 this often
     #[arg(long, value_name = "DUR", value_parser = span)]
     pub watchdog: Option<Duration>,
-    /// Time for the command to start, before it must pass a check or send WATCHDOG=1 [default: 2s
+    /// Time for the command to start, before failed checks count or WATCHDOG=1 is due [default: 2s
     /// for the check, one period for the watchdog]
     #[arg(long, value_name = "DUR", value_parser = span)]
     pub grace: Option<Duration>,
@@ -226,6 +234,11 @@ fn host(text: &str) -> Result<(Name, IpAddr), String> {
     let parts = text.split_once('=').context("a host is NAME=ADDRESS");
     let host = parts.and_then(|(name, address)| config::parse_host(name, address));
     host.map_err(|error| format!("{error:#}"))
+}
+
+fn count(text: &str) -> Result<u32> {
+    let count = text.parse().ok().filter(|it| (1..=1000).contains(it));
+    count.context("it must be a whole number from 1 to 1000")
 }
 
 fn span(text: &str) -> Result<Duration> {

@@ -129,6 +129,8 @@ fn job(run: Run, places: Places) -> Result<Job> {
             command,
             interval: run.check_interval,
             timeout: run.check_timeout,
+            fall: run.check_fall,
+            rise: run.check_rise,
         }),
         watchdog: run.watchdog,
         grace: run.grace,

@@ -7,9 +7,16 @@ use safetimer::arguments::{Arguments, Command};
 use safetimer::exit::{USAGE, finish};
 use safetimer::globals::Logging;
 use safetimer::{commands, companion};
-use safetimer_supervisor::FAILED;
+use safetimer_supervisor::{CHECK_RUNNER, FAILED};
 
 fn main() -> ExitCode {
+    // It starts several times a second, so it is spared the parsing.
+    if std::env::args_os()
+        .next()
+        .is_some_and(|it| it == CHECK_RUNNER)
+    {
+        return safetimer_supervisor::run_check().into();
+    }
     let line = companion::parse_leniently();
     if companion::is_wanted(&line) {
         if let Ok(logging) = Logging::from_arg_matches(&line) {

@@ -1,6 +1,6 @@
 //! Watching a member's process, and starting one with the right identity.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -161,6 +161,20 @@ pub struct Account {
     entry: Option<User>,
 }
 
+/// An account's user, group and other groups, in a form that another process can be given.
+pub type Ids = (u32, u32, Vec<u32>);
+
+impl From<Ids> for Account {
+    fn from((uid, gid, groups): Ids) -> Self {
+        Self {
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(gid),
+            groups: groups.into_iter().map(Gid::from_raw).collect(),
+            entry: None,
+        }
+    }
+}
+
 impl Account {
     /// `user` is a name or a number. A number needs no entry in the user database.
     pub fn find(user: &str) -> Result<Self> {
@@ -186,6 +200,19 @@ impl Account {
         })
     }
 
+    pub fn ids(&self) -> Ids {
+        let groups = self.groups.iter().map(|it| it.as_raw()).collect();
+        (self.uid.as_raw(), self.gid.as_raw(), groups)
+    }
+
+    /// Those that a login would set.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
+        self.entry.iter().flat_map(|user| {
+            let (home, name) = (user.dir.as_os_str(), OsStr::new(&user.name));
+            [("HOME", home), ("USER", name), ("LOGNAME", name)]
+        })
+    }
+
     fn assume(&self) -> nix::Result<()> {
         if Uid::effective() != self.uid || self.uid.is_root() {
             unistd::setgroups(&self.groups)?;
@@ -198,10 +225,7 @@ impl Account {
 
 /// Makes a command start with no signal blocked, and as `account` if one is given.
 pub fn prepare(command: &mut Command, account: Option<&Account>) {
-    if let Some(user) = account.and_then(|account| account.entry.as_ref()) {
-        command.env("HOME", &user.dir);
-        command.env("USER", &user.name).env("LOGNAME", &user.name);
-    }
+    command.envs(account.into_iter().flat_map(Account::variables));
     let account = account.cloned();
     let setup = move || {
         account.as_ref().map_or(Ok(()), Account::assume)?;

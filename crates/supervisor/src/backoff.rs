@@ -6,13 +6,38 @@ const FIRST_PENALTY: Duration = Duration::from_millis(100);
 const LONGEST_PENALTY: Duration = Duration::from_secs(30);
 /// A service that has been well for this long starts afresh.
 const LONG_LIFE: Duration = Duration::from_secs(30);
+/// For a command that never passed its check. What it depends on may come back at any moment.
+const LONGEST_IDLENESS: Duration = Duration::from_secs(1);
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Leaves most of the two seconds that a host has to recover in.
 const LONGEST_RETRY: Duration = Duration::from_millis(400);
 
+/// How the service failed.
+#[derive(Clone, Copy)]
+pub enum Failure {
+    /// Its command or its hook did, so to start them again at once could be a crash loop.
+    Crash,
+    /// Its command ran, but never passed the check.
+    NeverWell,
+    /// Its command had passed the check, and then failed it.
+    Relapse,
+    /// It has no command, and failed the check.
+    Outside,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Penalty {
+    /// Nothing is started for this long.
+    pub idle: Duration,
+    /// For this long, the role is left to any other member that can serve.
+    pub restrained: Duration,
+}
+
 pub struct Backoff {
     penalty: Duration,
+    /// Failed checks do not add to this one.
+    crash_penalty: Duration,
     retry: Duration,
 }
 
@@ -20,6 +45,7 @@ impl Backoff {
     pub fn new() -> Self {
         Self {
             penalty: FIRST_PENALTY,
+            crash_penalty: FIRST_PENALTY,
             retry: FIRST_RETRY,
         }
     }
@@ -29,13 +55,19 @@ impl Backoff {
             self.retry = FIRST_RETRY;
         }
         if well_for >= LONG_LIFE {
-            self.penalty = FIRST_PENALTY;
+            (self.penalty, self.crash_penalty) = (FIRST_PENALTY, FIRST_PENALTY);
         }
     }
 
-    /// After a failure of the service.
-    pub fn penalty(&mut self) -> Duration {
-        double(&mut self.penalty, LONGEST_PENALTY)
+    pub fn penalty(&mut self, failure: Failure) -> Penalty {
+        let restrained = double(&mut self.penalty, LONGEST_PENALTY);
+        let idle = match failure {
+            Failure::Crash => double(&mut self.crash_penalty, LONGEST_PENALTY),
+            Failure::NeverWell => restrained.min(LONGEST_IDLENESS),
+            Failure::Relapse => FIRST_PENALTY,
+            Failure::Outside => Duration::ZERO,
+        };
+        Penalty { idle, restrained }
     }
 
     /// After trouble with the agent or the network.
@@ -57,7 +89,7 @@ mod tests {
         let mut backoff = Backoff::new();
         let mut fail_after = |seconds| {
             backoff.credit(Duration::MAX, Duration::from_secs(seconds));
-            backoff.penalty().as_millis()
+            backoff.penalty(Failure::Crash).idle.as_millis()
         };
         let pauses = [29; 11].map(&mut fail_after);
         assert_eq!(pauses[..3], [100, 200, 400]);
@@ -69,6 +101,23 @@ mod tests {
     fn retries_stay_frequent_and_cost_the_service_nothing() {
         let mut backoff = Backoff::new();
         assert!((0..100).all(|_| backoff.retry() < Duration::from_millis(500)));
-        assert_eq!(backoff.penalty(), FIRST_PENALTY);
+        assert_eq!(backoff.penalty(Failure::Crash).restrained, FIRST_PENALTY);
+    }
+
+    #[test]
+    fn failed_checks_keep_a_member_from_others_roles_but_not_idle() {
+        let mut backoff = Backoff::new();
+        for _ in 0..10 {
+            backoff.penalty(Failure::Relapse);
+        }
+        for (failure, idle) in [
+            (Failure::Outside, Duration::ZERO),
+            (Failure::Relapse, FIRST_PENALTY),
+            (Failure::NeverWell, LONGEST_IDLENESS),
+            (Failure::Crash, FIRST_PENALTY),
+        ] {
+            let restrained = LONGEST_PENALTY;
+            assert_eq!(backoff.penalty(failure), Penalty { idle, restrained });
+        }
     }
 }

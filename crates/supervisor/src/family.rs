@@ -40,35 +40,44 @@ impl Family {
         }
     }
 
-    /// Kills those of the member's processes that are `doomed`. Each is stopped before its children
-    /// are sought, so it can neither start more nor free their ids.
+    /// Kills those of the member's processes that are `doomed`.
     pub fn kill(&self, doomed: impl Fn(Pid) -> bool) {
-        let (mut seen, mut stopped) = (self.strangers.clone(), Vec::new());
-        let mut parents = Vec::new();
-        // An orphan may be handed to this process at any time, so it is asked last as well.
-        loop {
-            let parent = parents.pop().unwrap_or_else(Pid::this);
-            let mut children = children_of(parent);
-            children.retain(|pid| !seen.contains(pid));
-            if children.is_empty() && parent == Pid::this() {
-                break;
-            }
-            for &pid in children.iter().filter(|pid| doomed(**pid)) {
-                let _just_exited = kill(pid, Signal::SIGSTOP);
-                stopped.push(pid);
-            }
-            seen.extend(&children);
-            parents.extend(children);
-        }
-        for pid in stopped.into_iter().rev() {
-            let _just_exited = kill(pid, Signal::SIGKILL);
-        }
+        kill_below(Pid::this(), self.strangers.clone(), doomed);
     }
 }
 
 impl Drop for Family {
     fn drop(&mut self) {
         let _was_never_on = set_child_subreaper(false);
+    }
+}
+
+/// `reaper` takes in orphans, and is this process or a child that has not been waited for.
+pub fn kill_descendants(reaper: Pid) {
+    kill_below(reaper, Vec::new(), |_| true);
+}
+
+/// Each is stopped before its children are sought, so it can neither start more nor free their ids.
+/// Those that are `seen` are spared, with their descendants.
+fn kill_below(reaper: Pid, mut seen: Vec<Pid>, doomed: impl Fn(Pid) -> bool) {
+    let (mut parents, mut stopped) = (Vec::new(), Vec::new());
+    // An orphan may be handed to the reaper at any time, so it is asked last as well.
+    loop {
+        let parent = parents.pop().unwrap_or(reaper);
+        let mut children = children_of(parent);
+        children.retain(|pid| !seen.contains(pid));
+        if children.is_empty() && parent == reaper {
+            break;
+        }
+        for &pid in children.iter().filter(|pid| doomed(**pid)) {
+            let _just_exited = kill(pid, Signal::SIGSTOP);
+            stopped.push(pid);
+        }
+        seen.extend(&children);
+        parents.extend(children);
+    }
+    for pid in stopped.into_iter().rev() {
+        let _just_exited = kill(pid, Signal::SIGKILL);
     }
 }
 

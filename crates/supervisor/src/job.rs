@@ -38,6 +38,10 @@ pub struct Check {
     pub command: String,
     pub interval: Duration,
     pub timeout: Duration,
+    /// The failures in a row that end a member. It is at least 1.
+    pub fall: u32,
+    /// The passes in a row that make a member ready after a failure.
+    pub rise: u32,
 }
 
 impl Job {
@@ -87,6 +91,10 @@ impl Job {
                 "{flag} needs a role; add --role or --address"
             );
         }
+        ensure!(
+            (self.check.as_ref()).is_none_or(|it| !it.command.trim().is_empty()),
+            "--check is empty, and so would always pass; give it a command, or leave it out"
+        );
         for (flag, given) in [("--watchdog", self.watchdog), ("--grace", self.grace)] {
             ensure!(
                 given.is_none() || self.has_command(),

@@ -18,6 +18,8 @@ mod program;
 mod script;
 mod signals;
 mod supervisor;
+mod title;
+mod vacancy;
 mod variables;
 
 use anyhow::{Result, bail};
@@ -25,6 +27,7 @@ use safetimer_kernel::process::Account;
 use safetimer_kernel::sockets;
 
 pub use exit_code::{FAILED, FENCED};
+pub use health::{CHECK_RUNNER, run_check};
 pub use job::{Check, Job};
 pub use launch::{LAUNCH_COMMAND, launch};
 use lease::Keepers;
@@ -37,6 +40,7 @@ pub fn run(job: &Job) -> Result<u8> {
     let signals = Signals::catch()?;
     let job = job.completed()?;
     launch::daemons::refuse(&job)?;
+    launch::searches::make_truthful(&job)?;
     if let Some(fd) = sockets::inherited_network_socket()? {
         bail!(
             "descriptor {fd} is a network socket, which the command would inherit and the gate \

@@ -31,12 +31,6 @@ impl Script {
         Ok(Self(Some(command.spawn()?)))
     }
 
-    pub fn pid(&self) -> Option<Pid> {
-        self.0
-            .as_ref()
-            .map(|child| Pid::from_raw(child.id() as i32))
-    }
-
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.0.as_mut()?.try_wait().ok()?
     }

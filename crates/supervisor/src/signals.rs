@@ -93,10 +93,15 @@ impl Signals {
 
     /// Returns true, and early, if the supervisor has been asked to stop.
     pub fn sleep(&self, span: Duration) -> bool {
+        self.sleep_unless(span, || false)
+    }
+
+    /// The same, but it also ends once `done` holds, which is asked after each signal.
+    pub fn sleep_unless(&self, span: Duration, done: impl Fn() -> bool) -> bool {
         let until = clock::now() + span;
         loop {
             self.discard();
-            if self.asked_to_stop() || clock::now() >= until {
+            if self.asked_to_stop() || clock::now() >= until || done() {
                 return self.asked_to_stop();
             }
             clock::wait([self.as_fd()], until);

@@ -9,9 +9,9 @@ use safetimer_kernel::clock;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Cause, Instant, Millis};
 
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, Failure, Penalty};
 use crate::exit_code::{FAILED, FENCED};
-use crate::health::Health;
+use crate::health::{Health, Past};
 use crate::hooks;
 use crate::job::Job;
 use crate::launch::Launcher;
@@ -19,6 +19,7 @@ use crate::lease::Keepers;
 use crate::life::{Ending, Life, Outcome};
 use crate::notices::{Notices, say};
 use crate::signals::Signals;
+use crate::vacancy::Restraint;
 
 /// Exit with a code, or go on after a pause.
 type Next = ControlFlow<u8, Duration>;
@@ -29,6 +30,7 @@ pub struct Supervisor<'a> {
     signals: &'a Signals,
     keepers: Option<Keepers>,
     backoff: Backoff,
+    past: Past,
     notices: Notices,
     has_joined: bool,
     /// It has joined, or been told to wait for something that may take any time.
@@ -49,6 +51,7 @@ impl<'a> Supervisor<'a> {
             signals,
             keepers,
             backoff: Backoff::new(),
+            past: Past::default(),
             notices: Notices::default(),
             has_joined: false,
             is_standby: false,
@@ -60,7 +63,7 @@ impl<'a> Supervisor<'a> {
         loop {
             match self.attempt()? {
                 Break(code) => return Ok(code),
-                Continue(pause) if self.signals.sleep(pause) => {
+                Continue(pause) if self.pause(pause) => {
                     return Ok(if self.is_standby { 0 } else { FAILED });
                 }
                 Continue(_) => {}
@@ -68,8 +71,20 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    /// Returns whether the supervisor has been asked to stop.
+    fn pause(&mut self, span: Duration) -> bool {
+        if self.signals.sleep(span) {
+            return true;
+        }
+        // One that joins unready can prove its health while it is restrained. Any other would be
+        // in line at once.
+        let restraint = (self.past.restraint).take_if(|_| !self.job.terms.unready);
+        restraint.is_some_and(|it| self.signals.sleep_unless(Duration::MAX, || it.is_lifted()))
+    }
+
     fn attempt(&mut self) -> Result<Next> {
-        let health = Health::new(self.job, self.account).context("cannot supervise the command")?;
+        let health = Health::new(self.job, self.account, self.past.clone())
+            .context("cannot supervise the command")?;
         let launcher = Launcher::spawn(self.job, self.account)?;
         let keepers = self.keepers.as_ref();
         let ending = match Life::begin(self.job, keepers, launcher, health, &mut self.notices) {
@@ -89,12 +104,14 @@ impl<'a> Supervisor<'a> {
 
     fn after(&mut self, ending: Ending) -> Result<Next> {
         (self.backoff).credit(ending.open_for.unwrap_or_default(), ending.well_for);
+        let was_well = !ending.well_for.is_zero();
+        self.past.fell &= !was_well;
         let once = !self.job.persists() || self.signals.asked_to_stop();
         let again = match self.job.role {
             Some(_) => "standing by again",
             None => "starting again",
         };
-        let (trouble, its_fault) = match ending.outcome {
+        let (trouble, cause) = match ending.outcome {
             Outcome::Done(code) => return Ok(Break(code)),
             Outcome::SwitchedOver if once => return Ok(Break(0)),
             Outcome::SwitchedOver => {
@@ -102,7 +119,10 @@ impl<'a> Supervisor<'a> {
                 return Ok(Continue(Duration::ZERO));
             }
             Outcome::Exited(code) if !self.job.persists() => return Ok(Break(code)),
-            Outcome::Exited(code) => (format!("the command exited with code {code}"), true),
+            Outcome::Exited(code) => (
+                format!("the command exited with code {code}"),
+                Cause::Exited,
+            ),
             Outcome::Fenced(Cause::NoMajority, reason) if ending.open_for.is_none() => {
                 if !self.job.persists() {
                     bail!("the gate never opened: {reason}");
@@ -114,20 +134,40 @@ impl<'a> Supervisor<'a> {
                 say!("fenced: {reason}");
                 return Ok(Break(FENCED));
             }
-            Outcome::Fenced(cause, reason) => (format!("fenced: {reason}"), blames_service(cause)),
+            Outcome::Fenced(cause, reason) => (format!("fenced: {reason}"), cause),
         };
         if once {
             say!("{trouble}");
             return Ok(Break(0));
         }
-        Ok(Continue(if its_fault {
-            let pause = self.backoff.penalty();
-            say!("{trouble}; backing off for {}, then {again}", Millis(pause));
-            pause
-        } else {
+        if !blames_service(cause) {
             (self.notices).say_once(format!("{trouble}; {again}"));
-            self.backoff.retry()
-        }))
+            return Ok(Continue(self.backoff.retry()));
+        }
+        self.past.fell |= cause == Cause::CheckFailed;
+        let penalty = self.backoff.penalty(match cause {
+            Cause::CheckFailed if !self.job.has_command() => Failure::Outside,
+            Cause::CheckFailed if was_well => Failure::Relapse,
+            Cause::CheckFailed => Failure::NeverWell,
+            _ => Failure::Crash,
+        });
+        self.past.restraint = self.restrain(penalty);
+        let (pause, unless) = match self.past.restraint {
+            Some(_) => (penalty.restrained, ", or sooner if no other host can serve"),
+            None => (penalty.idle, ""),
+        };
+        say!(
+            "{trouble}; backing off for {}, then {again}{unless}",
+            Millis(pause)
+        );
+        Ok(Continue(penalty.idle))
+    }
+
+    /// Under an outside lease nothing preempts, and the keeper lets the other standbys go first.
+    fn restrain(&self, penalty: Penalty) -> Option<Restraint> {
+        let role = self.job.role.filter(|_| self.job.lease.is_none())?;
+        let span = Some(penalty.restrained).filter(|it| *it > penalty.idle)?;
+        Restraint::begin(self.job.run_dir.clone(), role, span)
     }
 
     /// A standby outlives its agent. At the start, though, an error is most likely a mistake.

@@ -14,6 +14,8 @@ pub const CAUSE: &str = "SAFETIMER_CAUSE";
 pub const HOOK: &str = "SAFETIMER_ON_PROMOTE";
 /// Tells the launcher that the command runs containers, and goes no further.
 pub const NEST: &str = "SAFETIMER_NEST";
+/// Carries the check to its runner, and from there to its shell.
+pub const CHECK: &str = "SAFETIMER_CHECK";
 
 pub type Variables = Vec<(&'static str, String)>;
 

@@ -5,6 +5,7 @@
 mod access;
 mod addresses;
 mod capabilities;
+mod checks;
 mod control;
 mod fencing;
 mod floods;

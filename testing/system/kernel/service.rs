@@ -41,12 +41,12 @@ fn db(cluster: &Cluster, host: &str, options: &[&str], script: &str) -> Result<P
     )
 }
 
-fn says_after(process: &Process, since: Duration, text: &str) -> Result<Line> {
+pub fn says_after(process: &Process, since: Duration, text: &str) -> Result<Line> {
     let wanted = |line: &Line| line.time > since && line.text.contains(text);
     process.wait_for_line(wanted, PATIENCE)
 }
 
-fn count(process: &Process, text: &str) -> usize {
+pub fn count(process: &Process, text: &str) -> usize {
     let lines = process.lines();
     lines.iter().filter(|it| it.text.contains(text)).count()
 }
@@ -86,7 +86,7 @@ fn retries(process: &Process) -> Result<()> {
 }
 
 /// An address on the lab's subnet that no host has.
-fn spare_address(cluster: &Cluster) -> String {
+pub fn spare_address(cluster: &Cluster) -> String {
     let host = cluster.host("a").address().to_string();
     format!("{}.200", host.rsplit_once('.').unwrap().0)
 }

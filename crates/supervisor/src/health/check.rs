@@ -1,35 +1,51 @@
-//! `--check`: a shell command that is run again and again, outside the gate.
+//! `--check`: when the next check is due, and what a series of results means.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use nix::unistd::Pid;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Instant, Millis};
 
+use super::round::Round;
 use crate::job::Check;
 use crate::notices::say;
-use crate::script::{self, Script};
 use crate::variables::Variables;
 
 /// Lets the supervisor report a check that ends just in time.
 const MARGIN: Duration = Duration::from_millis(100);
 
+/// What it takes for a service to count as healthy in the first place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    /// It serves already, so there is nothing that more passes could hold back.
+    AnyPass,
+    /// A pass of the very first check, or else as for `Rise`.
+    CleanStart,
+    /// `rise` passes in a row.
+    Rise,
+}
+
 pub struct Checker<'a> {
     check: &'a Check,
     account: Option<&'a Account>,
-    running: Option<Script>,
+    running: Option<Round>,
     /// When the running check times out, or else when the next one starts.
     wake: Instant,
-    /// Failures are overlooked until then, or until the first success.
+    /// Failures are overlooked until then, or until the service has proved healthy.
     grace_until: Instant,
     deadline: Instant,
-    passed: bool,
+    /// `None` once it has been given.
+    proof: Option<Proof>,
+    /// In a row, like `failures`.
+    passes: u32,
+    failures: u32,
+    /// Why the last of those failed.
+    why: String,
     complained: bool,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(check: &'a Check, account: Option<&'a Account>) -> Self {
+    pub fn new(check: &'a Check, account: Option<&'a Account>, proof: Proof) -> Self {
         Self {
             check,
             account,
@@ -37,7 +53,10 @@ impl<'a> Checker<'a> {
             wake: Instant::NEVER,
             grace_until: Instant::ZERO,
             deadline: Instant::NEVER,
-            passed: false,
+            proof: Some(proof),
+            passes: 0,
+            failures: 0,
+            why: String::new(),
             complained: false,
         }
     }
@@ -45,7 +64,7 @@ impl<'a> Checker<'a> {
     /// A service that was already running can be checked `at_once`.
     pub fn start(&mut self, now: Instant, grace: Duration, at_once: bool) {
         self.grace_until = now + grace;
-        self.deadline = self.grace_until + self.round();
+        self.schedule(now);
         self.wake = if at_once {
             now
         } else {
@@ -58,53 +77,99 @@ impl<'a> Checker<'a> {
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.running.as_ref()?.pid()
+        self.running.as_ref().map(Round::pid)
     }
 
     pub fn has_passed(&self) -> bool {
-        self.passed
+        self.proof.is_none()
     }
 
-    /// Returns the time by which the next check must have passed: zero if one has failed.
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// `None` unless the latest result is a failure that counts.
+    pub fn failure(&self) -> Option<String> {
+        let (command, why) = (&self.check.command, &self.why);
+        match self.failures {
+            0 => None,
+            1 => Some(format!("the check {command:?} failed: {why}")),
+            count => Some(format!(
+                "{count} times in a row, the check {command:?} failed: {why}"
+            )),
+        }
+    }
+
+    pub fn forget_running(&mut self, now: Instant) {
+        if self.running.is_some() {
+            self.schedule(now);
+        }
+    }
+
+    /// Returns the time by which a check must have passed: zero if `fall` have failed.
     pub fn poll(&mut self, now: Instant, variables: &Variables) -> Instant {
-        let failure = match self.running.as_mut().map(Script::status) {
-            Some(Some(status)) => (!status.success()).then(|| status.to_string()),
-            _ if now < self.wake => return self.deadline,
-            Some(None) => Some(format!("no answer in {}", Millis(self.check.timeout))),
-            None => match self.spawn(variables) {
-                Ok(script) => {
-                    (self.running, self.wake) = (Some(script), now + self.check.timeout);
+        let result = match &mut self.running {
+            Some(round) => match round.result() {
+                Some(result) => result,
+                None if now < self.wake => return self.deadline,
+                None => Err(round.explain(&format!("no answer in {}", Millis(self.check.timeout)))),
+            },
+            None if now < self.wake => return self.deadline,
+            None => match Round::begin(&self.check.command, self.account, variables) {
+                Ok(round) => {
+                    (self.running, self.wake) = (Some(round), now + self.check.timeout);
                     return self.deadline;
                 }
-                Err(error) => Some(format!("cannot start it: {error}")),
+                Err(error) => Err(format!("cannot start it: {error}")),
             },
         };
-        (self.running, self.wake) = (None, now + self.check.interval);
-        let command = &self.check.command;
-        match failure {
-            None => (self.passed, self.deadline) = (true, now + self.round()),
-            Some(why) if self.passed || now >= self.grace_until => {
-                say!("the check {command:?} failed: {why}");
-                (self.wake, self.deadline) = (Instant::NEVER, Instant::ZERO);
-            }
-            // With no end to the grace, nothing else would ever show a mistyped check.
-            Some(why) if self.grace_until == Instant::NEVER && !self.complained => {
-                self.complained = true;
-                say!("the check {command:?} does not pass yet: {why}");
-            }
-            Some(_) => {}
+        match result {
+            Ok(()) => self.count_pass(),
+            Err(why) => self.count_failure(now, why),
         }
+        self.schedule(now);
         self.deadline
     }
 
-    fn round(&self) -> Duration {
-        self.check.interval + self.check.timeout + MARGIN
+    fn count_pass(&mut self) {
+        if std::mem::take(&mut self.failures) > 0 {
+            say!("the check {:?} passes again", self.check.command);
+        }
+        self.passes = self.passes.saturating_add(1);
+        if self.proof != Some(Proof::Rise) || self.passes >= self.check.rise {
+            (self.proof, self.grace_until) = (None, Instant::ZERO);
+        }
     }
 
-    fn spawn(&self, variables: &Variables) -> std::io::Result<Script> {
-        let mut command = script::shell(&self.check.command);
-        // A full log must not make a check hang, and so fence a healthy member.
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        Script::spawn(&mut command, self.account, variables)
+    fn count_failure(&mut self, now: Instant, why: String) {
+        let Check { command, fall, .. } = self.check;
+        self.passes = 0;
+        if self.proof == Some(Proof::CleanStart) {
+            self.proof = Some(Proof::Rise);
+        }
+        if now >= self.grace_until {
+            self.failures += 1;
+            if self.failures == 1 && *fall > 1 {
+                say!("the check {command:?} failed, and {fall} in a row end the member: {why}");
+            }
+        } else if self.grace_until == Instant::NEVER && !self.complained {
+            // With no end to the grace, nothing else would ever show a mistyped check.
+            self.complained = true;
+            say!("the check {command:?} does not pass yet: {why}");
+        }
+        self.why = why;
+    }
+
+    /// Ends the running check. The deadline leaves time for just the failures that are still allowed.
+    fn schedule(&mut self, now: Instant) {
+        let round = self.check.interval + self.check.timeout + MARGIN;
+        self.running = None;
+        (self.wake, self.deadline) = match self.check.fall - self.failures {
+            0 => (Instant::NEVER, Instant::ZERO),
+            left => (
+                now + self.check.interval,
+                now.max(self.grace_until) + round * left,
+            ),
+        };
     }
 }

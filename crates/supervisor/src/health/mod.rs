@@ -2,6 +2,9 @@
 //! that freezes cannot vouch for a sick command.
 
 mod check;
+mod output;
+mod round;
+mod runner;
 mod watchdog;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,27 +17,49 @@ use safetimer_protocol::{Cause, Instant};
 
 use crate::deadline::Deadline;
 use crate::job::Job;
+use crate::vacancy::Restraint;
 use crate::variables::Variables;
-use check::Checker;
+use check::{Checker, Proof};
+pub use runner::{NAME as CHECK_RUNNER, run_check};
 use watchdog::Watchdog;
 
 /// A check cannot pass until the command listens, so it has a grace unless one is given.
 const CHECK_GRACE: Duration = Duration::from_secs(2);
 
+/// What earlier incarnations' failures mean for this one.
+#[derive(Clone, Default)]
+pub struct Past {
+    /// The check has ended one, and the service has not been well since.
+    pub fell: bool,
+    pub restraint: Option<Restraint>,
+}
+
+/// It reads no clock: all of its time is the `now` that it is given.
 pub struct Health<'a> {
     job: &'a Job,
     checker: Option<Checker<'a>>,
     watchdog: Option<Watchdog>,
+    /// While there is one, a service that is healthy is not yet called so.
+    restraint: Option<Restraint>,
     judging: bool,
 }
 
 impl<'a> Health<'a> {
-    pub fn new(job: &'a Job, account: Option<&'a Account>) -> Result<Self> {
+    pub fn new(job: &'a Job, account: Option<&'a Account>, past: Past) -> Result<Self> {
+        let proof = match job.terms.unready {
+            false => Proof::AnyPass,
+            true if past.fell => Proof::Rise,
+            true => Proof::CleanStart,
+        };
         let watchdog = job.watchdog.map(|period| Watchdog::new(period, account));
         Ok(Self {
             job,
-            checker: job.check.as_ref().map(|check| Checker::new(check, account)),
+            checker: job
+                .check
+                .as_ref()
+                .map(|check| Checker::new(check, account, proof)),
             watchdog: watchdog.transpose()?,
+            restraint: past.restraint.filter(|_| job.terms.unready),
             judging: false,
         })
     }
@@ -58,8 +83,25 @@ impl<'a> Health<'a> {
         (self.judging, self.checker) = (false, None);
     }
 
-    /// Whether each sign has been good at least once.
+    /// Kills a check that is under way without counting it, and schedules the next.
+    #[allow(dead_code)]
+    pub fn forget_running_check(&mut self, now: Instant) {
+        if let Some(checker) = &mut self.checker {
+            checker.forget_running(now);
+        }
+    }
+
+    /// How the check is failing, if it is.
+    pub fn check_failure(&self) -> Option<String> {
+        self.checker.as_ref()?.failure()
+    }
+
+    /// Whether the service has proved healthy, and no back-off holds it back. It then stays so.
     pub fn has_passed(&self) -> bool {
+        self.restraint.is_none() && self.signs_are_good()
+    }
+
+    fn signs_are_good(&self) -> bool {
         self.judging
             && self.checker.as_ref().is_none_or(Checker::has_passed)
             && self.watchdog.as_ref().is_none_or(Watchdog::has_passed)
@@ -73,6 +115,9 @@ impl<'a> Health<'a> {
         }
         let checked = (self.checker.as_mut())
             .map(|it| Deadline::new(it.poll(now, variables), Cause::CheckFailed));
+        if self.signs_are_good() && !self.checker.as_ref().is_some_and(Checker::is_failing) {
+            self.restraint.take_if(|it| it.is_lifted());
+        }
         (checked.into_iter().chain(fed)).fold(Deadline::NONE, Deadline::earlier)
     }
 

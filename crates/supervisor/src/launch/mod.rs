@@ -4,6 +4,7 @@
 pub mod daemons;
 mod reading;
 mod runtimes;
+pub mod searches;
 mod waiting;
 
 use std::os::unix::net::UnixStream;

@@ -2,6 +2,12 @@
 //! `sh -c` and lists, and misses whatever is computed.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+
+use crate::program;
+
+const MAX_SCRIPT: u64 = 64 << 10;
 
 /// These run the rest of their arguments. With each are its options that take a value, and the
 /// number of arguments that come before the program.
@@ -23,6 +29,8 @@ const WRAPPERS: [(&str, &str, usize); 16] = [
     ("exec", "-a", 0),
     ("time", "", 0),
 ];
+/// The wrappers that stay, as the parent of what they run.
+const WAITERS: [&str; 4] = ["sudo", "runuser", "timeout", "flock"];
 const KEYWORDS: [&str; 9] = [
     "if", "then", "elif", "else", "while", "until", "do", "!", "{",
 ];
@@ -31,11 +39,19 @@ const KEYWORDS: [&str; 9] = [
 pub struct Call {
     pub path: String,
     pub arguments: Vec<String>,
+    /// The command lines of the wrappers that wait for it.
+    pub waiters: Vec<String>,
 }
 
 impl Call {
     pub fn name(&self) -> &str {
         name_of(&self.path)
+    }
+
+    pub fn line(&self) -> String {
+        format!("{} {}", self.path, self.arguments.join(" "))
+            .trim_end()
+            .into()
     }
 
     pub fn has(&self, words: &[&str]) -> bool {
@@ -68,6 +84,12 @@ fn calls_in_words(words: &[String]) -> Vec<Call> {
         return calls_in_words(rest);
     }
     let name = name_of(first);
+    let behind = |mut calls: Vec<Call>, waits: bool| {
+        for call in calls.iter_mut().filter(|_| waits) {
+            call.waiters.push(words.join(" "));
+        }
+        calls
+    };
     let takes_script = safetimer_member::is_shell(name)
         || name == "su"
         || (name == "runuser" && !rest.iter().any(|it| it == "-u" || it == "--user"));
@@ -77,19 +99,45 @@ fn calls_in_words(words: &[String]) -> Vec<Call> {
             .windows(2)
             .find(|it| is_c(&it[0]) || it[0] == "--command")
         {
-            return calls_in_script(&pair[1]);
+            let calls = calls_in_script(&pair[1]);
+            // A shell may become its only command.
+            let waits = calls.len() > 1 || !safetimer_member::is_shell(name);
+            return behind(calls, waits);
         }
     } else if let Some((_, valued, leading)) = WRAPPERS.iter().find(|it| it.0 == name) {
         while let Some(option) = rest.first().filter(|it| it.starts_with('-')) {
             let length = 1 + usize::from(valued.split(' ').any(|it| it == option));
             rest = rest.get(length..).unwrap_or_default();
         }
-        return calls_in_words(rest.get(*leading..).unwrap_or_default());
+        let calls = calls_in_words(rest.get(*leading..).unwrap_or_default());
+        return behind(calls, WAITERS.contains(&name));
     }
     vec![Call {
         path: first.clone(),
         arguments: rest.into(),
+        waiters: Vec::new(),
     }]
+}
+
+/// The text of the script that it runs, if it runs one.
+pub fn script_of(call: &Call) -> Option<String> {
+    let by_shell = safetimer_member::is_shell(call.name());
+    let path = match by_shell {
+        true => call
+            .arguments
+            .iter()
+            .find(|it| !it.starts_with('-'))?
+            .into(),
+        false => (program::search(call.path.as_ref()).into_iter()).find(|it| it.is_file())?,
+    };
+    let mut file = File::open(Some(path).filter(|it| it.is_file())?).ok()?;
+    let mut start = [0; 2];
+    file.read_exact(&mut start).ok()?;
+    let mut text = Vec::from(start);
+    (by_shell || &start == b"#!")
+        .then(|| file.take(MAX_SCRIPT).read_to_end(&mut text))?
+        .ok()?;
+    Some(String::from_utf8_lossy(&text).into())
 }
 
 /// The words of each simple command.

@@ -15,10 +15,13 @@ use super::runtimes;
 use crate::exit_code::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::notices::say;
 use crate::script;
+use crate::title;
 use crate::variables::{self, HOOK, NEST};
 
 /// Waits on `fd` to be released, then becomes the command. It returns only on failure.
 pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
+    // A search for the service must not find a process that only waits to become it, or its hook.
+    let _it_is_then_found = title::set("safetimer launch");
     let mut channel = BufReader::new(UnixStream::from(process::take_handed_down(fd)?));
     let Some(mut variables) = variables::receive(&mut channel) else {
         return Ok(FAILED);

@@ -63,6 +63,7 @@ impl Cleanup<'_> {
         well_since: Option<Instant>,
     ) -> Ending {
         let ended_at = clock::now();
+        let check_failure = self.processes.health.check_failure();
         self.processes.health.stop();
         let exited = self.processes.launcher.exit_code().is_some();
         // After a lapse, the agent knows the cause better.
@@ -80,7 +81,10 @@ impl Cleanup<'_> {
         signals.discard();
 
         let stopping = signals.asked_to_stop();
-        let (cause, reason) = self.cause(exited, lapsed, stopping);
+        let (cause, mut reason) = self.cause(exited, lapsed, stopping);
+        if let (Cause::CheckFailed, Some(failure)) = (cause, check_failure) {
+            reason = format!("{reason}; {failure}");
+        }
         let overdue = self.planned.as_ref().is_some_and(|it| it.overdue);
         if overdue {
             let patience = Millis(self.job.stop_timeout);
