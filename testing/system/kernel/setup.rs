@@ -32,6 +32,21 @@ fn doctor_advises_no_shorter_timeout_soon_after_the_start() -> Result<()> {
 }
 
 #[test]
+fn doctor_holds_a_lapse_against_a_shorter_timeout_until_a_reload() -> Result<()> {
+    let lab = Lab::builder().hosts(["a", "b", "c"]);
+    let cluster = Cluster::configure_with(lab, "quorum", Duration::from_secs(2))?.start_agents()?;
+    let run = cluster.spawn("a", &["run", "sh", "-c", "echo up; exec sleep 60"])?;
+    says(&run, "up")?;
+    cluster.lab.partition(&["a"])?;
+    assert_eq!(exit_code(&run)?, 75);
+    cluster.lab.heal()?;
+    let advises = |text: &str| Ok(cluster.output("a", &["doctor"])?.1.contains(text));
+    eventually("it tells of the lapse", || advises("no lease lapses"))?;
+    assert_eq!(cluster.output("a", &["reload"])?.0, 0);
+    eventually("it starts afresh", || advises("still to come"))
+}
+
+#[test]
 fn doctor_names_the_layer_that_used_up_the_slack_and_advises_a_timeout() -> Result<()> {
     // The slack is 2.4 s, of which each fault takes over two thirds.
     let (timeout, pause) = (Duration::from_secs(5), Duration::from_millis(1650));
