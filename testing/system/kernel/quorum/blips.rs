@@ -55,10 +55,7 @@ fn outage(cluster: &Cluster, span: Duration) -> Result<()> {
     let muted = now();
     muted_for(cluster, "a", span)?;
     let writes = cluster.history()?.writes().to_vec();
-    assert!(
-        writes.iter().all(|it| it.time < muted),
-        "it spoke"
-    );
+    assert!(writes.iter().all(|it| it.time < muted), "it spoke");
     cluster.lab.heal()
 }
 
