@@ -31,6 +31,7 @@ pub mod witness;
 
 mod clock;
 mod container;
+mod delay;
 mod deployment;
 mod egress;
 mod frame;

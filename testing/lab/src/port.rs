@@ -38,6 +38,10 @@ impl Port {
         })
     }
 
+    pub fn address(&self) -> LinkAddr {
+        self.address
+    }
+
     pub fn index(&self) -> usize {
         self.address.ifindex()
     }

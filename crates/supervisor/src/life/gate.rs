@@ -92,7 +92,8 @@ impl Gate {
             let is_final = self.end < self.clock.stops_at + self.clock.muted;
             if changed && !is_final {
                 say!(
-                    "muted: its lease has lapsed; it resumes unless it has been declared dead or replaced"
+                    "muted and frozen: its lease has lapsed, and `safetimer status` says why; it \
+                     resumes unless it has been declared dead or replaced"
                 );
             }
             return State::Interrupted;

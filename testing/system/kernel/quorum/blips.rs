@@ -36,8 +36,7 @@ fn rides_out(cluster: &Cluster, fault: impl FnOnce(&[Process]) -> Result<()>) ->
 /// Waits until it has been muted for this long.
 pub fn muted_for(cluster: &Cluster, host: &str, span: Duration) -> Result<()> {
     let is_muted = || {
-        Ok(cluster
-            .status(host)?
+        Ok(cluster.status(host)?["members"]
             .to_string()
             .contains(r#""cause":"muted""#))
     };
@@ -75,7 +74,7 @@ fn a_member_that_may_not_be_muted_ends_in_the_same_outage() -> Result<()> {
     for (run, was_muted) in runs.into_iter().zip([false, true]) {
         let run = run?;
         assert_eq!(exit_code(&run)?, 75);
-        assert_eq!(run.has_said("muted:"), was_muted);
+        assert_eq!(run.has_said("muted and frozen"), was_muted);
     }
     Ok(())
 }
@@ -230,9 +229,10 @@ fn time_spent_muted_counts_against_no_check_watchdog_or_deadline() -> Result<()>
 #[test]
 fn a_send_that_is_muted_does_not_fail() -> Result<()> {
     let cluster = Cluster::quorum()?;
-    let script = r#"use IO::Socket::INET; $| = 1; $s = IO::Socket::INET->new(Proto => "udp", PeerAddr => "SINK");
-        print "started\n"; while (1) { $s->send("x") or die $!; select(undef, undef, undef, 0.001) }"#;
-    let script = script.replace("SINK", &format!("{}:9", cluster.lab.switch().address()));
+    let script = r#"use IO::Socket::INET; $| = 1; $s = IO::Socket::INET->new(Proto => "udp");
+        $to = pack_sockaddr_in(9, inet_aton("SWITCH"));
+        print "started\n"; while (1) { $s->send("x", 0, $to) or die $!; select(undef, undef, undef, 0.001) }"#;
+    let script = script.replace("SWITCH", &cluster.lab.switch().address().to_string());
     let run = cluster.spawn("a", &["run", "perl", "-e", &script])?;
     says(&run, "started")?;
     // So that nobody freezes it.

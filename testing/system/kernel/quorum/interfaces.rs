@@ -115,7 +115,7 @@ fn a_deaf_host_never_takes_the_role() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let runs = contenders(&cluster, &["a", "b"])?;
     cluster.lab.cut(&[("a", "b"), ("c", "b")])?;
-    says(&runs[1], "majority")?;
+    says(&runs[1], "muted")?;
     runs[0].kill()?;
     cluster.takes_no_role("b", 4)?;
     assert_eq!(cluster.holders()?, ["a"]);

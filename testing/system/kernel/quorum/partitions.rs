@@ -79,14 +79,15 @@ fn a_holder_that_is_cut_off_only_from_its_standby_keeps_the_role() -> Result<()>
 
     // With the bridge gone too, nobody has a majority.
     cluster.host("c").crash()?;
-    says(&runs[0], "fenced")?;
+    says(&runs[0], "muted")?;
     let quiet = now();
-    cluster.takes_no_role("a", 2)?;
-    cluster.takes_no_role("b", 1)?;
+    cluster.takes_no_role("b", 3)?;
     assert!(cluster.history()?.writes().last().unwrap().time < quiet);
     watch.suspects("a", "majority")?;
     cluster.lab.heal()?;
-    eventually("a host serves", || Ok(cluster.holders()?.len() == 2))
+    cluster.serves("a", now())?;
+    assert_eq!(cluster.holders()?, ["a"]);
+    Ok(())
 }
 
 #[test]

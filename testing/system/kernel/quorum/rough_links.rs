@@ -5,20 +5,19 @@ use safetimer_lab::Family;
 use super::*;
 
 #[test]
-fn heartbeats_that_overtake_each_other_mute_nobody() -> Result<()> {
+fn heartbeats_that_overtake_each_other_count() -> Result<()> {
     let cluster = Cluster::quorum()?;
-    sh(
-        &cluster,
-        "a",
-        "tc qdisc add dev eth0 root netem delay 10ms 8ms",
-    )?;
     let names = Vec::from_iter((0..24).map(|it| format!("member-{it:050}")));
     let (watch, mut runs) = (cluster.watch("b")?, Vec::new());
-    for name in &names {
-        runs.push(cluster.spawn("a", &["run", "--name", name, "sleep", "120"])?);
-        watch.wait("alive", name)?;
-    }
-    cluster.beats("a", 8)?;
+    cluster
+        .lab
+        .with_delay("a", TIMEOUT / 100..=TIMEOUT / 20, || {
+            for name in &names {
+                runs.push(cluster.spawn("a", &["run", "--name", name, "sleep", "120"])?);
+                watch.wait("alive", name)?;
+            }
+            cluster.beats("a", 8)
+        })?;
     let warnings = cluster.status("b")?["warnings"].to_string();
     assert!(!warnings.contains("heartbeat from a"), "{warnings}");
     names.iter().for_each(|it| watch.assert_never_dead(it));
@@ -28,12 +27,10 @@ fn heartbeats_that_overtake_each_other_mute_nobody() -> Result<()> {
 #[test]
 fn a_role_is_won_when_a_round_trip_takes_half_the_timeout() -> Result<()> {
     let cluster = Cluster::quorum()?;
-    let delay = format!(
-        "tc qdisc add dev eth0 root netem delay {}ms",
-        TIMEOUT.as_millis() / 2
-    );
-    sh(&cluster, "a", &delay)?;
-    contenders(&cluster, &["a"]).map(drop)
+    cluster.lab.with_delay("a", TIMEOUT / 2..=TIMEOUT / 2, || {
+        let run = cluster.spawn("a", &["run", "--role", "db", "sleep", "120"])?;
+        says(&run, "holds the role").map(drop)
+    })
 }
 
 #[test]
