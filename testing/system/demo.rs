@@ -61,6 +61,7 @@ fn plays_every_fault(service: &str) {
         "frozen-service",
         "stalled-ring",
         "crash",
+        "blip",
     ];
     assert_eq!(faults, expected);
     for scene in scenes {
@@ -70,7 +71,7 @@ fn plays_every_fault(service: &str) {
         assert_failed_over(&scene["plain"]);
     }
 
-    let [partition, daemon, service, ring, crash] = &scenes[..] else {
+    let [partition, daemon, service, ring, crash, blip] = &scenes[..] else {
         unreachable!("counted above");
     };
     for scene in [partition, daemon, service, crash] {
@@ -80,6 +81,9 @@ fn plays_every_fault(service: &str) {
         assert!(number(&scene["plain"], "split_brain_writes") > 0, "{scene}");
     }
     assert_eq!(crash["plain"]["split_brain_writes"], 0, "{crash}");
+
+    assert_eq!(blip["safetimer"]["failovers"], 0, "{blip}");
+    assert!(number(&blip["plain"], "split_brain_writes") > 0, "{blip}");
 
     // On a busy machine the primary may miss its own lease, which is no mistake of the standby's.
     let stalled = &ring["safetimer"];
@@ -107,7 +111,7 @@ fn piped_text_is_plain_and_fits_the_page() {
     let (text, _) = expect_exit(0, command.env("LC_ALL", "C"));
     assert!(text.is_ascii() && !text.contains(['\x1b', '\r']), "{text}");
     assert!(text.lines().all(|line| line.len() <= 100), "{text}");
-    for wanted in ["run Redis", "#X", "5/5 Crash", ", 0 under SafeTimer"] {
+    for wanted in ["run Redis", "#X", "5/6 Crash", ", 0 under SafeTimer"] {
         assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
     }
 }

@@ -13,7 +13,7 @@ use crate::arguments::Arguments;
 const PROGRAM: &str = "safetimer-tools";
 
 pub const DEMO: &str =
-    "Play five faults on a private cluster, under a plain timeout and under SafeTimer";
+    "Play six faults on a private cluster, under a plain timeout and under SafeTimer";
 pub const DIAGNOSE: &str = "Say why connections or tasks are stalled: live, or from saved evidence";
 pub const COMPARE: &str = "Say whether a change slowed a workload";
 pub const TREND: &str = "Say when a series of results shifted";

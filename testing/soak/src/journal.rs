@@ -8,7 +8,11 @@ use safetimer_lab::now;
 const LINES_KEPT: usize = 20_000;
 
 #[derive(Clone, Default)]
-pub struct Journal(VecDeque<(Duration, String)>);
+pub struct Journal {
+    lines: VecDeque<(Duration, String)>,
+    /// How often a `run` has said that its member resumed, in all the lines so far.
+    pub resumptions: u64,
+}
 
 impl Journal {
     pub fn note(&mut self, text: impl std::fmt::Display) {
@@ -16,15 +20,16 @@ impl Journal {
     }
 
     pub fn add(&mut self, time: Duration, text: String) {
-        if self.0.len() == LINES_KEPT {
-            self.0.pop_front();
+        self.resumptions += u64::from(text.contains("safetimer: resumed after"));
+        if self.lines.len() == LINES_KEPT {
+            self.lines.pop_front();
         }
-        self.0.push_back((time, text));
+        self.lines.push_back((time, text));
     }
 
     pub fn into_text(mut self) -> String {
-        self.0.make_contiguous().sort_by_key(|(time, _)| *time);
-        (self.0.iter())
+        self.lines.make_contiguous().sort_by_key(|(time, _)| *time);
+        (self.lines.iter())
             .map(|(time, text)| format!("{time:.4?} {text}\n"))
             .collect()
     }

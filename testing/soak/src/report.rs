@@ -72,6 +72,7 @@ impl Report {
         println!("tenures       {}", counts.tenures);
         println!("failovers     {}", counts.failovers);
         println!("upgrades      {}", cluster.upgrades());
+        println!("resumptions   {}", cluster.resumptions());
         println!("violations    {}", itemised(&self.violations));
         u8::from(!self.violations.is_empty()).into()
     }

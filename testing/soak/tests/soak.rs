@@ -41,6 +41,7 @@ fn quorum_fails_over_with_no_violation() {
         "{text}"
     );
     assert!(figure(&text, "upgrades") > 0, "{text}");
+    assert!(figure(&text, "resumptions") > 0, "{text}");
     assert_eq!(figure(&text, "violations"), 0, "{text}");
 }
 

@@ -94,8 +94,11 @@ fn inflict(
         (start, Some(now()))
     };
     match fault {
-        Fault::Partition => {
-            lab.partition(&[PRIMARY])?;
+        Fault::Partition | Fault::Blip => {
+            match fault {
+                Fault::Blip => lab.blackout()?,
+                _ => lab.partition(&[PRIMARY])?,
+            }
             let span = hold(now());
             lab.heal()?;
             Ok(span)

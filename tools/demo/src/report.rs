@@ -14,15 +14,17 @@ pub enum Fault {
     FrozenService,
     StalledRing,
     Crash,
+    Blip,
 }
 
 impl Fault {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Partition,
         Self::FrozenDaemon,
         Self::FrozenService,
         Self::StalledRing,
         Self::Crash,
+        Self::Blip,
     ];
 }
 

@@ -51,7 +51,11 @@ pub fn attach(client: &Client, member: &LocalMember) -> Result<()> {
 
 pub fn heartbeat(client: &Client, member: &LocalMember) -> Result<()> {
     let asked = clock::now();
-    client.write_wait(Some(client.cluster().timing.timeout))?;
+    // The answer waits for a member that is muted to resume.
+    let (cluster, most) = (client.cluster(), Duration::from_millis(MAX_EXTENSION_MS));
+    client.write_wait(Some(
+        cluster.timing.timeout + member.join.patience(cluster).min(most),
+    ))?;
     let _turn = lock(&member.proving);
     let proven = (client.engine()).ask(|done| Message::Prove(member.id(), asked, done));
     let clock_us = clock_us();

@@ -65,6 +65,11 @@ impl<'a> Cluster<'a> {
         self.machines.iter().map(|machine| machine.upgrades).sum()
     }
 
+    /// It is complete once the cluster has been stopped.
+    pub fn resumptions(&self) -> u64 {
+        self.journal.resumptions
+    }
+
     pub fn is_upgrading(&self) -> bool {
         self.machines.iter().any(Machine::is_upgrading)
     }

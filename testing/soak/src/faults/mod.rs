@@ -18,6 +18,8 @@ pub enum Kind {
     Deaf,
     /// A partition in which one host still reaches both sides.
     Bridge,
+    /// No host reaches any other.
+    Blackout,
     FreezeAgent,
     FreezeSupervisor,
     FreezeService,
@@ -64,6 +66,7 @@ impl Fault {
             Kind::Mute => inside(from) && !inside(to),
             Kind::Deaf => !inside(from) && inside(to),
             Kind::Bridge => inside(from) != inside(to) && from != bridge && to != bridge,
+            Kind::Blackout => from != to,
             Kind::Crash | Kind::LoseState => (from == self.victim()) != (to == self.victim()),
             _ => false,
         }

@@ -7,11 +7,12 @@ use fastrand::Rng;
 use super::{Fault, Kind};
 
 /// An agent takes many timeouts to start, so faults that kill one are rarer.
-const WEIGHTS: [(Kind, usize); 15] = [
+const WEIGHTS: [(Kind, usize); 16] = [
     (Kind::Partition, 6),
     (Kind::Mute, 4),
     (Kind::Deaf, 4),
     (Kind::Bridge, 4),
+    (Kind::Blackout, 6),
     (Kind::FreezeAgent, 3),
     (Kind::FreezeSupervisor, 1),
     (Kind::FreezeService, 2),

@@ -90,7 +90,7 @@ fn nor_does_one_with_the_witness_down() -> Result<()> {
 
 /// By then the kernels have given up on their neighbours, and swept their slots twice.
 #[test]
-#[ignore = "it takes two minutes; run by `make test-all`"]
+#[ignore = "it takes two minutes; run by `make test-long-outage`"]
 fn nor_does_one_of_two_minutes() -> Result<()> {
     let cluster = Cluster::quorum()?;
     let run = cluster.spawn("a", &["run", "--role", "db", "sleep", "1000"])?;

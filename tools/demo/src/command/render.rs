@@ -243,6 +243,7 @@ fn name(fault: Fault) -> &'static str {
         Fault::FrozenService => "Frozen service",
         Fault::StalledRing => "Stalled ring",
         Fault::Crash => "Crash",
+        Fault::Blip => "Blip",
     }
 }
 
@@ -263,6 +264,10 @@ fn story(fault: Fault) -> &'static str {
             "The primary is well, but its heartbeats wait unread in the standby's receive rings."
         }
         Fault::Crash => "The primary is unplugged and killed, without a word.",
+        Fault::Blip => {
+            "For a moment, no host reaches any other. SafeTimer mutes the primary, which then \
+             resumes with its data and its connections."
+        }
     }
 }
 
