@@ -1,5 +1,5 @@
-// `quorum`: the ledgers of one role. At most one claim is won and unlapsed at a time, which
-// quorum-roles.pml shows.
+// `quorum`: the ledgers of one role. A claim wins only while every earlier winner is muted, and
+// none of those resumes afterwards, which quorum-roles.pml shows.
 //
 // Any watcher may at any time receive a proposal of any epoch, from either candidate or from an
 // incarnation that has ended. That covers max + 1, storing in advance, and all that a network does.
@@ -10,6 +10,7 @@ mtype = {
     CheckOwner,        // breaks EpochsGrow
     RoundAfterWin,     // breaks EpochsGrow
     GrantUnderLease,   // breaks EpochsGrow
+    TokenOnChange,     // breaks EpochsGrow
     TripAllowsDrift,   // breaks EpochsGrow
     TellOnlyDurable,   // breaks EpochsGrow
     SyncAtStart,       // breaks EpochsGrow
@@ -20,6 +21,7 @@ mtype = {
     TellFloor,         // breaks EpochsGrow
     SecondHolder,      // reachable
     StoredInAdvance,   // reachable
+    Resumed,           // reachable
     GrantAfterRecovery // reachable
 }
 
@@ -61,14 +63,14 @@ byte wait, floor, answers;
 
 #define STANDBY 0
 #define WON 1
-#define LAPSED 2
+#define MUTED 2
 byte state[2];
 byte asked[2]; // The epoch that the candidate's round is to confirm, or 0.
 byte left[2];
 
 bool EpochsGrow = true;
 byte highest;
-bool advance, recovered; // Only for the goals.
+bool advance, recovered, resumed[2]; // Only for the goals.
 
 #define ME (_pid - N)
 #define LEAKS(w) (watcher[w].writing && (inherited || !KEEPS(TellOnlyDurable)))
@@ -133,6 +135,10 @@ inline tell(w, c) {
     )
 }
 
+#define LOSES_LEDGERS (FULL_OR(BlankAbstains) || !KEEPS(WaitToRecover) || \
+    !KEEPS(RecoveryQuorum) || !KEEPS(TellFloor) || !KEEPS(TripAllowsDrift) || \
+    SEEKS(GrantAfterRecovery))
+
 #define PROPOSALS(e) \
     :: propose(_pid, e, 0) :: propose(_pid, e, 1) :: propose(_pid, e, NOBODY)
 
@@ -168,7 +174,7 @@ active [N] proctype watchers() {
     :: d_step { watcher[_pid].writing && !KEEPS(SyncAtStart); inherited = true }
     // The ledger is lost.
     :: STEP(
-        !recovering;
+        !recovering && LOSES_LEDGERS;
         watcher[_pid].epoch = 0;
         watcher[_pid].owner = NOBODY;
         recovering = KEEPS(BlankAbstains);
@@ -191,7 +197,7 @@ active [N] proctype watchers() {
 
 inline ask(c, e) {
     d_step {
-        e <= EPOCHS && asked[c] == 0 && (state[c] == WON || !KEEPS(RoundAfterWin));
+        e <= EPOCHS && asked[c] == 0 && (state[c] != STANDBY || !KEEPS(RoundAfterWin));
         asked[c] = e;
         left[c] = TRIP
     }
@@ -200,7 +206,7 @@ inline ask(c, e) {
 // The candidate's place goes to a new incarnation.
 inline end(c) {
     state[c] = STANDBY;
-    advance = false;
+    advance = false; resumed[c] = false;
     end_round(c);
     EACH(i, N) { WHEN(watcher[i].owner == c, watcher[i].owner = NOBODY) };
     WHEN(busy && new_owner == c, new_owner = NOBODY);
@@ -216,19 +222,31 @@ active [2] proctype candidates() {
     :: d_step {
         state[ME] == STANDBY && state[1 - ME] != WON;
         state[ME] = WON;
+        // A muted rival will never be granted the role, so it may as well end.
+        WHEN(state[1 - ME] == MUTED && KEEPS(TokenOnChange) && KEEPS(GrantUnderLease), end(1 - ME));
         count = 0;
         EACH(i, N) { count = count + (watcher[i].owner == ME && watcher[i].epoch == EPOCHS) };
         advance = SEEKS(StoredInAdvance) && count >= MAJORITY;
         tidy()
     }
     :: ask(ME, 1) :: ask(ME, 2) :: ask(ME, 3)
-    :: d_step { state[ME] == WON && !KEEPS(GrantUnderLease); state[ME] = LAPSED }
+    :: d_step {
+        state[ME] == WON && (FULL_OR(TokenOnChange) || !KEEPS(GrantUnderLease) || SEEKS(Resumed));
+        state[ME] = MUTED
+    }
+    // A round may span the lapse.
+    :: d_step {
+        state[ME] == MUTED && state[1 - ME] != WON && KEEPS(GrantUnderLease);
+        state[ME] = WON;
+        resumed[ME] = SEEKS(Resumed) && asked[ME] > 0
+    }
     // The holder has no more to do with the ledgers, so it may as well end at once.
     :: d_step {
-        state[ME] != STANDBY && CONFIRMED(ME);
+        (KEEPS(GrantUnderLease) -> state[ME] == WON : state[ME] != STANDBY) && CONFIRMED(ME);
         CHECK(EpochsGrow, asked[ME] > highest);
         REACH(SecondHolder, highest > 0);
         REACH(StoredInAdvance, highest > 0 && advance);
+        REACH(Resumed, resumed[ME]);
         REACH(GrantAfterRecovery, recovered);
         highest = asked[ME];
         end(ME)

@@ -1,18 +1,27 @@
-// `quorum`: two hosts claim one role, each with any number of claims in turn. A member's own lease
-// never lapses here, so only the claim's lease shuts the gate.
+// `quorum`: two hosts claim one role, each with any number of claims in turn. They are alike, so it
+// is enough to follow the lease and the gate of one, and the wins of its rival.
+//
+// A member's own lease never lapses here, and no slot is sealed or retired. Each of those could
+// only keep the holder from adopting tokens, from resuming or from passing packets.
 
 mtype = {
     MajorityGrants,    // breaks SingleHolding
     CountFromBefore,   // breaks SingleHolding
-    NoLateExtension,   // breaks SingleHolding
     AllowForDrift,     // breaks SingleHolding
     StartIsHeard,      // breaks SingleHolding
     AtomicTake,        // breaks SingleHolding
     FreshClaim,        // breaks SingleHolding
     ShutBeforeRelease, // breaks SingleHolding
     GateObeysClaim,    // breaks SingleHolding
+    CheckToken,        // breaks SingleHolding
+    AdoptUnderLease,   // breaks SingleHolding
+    MajorityResumes,   // breaks SingleHolding
+    TokenOnRestart,    // breaks SingleHolding
+    TokenOnChange,     // breaks SingleHolding
     FailoverBySilence, // reachable
     FailoverByRelease, // reachable
+    Resumed,           // reachable
+    ResumedPastRival,  // reachable
     // The slot's own allowance for drift covers for this one.
     LeaseAllowsDrift
 }
@@ -21,81 +30,90 @@ mtype = {
 #include "common.pml"
 #include "slots.pml"
 
+#define HOLDER 0
+#define RIVAL 1
+
 bool SingleHolding = true;
-bool won[2];
-bool superseded[2]; // The rival has won since.
-byte lease[2];
-bool reused[2];     // A RELEASE of this id is on its way.
+bool won;
+bool superseded; // The rival has won since.
+byte lease;
+bool reused[2];  // A RELEASE of this id is on its way.
 bool had_holder;
 
-#define ME (_pid - N)
-#define PASSES(c) (won[c] && (lease[c] > 0 || !KEEPS(GateObeysClaim)))
+#define PASSES (won && (lease > 0 || !KEEPS(GateObeysClaim)))
+#define MUTED (won && lease == 0)
+// These goals are reached with no TAKE after the lapse.
+#define ONLY_KEEPS (MUTED && (SEEKS(Resumed) || SEEKS(ResumedPastRival)))
 
+// A claim that is still open adopts tokens too.
 inline settle() {
-    CHECK(SingleHolding, !(superseded[0] && PASSES(0)) && !(superseded[1] && PASSES(1)));
+    CHECK(SingleHolding, !(superseded && PASSES));
+    EACH(i, N * !MUTED) { adopt(i) };
     SORT(N, KEY, swap_watchers)
 }
 
 inline fast_tick() { age_slots() }
 
-inline slow_tick() {
-    DOWN(lease[0]); DOWN(lease[1]);
-    age_grants(0); age_grants(1)
+inline slow_tick() { DOWN(lease); age_grants() }
+
+inline take(w) {
+    grant(w, HOLDER, false);
+    acknowledge(w, !MUTED)
 }
 
-inline take(w, c) {
-    grant(w, c, true);
-    watcher[w].granted[c] = LEASE;
-    settle()
+// The next claim has a new id.
+inline abandon(c) {
+    reused[c] = !KEEPS(FreshClaim);
+    EACH(i, N) { WHEN(watcher[i].occupant == c && !reused[c], watcher[i].occupant = OTHER) }
 }
 
 #define MAY_RELEASE(id) \
     (id == OTHER || (id < OTHER && (reused[id % 2] || !KEEPS(ShutBeforeRelease))))
+#define RIVAL_IN(w) (watcher[w].occupant == RIVAL)
 
 active [N] proctype watchers() {
     do
-    :: d_step { GRANTS(_pid, 0); take(_pid, 0) }
-    :: d_step { GRANTS(_pid, 1); take(_pid, 1) }
+    :: STEP((ONLY_KEEPS -> KEEP_GRANTS(_pid) : GRANTS(_pid, HOLDER)); take(_pid))
+    :: STEP(GRANTS(_pid, RIVAL); grant(_pid, RIVAL, false); watcher[_pid].granted[RIVAL] = LEASE)
     // Late packets of abandoned claims.
-    :: STEP(
-        FREE(_pid) || watcher[_pid].occupant == OTHER;
-        grant(_pid, OTHER, true)
-    )
+    :: STEP(FREE(_pid) || watcher[_pid].occupant == OTHER; grant(_pid, OTHER, false))
     :: STEP(MAY_RELEASE(watcher[_pid].occupant); release(_pid))
-    :: STEP(FULL_OR(StartIsHeard); restart(_pid))
+    :: STEP(FULL_OR(StartIsHeard) || !KEEPS(TokenOnRestart); restart(_pid))
     // Two CPUs find the slot free, and both write it.
-    :: d_step {
-        !KEEPS(AtomicTake) && FREE(_pid);
-        watcher[_pid].granted[1] = LEASE;
-        take(_pid, 0)
-    }
+    :: STEP(!KEEPS(AtomicTake) && FREE(_pid); watcher[_pid].granted[RIVAL] = LEASE; take(_pid))
     od
 }
 
-active [2] proctype claimants() {
+// A claim may stay open for any time, but wins only with a proof that has not run out.
+active proctype holder() {
+    do
+    :: STEP(!won && PROVEN(counted, 1); won = true; lease = 1)
+    :: STEP(lease > 0 && PROVEN(counted, lease + 1); lease++)
+    :: STEP(
+        MUTED && RESUMES;
+        REACH(Resumed, true);
+        REACH(ResumedPastRival, RIVAL_IN(0) || RIVAL_IN(1) || RIVAL_IN(2));
+        lease = 1
+    )
+    // Shut the gate, or crash, or give up a claim that has not been granted.
+    :: STEP(
+        had_holder = SEEKS(FailoverByRelease) && PASSES;
+        won = false; superseded = false; lease = 0;
+        EACH(i, N) { forget_grants(i) };
+        abandon(HOLDER)
+    )
+    od
+}
+
+active proctype rival() {
     do
     :: STEP(
-        !won[ME] && PROVEN(ME, 1);
-        REACH(FailoverBySilence, won[1 - ME]);
+        PROVEN(granted[RIVAL], 1);
+        REACH(FailoverBySilence, won);
         REACH(FailoverByRelease, had_holder);
-        won[ME] = true;
-        lease[ME] = 1;
-        superseded[1 - ME] = won[1 - ME]
+        superseded = won
     )
-    :: STEP(
-        won[ME] && (lease[ME] > 0 || !KEEPS(NoLateExtension)) && PROVEN(ME, lease[ME] + 1);
-        lease[ME]++
-    )
-    // Shut the gate, or crash, or give up a claim that has not won. The next claim has a new id.
-    :: STEP(
-        had_holder = SEEKS(FailoverByRelease) && PASSES(ME);
-        won[ME] = false; superseded[ME] = false; lease[ME] = 0;
-        reused[ME] = !KEEPS(FreshClaim);
-        EACH(i, N) {
-            watcher[i].granted[ME] = 0;
-            WHEN(watcher[i].occupant == ME && !reused[ME], watcher[i].occupant = OTHER)
-        }
-    )
+    :: STEP(EACH(i, N) { watcher[i].granted[RIVAL] = 0 }; abandon(RIVAL))
     od
 }
 
