@@ -46,7 +46,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
-              summary: Not every watcher hears this host. Without a majority, its members are fenced.
+              summary: Not every watcher hears this host. Without a majority, its members are muted.
   - name: roles
     interval: 1m
     input_series:
@@ -97,6 +97,7 @@ tests:
       - {series: 'safetimer_heartbeat_delay_seconds_bucket{layer="waking", le="+Inf"}', values: 0+900x40}
       - {series: 'safetimer_verdicts_total{verdict="dead", cause="handed-over"}', values: 0x9 1x30}
       - {series: 'safetimer_verdicts_total{verdict="dead", cause="agent-late"}', values: 0x9 1x30}
+      - {series: 'safetimer_verdicts_total{verdict="suspect", cause="muted"}', values: 0x9 1x30}
     alert_rule_test:
       - alertname: SafeTimerSlackLow
         eval_time: 15m
@@ -116,5 +117,11 @@ tests:
           - exp_labels: {cause: agent-late, severity: warning}
             exp_annotations:
               summary: A member was fenced, with the cause agent-late.
+      - alertname: SafeTimerMemberMuted
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {verdict: suspect, cause: muted, severity: warning}
+            exp_annotations:
+              summary: A member of this host was muted, because its lease lapsed.
       - {alertname: SafeTimerSlackLow, eval_time: 30m}
       - {alertname: SafeTimerMemberFenced, eval_time: 30m}

@@ -42,7 +42,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Not every watcher hears this host. Without a majority, its members are fenced.
+          summary: Not every watcher hears this host. Without a majority, its members are muted.
 
       - alert: SafeTimerCannotProveSilence
         expr: safetimer_barriers_working == 0
@@ -75,6 +75,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A member was fenced, with the cause {{ $labels.cause }}.
+
+      - alert: SafeTimerMemberMuted
+        expr: increase(safetimer_verdicts_total{verdict="suspect", cause="muted"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A member of this host was muted, because its lease lapsed.
 
       - alert: SafeTimerNotRealTime
         expr: safetimer_realtime == 0

@@ -20,6 +20,8 @@ const SENT: &[&str] = &["Sent"];
 /// seldom meet. With it alone, tokens keep the promise.
 const TAKE_WHEN_MUTED: Edit = Edit("protocol/sender/member.rs", "«Op::Keep»", "Op::Take");
 
+const UNSEALED_COUNTS: Edit = Edit("safety/quorum/verdicts.rs", "«it.bars(id)»", "true");
+
 pub const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "CountFromBefore",
@@ -346,11 +348,11 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         name: "AllowForTrip",
         rules: QUORUM,
         without: "An answer counts as if it had been given when the question was asked.",
-        edits: &[Edit(
-            "safety/quorum/verdicts.rs",
-            "«self.trip»",
-            "Duration::ZERO",
-        )],
+        edits: &[
+            Edit("safety/quorum/verdicts.rs", "«self.trip»", "Duration::ZERO"),
+            // A seal is only one more round to straddle, and no member of these seeds can resume.
+            UNSEALED_COUNTS,
+        ],
     },
     Safeguard {
         name: "QuietSlots",
@@ -405,7 +407,7 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         rules: QUORUM,
         without: "Silence alone is a verdict.",
         edits: &[
-            Edit("safety/quorum/verdicts.rs", "«it.bars(id)»", "true"),
+            UNSEALED_COUNTS,
             Edit("protocol/quorum/questions.rs", "«Op::Seal»", "Op::Peek"),
         ],
     },

@@ -131,9 +131,19 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
             candidacy.priority
         ))
     };
+    let mut members = status.members.iter();
+    let holder = members.find(|it| Some(&it.subject.incarnation) == role.incarnation.as_ref());
     [
         role.role.clone(),
-        role.host.clone().unwrap_or_else(|| "vacant".into()),
+        match (
+            &role.host,
+            holder.filter(|it| it.verdict == Verdict::Suspect),
+        ) {
+            (None, _) => "vacant".into(),
+            (Some(host), Some(it)) if it.lease.is_some() => format!("{host} (muted)"),
+            (Some(host), Some(_)) => format!("{host} (suspect)"),
+            (Some(host), None) => host.clone(),
+        },
         role.epoch.map_or("-".into(), |epoch| epoch.to_string()),
         Vec::from_iter(status.members.iter().filter_map(standby)).join(", "),
     ]
@@ -141,7 +151,8 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
 
 fn member_row(status: &Status, member: &Member) -> [String; 5] {
     let subject = member.subject.clone();
-    let detail = member.lease.as_ref().map_or(subject.reason, |lease| {
+    let running = (member.lease.as_ref()).filter(|_| member.verdict != Verdict::Suspect);
+    let detail = running.map_or(subject.reason, |lease| {
         let (least, usual) = (lease.least_slack_ms.min(status.slack_ms), status.slack_ms);
         format!("its lease has come within {least:.1} ms of lapsing, of {usual:.1} ms of slack")
     });

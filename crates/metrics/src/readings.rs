@@ -93,13 +93,27 @@ fn roles(page: &mut Page, status: &Status) {
         }
     };
     let view = |role: &str| status.roles.iter().find(|it| it.role == role);
-    let holder = |role: &str| view(role)?.host.as_ref();
+    // One that is suspect may be muted, and on a host that is cut off it may have been replaced.
+    let holder = |role: &str| {
+        let id = view(role)?.incarnation.as_ref()?;
+        let member = status
+            .members
+            .iter()
+            .find(|it| it.subject.incarnation == *id)?;
+        member
+            .subject
+            .host
+            .as_ref()
+            .filter(|_| member.verdict == Verdict::Alive)
+    };
     each("role_held", "Whether this host holds the role.", &|role| {
         Some((holder(role) == Some(&status.host)).into())
     });
-    each("role_vacant", "Whether no host holds the role.", &|role| {
-        Some(holder(role).is_none().into())
-    });
+    each(
+        "role_vacant",
+        "Whether the role has no holder that is alive.",
+        &|role| Some(holder(role).is_none().into()),
+    );
     each("role_epoch", "The epoch of the role's holder.", &|role| {
         Some(view(role)?.epoch? as f64)
     });

@@ -39,8 +39,8 @@ causes! {
         left the NIC; check the link and the transmit queue, and run `safetimer doctor` there";
     AgentStopped = 10, "agent-stopped", "its agent was stopped";
     AgentRestarted = 11, "agent-restarted", "its agent restarted, and shut the gates it found";
-    ToldDead = 12, "told-dead", "a watcher reported it dead while its lease seemed to \
-        run: its clock had stood still, or the network lost more heartbeats than `sent` assumes";
+    ToldDead = 12, "told-dead", "a watcher had already reported it dead; if its lease was still \
+        running, its clock had stood still, or the network lost more heartbeats than `sent` assumes";
     NameTaken = 13, "name-taken", "another host runs a member of the same name; give each its \
         own --name";
     RoleConflict = 14, "role-conflict", "another host held the same role, so the network broke \

@@ -73,7 +73,10 @@ impl Removal {
                 profile.stalls_between_steps(Part::HeartbeatThread) && has(Fault::Exit)
             }
             Self::Core(AllowForDrift) => timing.drift > timing.timeout / 10,
-            Self::Core(ClaimCapsLease | AllowForTrip) => has(Fault::Cut(Partition::Rolling)),
+            Self::Core(ClaimCapsLease) => has(Fault::Cut(Partition::Rolling)),
+            Self::Core(AllowForTrip) => {
+                has(Fault::Cut(Partition::Rolling)) && profile.patience.is_zero()
+            }
             Self::Core(TokenOnRestart) => profile.patience > timing.timeout && has(Fault::Restart),
             Self::Core(AdoptUnderLease | TokenOnChange | SealBeforeVerdict | WaitAfterOutage) => {
                 profile.patience > timing.timeout

@@ -37,9 +37,10 @@ fn doctor_holds_a_lapse_against_a_shorter_timeout_until_a_reload() -> Result<()>
     let cluster = Cluster::configure_with(lab, "quorum", Duration::from_secs(2))?.start_agents()?;
     let run = cluster.spawn("a", &["run", "sh", "-c", "echo up; exec sleep 60"])?;
     says(&run, "up")?;
-    cluster.lab.partition(&["a"])?;
-    assert_eq!(exit_code(&run)?, 75);
+    cluster.lab.blackout()?;
+    says(&run, "muted")?;
     cluster.lab.heal()?;
+    says(&run, "resumed")?;
     let advises = |text: &str| Ok(cluster.output("a", &["doctor"])?.1.contains(text));
     eventually("it tells of the lapse", || advises("no lease lapses"))?;
     assert_eq!(cluster.output("a", &["reload"])?.0, 0);

@@ -194,6 +194,7 @@ fn a_watcher_with_no_memory_proves_an_incarnation_by_asking_twice() -> Result<()
     let id = alive["incarnation"].as_str().unwrap();
     cluster.agent("b").kill()?;
     std::fs::remove_dir_all(cluster.run_dir("b"))?;
+    let _not_written_yet = std::fs::remove_file(cluster.state_dir("b").join("names.json"));
     cluster.host("a").crash()?;
     cluster.start_agent("b")?;
     cluster.beats("b", 2)?;

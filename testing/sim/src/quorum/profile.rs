@@ -91,7 +91,7 @@ impl Profile {
         self.clock_rates.fill(crate::time::TRUE_RATE);
         (self.heartbeat_loss, self.heartbeat_delay) = (0, 0);
         (self.notice_loss, self.notice_delay) = (0, 2);
-        (self.shared_fate, self.mismatch) = (1, None);
+        (self.shared_fate, self.mismatch, self.patience) = (1, None, Duration::ZERO);
         self.hiccups.clear();
     }
 

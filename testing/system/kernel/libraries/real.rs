@@ -92,7 +92,10 @@ pub fn a_role_is_held_handed_over_and_lost(kit: &Kit) -> Result<()> {
     b.watch_until(&format!("role db b {b_id} {second}"))?;
 
     cluster.host("b").isolate()?;
-    b.expect("heartbeat", "ok false")?;
+    b.tell("heartbeat")?;
+    cluster.watch("a")?.wait("dead", "b")?;
+    cluster.host("b").rejoin()?;
+    assert_eq!(b.answer()?, "ok false");
     b.expect("yield", "ok this member has ended (no-majority)")?;
     b.expect("end", "ok this member has ended (no-majority)")?;
     b.expect("release", "ok")?;

@@ -64,6 +64,23 @@ fn a_total_outage_moves_nothing() -> Result<()> {
     rides_out(&cluster, |_| outage(&cluster, TIMEOUT * 3))
 }
 
+#[test]
+fn an_operator_can_see_that_the_holder_is_muted_and_why() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let _runs = contenders(&cluster, &["a"])?;
+    cluster.lab.blackout()?;
+    muted_for(&cluster, "a", TIMEOUT)?;
+    let shows = |host, command, text| Ok(cluster.output(host, &[command])?.1.contains(text));
+    assert!(shows("a", "status", "a (muted)")? && shows("a", "status", "did not acknowledge")?);
+    assert!(shows("a", "metrics", r#"role_held{role="db"} 0"#)?);
+    eventually("b doubts it", || shows("b", "status", "a (suspect)"))?;
+    assert_eq!(
+        [cluster.is_dead("a", "a")?, cluster.is_dead("b", "a")?],
+        [3, 3]
+    );
+    Ok(())
+}
+
 /// The control for this file.
 #[test]
 fn a_member_that_may_not_be_muted_ends_in_the_same_outage() -> Result<()> {

@@ -87,8 +87,8 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout(
     let cluster = Cluster::under(rule)?;
     let worker = r#"$| = 1; unless ($worker = fork) {
         $SIG{TERM} = sub { print "terminated\n"; exit }; print "serving\n"; sleep 120 }"#;
-    let orderly = r#"$SIG{TERM} = sub { sleep 1; kill KILL, $worker }; wait; sleep 0; exit 5"#;
-    let careless = r#"$SIG{TERM} = sub {}; wait; exit 6"#;
+    let orderly = r#"$SIG{TERM} = sub { sleep 1; kill KILL, $worker };"#;
+    let careless = r#"$SIG{TERM} = sub {};"#;
     let trap = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' &
                   trap 'sleep 1 && kill -9 $!; exit 7' TERM; wait"#;
     let graceful = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" };
@@ -96,13 +96,13 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout(
                       trap 'kill -USR1 $!; wait $!; exit $?' TERM; wait"#;
     for (script, timeout, code, terminated) in [
         (
-            format!("exec perl -e '$SIG{{TERM}} = sub {{}}; {worker} {orderly}'"),
+            format!("exec perl -e '{orderly} {worker} wait; sleep 0; exit 5'"),
             "1h",
             5,
             0,
         ),
         (
-            format!("exec perl -e '$SIG{{TERM}} = sub {{}}; {worker} {careless}'"),
+            format!("exec perl -e '{careless} {worker} wait; exit 6'"),
             "2s",
             6,
             1,

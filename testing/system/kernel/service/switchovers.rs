@@ -204,7 +204,11 @@ fn a_warm_standby_with_a_watchdog_is_ready_once_it_feeds_it(rule: &str) -> Resul
 #[test]
 fn without_a_majority_a_standby_waits_quietly_and_a_plain_run_fails() -> Result<()> {
     let cluster = Cluster::quorum()?;
-    let a = holder(&cluster, "a", &["--on-demote", DEMOTE])?;
+    let a = holder(
+        &cluster,
+        "a",
+        &["--on-demote", DEMOTE, "--max-mute", "500ms"],
+    )?;
     cluster.host("a").isolate()?;
     says(&a, "demoted: no-majority")?;
     let plain = ["run", "--name", "job", "echo", "started"];
