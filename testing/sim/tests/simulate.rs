@@ -8,7 +8,8 @@ use safetimer_weakened::Safeguard;
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
 /// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
-const BY_STORY: [Removal; 2] = [
+const BY_STORY: [Removal; 3] = [
+    Removal::Core(Safeguard::TokenOnChange),
     Removal::Core(Safeguard::RememberPrior),
     Removal::Core(Safeguard::TakeUnderLease),
 ];

@@ -98,6 +98,31 @@ fn a_holder_that_was_replaced_ends_though_nobody_tells_it_and_its_successor_has_
 }
 
 #[test]
+fn nor_does_one_resume_that_was_replaced_with_no_verdict() {
+    let resumes = |removed| {
+        let mut fleet = Fleet::without(removed);
+        fleet.patience = Duration::MAX;
+        let holder = fleet.stand(A, 100);
+        fleet.run_until(1000);
+        fleet.set_network(|from, to, _| ((from == A) == (to == A)).then_some(1));
+        // The agents forget it, but their kernels keep its slots.
+        for host in [B, C, D] {
+            fleet.agents[host].node = fleet.new_agent(host).node;
+        }
+        let successor = fleet.stand(B, 100);
+        fleet.run_until(2000);
+        assert!(matches!(fleet.grants()[..], [(_, A, _), (_, B, _)]));
+        fleet.exit(B, successor);
+        fleet.run_until(2100);
+        fleet.heal();
+        fleet.run_until(3000);
+        resumed_at(&fleet, holder).is_some()
+    };
+    assert!(!resumes(None));
+    assert!(resumes(Some(Safeguard::TokenOnChange)));
+}
+
+#[test]
 fn a_muted_holder_makes_way_if_only_a_watcher_that_is_down_could_let_it_resume() {
     let (mut fleet, holder) = serving();
     cut_all(&mut fleet);
