@@ -8,7 +8,8 @@ use safetimer_weakened::Safeguard;
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
 /// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
-const BY_STORY: [Removal; 2] = [
+const BY_STORY: [Removal; 3] = [
+    Removal::Core(Safeguard::TokenOnChange),
     Removal::Core(Safeguard::RememberPrior),
     Removal::Core(Safeguard::TakeUnderLease),
 ];
@@ -34,7 +35,8 @@ fn sweep(rule: Rule, seeds: u64) {
     }
     let judged = tally.deaths_by_silence > 5 * seeds && tally.dead_names > seeds / 4;
     let busy = tally.grants > 2 * seeds && tally.upgraded_members > seeds / 4;
-    assert!(judged && busy, "too tame: {tally:?}");
+    let resumed = rule == Rule::Sent || tally.resumptions > seeds;
+    assert!(judged && busy && resumed, "too tame: {tally:?}");
 }
 
 fn remove_each(rule: Rule) {

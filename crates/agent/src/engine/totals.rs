@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use safetimer_client::{self as client, Change, Verdict, VerdictCount};
-use safetimer_protocol::Cause;
+use safetimer_protocol::{Cause, Doubt};
 
 use crate::delays::SPREADS;
 use crate::lease::MUTED_OF_THE_ENDED;
@@ -15,15 +15,20 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Every cause of death starts at zero, because a monitor sees no rise in a count's first value.
+    /// Mutes and every cause of death start at zero, because a monitor sees no rise in a count's first value.
     pub fn new() -> Self {
         let zero = |cause: &Cause| VerdictCount {
             verdict: Verdict::Dead,
             cause: cause.key().into(),
             count: 0,
         };
+        let mutes = VerdictCount {
+            verdict: Verdict::Suspect,
+            cause: Doubt::Muted(Cause::Unknown).key().into(),
+            count: 0,
+        };
         Self {
-            verdicts: Cause::ALL.iter().map(zero).collect(),
+            verdicts: Cause::ALL.iter().map(zero).chain([mutes]).collect(),
             most_muted: 0,
         }
     }

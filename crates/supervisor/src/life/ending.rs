@@ -63,6 +63,7 @@ impl Cleanup<'_> {
         well_since: Option<Instant>,
     ) -> Ending {
         let ended_at = clock::now();
+        let check_failure = self.processes.health.check_failure();
         self.processes.health.stop();
         let exited = self.processes.launcher.exit_code().is_some();
         // After a lapse, the agent knows the cause better.
@@ -74,13 +75,16 @@ impl Cleanup<'_> {
         let lapsed_at = if lapsed {
             ended_at
         } else {
-            self.session.lease_end()
+            self.session.gate.lease_end()
         };
         let lingered = self.clear_away(signals, ended_at, lapsed_at);
         signals.discard();
 
         let stopping = signals.asked_to_stop();
-        let (cause, reason) = self.cause(exited, lapsed, stopping);
+        let (cause, mut reason) = self.cause(exited, lapsed, stopping);
+        if let (Cause::CheckFailed, Some(failure)) = (cause, check_failure) {
+            reason = format!("{reason}; {failure}");
+        }
         let overdue = self.planned.as_ref().is_some_and(|it| it.overdue);
         if overdue {
             let patience = Millis(self.job.stop_timeout);
@@ -150,6 +154,9 @@ impl Cleanup<'_> {
         self.session.read();
         let millis = (self.job.terms.linger_ms).filter(|_| self.session.heard.attached);
         let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
+        if until > ended_at {
+            self.session.gate.thaw();
+        }
         loop {
             self.processes.pass_on(signals.pending());
             // The agent kills it at about the same time as this does.
