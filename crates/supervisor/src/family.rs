@@ -40,6 +40,19 @@ impl Family {
         }
     }
 
+    /// Whether any of the member's processes is `wanted`. It does not look below one that is `alien`.
+    pub fn has(&self, wanted: impl Fn(Pid) -> bool, alien: impl Fn(Pid) -> bool) -> bool {
+        let mut found = children_of(Pid::this());
+        found.retain(|pid| !self.strangers.contains(pid) && !alien(*pid));
+        while let Some(pid) = found.pop() {
+            if wanted(pid) {
+                return true;
+            }
+            found.extend(children_of(pid));
+        }
+        false
+    }
+
     /// Kills those of the member's processes that are `doomed`.
     pub fn kill(&self, doomed: impl Fn(Pid) -> bool) {
         kill_below(Pid::this(), self.strangers.clone(), doomed);

@@ -5,6 +5,7 @@
 //!
 //! `--quick` makes a few short trials, and `--write` puts the tables and plots into the docs.
 
+mod blips;
 mod detection;
 mod faults;
 mod load;
@@ -24,8 +25,9 @@ use safetimer_protocol::Rule;
 type Section = (&'static str, fn(&Report) -> Result<()>);
 
 const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 7] = [
     ("detection", detection::measure),
+    ("blips", blips::measure),
     ("rivals", rivals::measure),
     ("faults", faults::measure),
     ("overhead", overhead::measure),

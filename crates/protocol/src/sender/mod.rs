@@ -245,10 +245,14 @@ impl Sender {
         Some(match step {
             Step::Extend(until, left) => Action::Extend { slot, until, left },
             Step::Shut => Action::Shut { slot },
-            // Only in a heartbeat does a release forestall a take that is still on its way.
+            // In a heartbeat, a release forestalls a take that is still on its way, by taking the slot
+            // first. A member that is muted must not: its successor may be muted too.
             Step::Send if self.cluster.is_quorum() => {
                 self.header.sequence += 1;
-                self.seal(Kind::QuorumHeartbeat)
+                match self.members[slot].as_ref().and_then(|it| it.mutes.cause()) {
+                    Some(_) => self.seal(Kind::Question),
+                    None => self.seal(Kind::QuorumHeartbeat),
+                }
             }
             Step::Send => self.seal(Kind::Notice),
             Step::Report(report) => {

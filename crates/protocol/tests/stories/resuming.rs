@@ -123,6 +123,20 @@ fn nor_does_one_resume_that_was_replaced_with_no_verdict() {
 }
 
 #[test]
+fn the_goodbye_of_a_replaced_holder_does_not_displace_its_muted_successor() {
+    let (mut fleet, old) = serving();
+    fleet.set_network(|from, to, _| ((from == A) == (to == A)).then_some(1));
+    fleet.run_until(2000);
+    cut_all(&mut fleet);
+    fleet.run_until(3000);
+    fleet.set_network(|from, to, _| ((from == B) == (to == B)).then_some(1));
+    fleet.run_until(3100);
+    fleet.heal();
+    fleet.run_until(4000);
+    assert!(matches!(endings(&fleet)[..], [(_, id, _)] if id == old));
+}
+
+#[test]
 fn a_muted_holder_makes_way_if_only_a_watcher_that_is_down_could_let_it_resume() {
     let (mut fleet, holder) = serving();
     cut_all(&mut fleet);

@@ -32,6 +32,8 @@ pub struct Gate {
     clock: OwnClock,
     end: Instant,
     is_muted: bool,
+    /// The gate may have changed just before, and the agent acted first.
+    has_acted: bool,
     /// How long it had been muted in all when it was last seen to run.
     muted_before: Duration,
 }
@@ -49,6 +51,7 @@ impl Gate {
             clock: OwnClock::default(),
             end: birth_deadline,
             is_muted: false,
+            has_acted: false,
             muted_before: Duration::ZERO,
         }
     }
@@ -63,6 +66,7 @@ impl Gate {
 
     /// Freezes or thaws the member, as the gate calls for. `now` is read before the call.
     pub fn look(&mut self, now: Instant) -> State {
+        self.has_acted = false;
         let Some(seen) = gate::peek(self.record.as_fd()) else {
             self.end = Instant::NEVER;
             return State::Running;
@@ -84,7 +88,8 @@ impl Gate {
             };
         };
         let changed = std::mem::replace(&mut self.is_muted, is_muted) != is_muted;
-        if changed || (is_muted && moved) {
+        self.has_acted = changed || (is_muted && moved);
+        if self.has_acted {
             freezer.set(is_muted);
         }
         if is_muted {
@@ -119,6 +124,7 @@ impl Gate {
     /// When to look again, given what is due on the member's own clock.
     pub fn next_look(&self, due: Instant) -> Instant {
         match self.is_muted {
+            _ if self.has_acted => Instant::ZERO,
             true => clock::now() + LOOK_GAP,
             false => (due + self.clock.muted).min(self.end + Duration::from_micros(1)),
         }

@@ -69,7 +69,10 @@ impl<'a> Life<'a> {
             if state == State::Interrupted {
                 (processes.health).forget_running_check(session.gate.own_time(now));
             }
-            let over = session.is_over(now) || state == State::Over;
+            let is_muted = session.gate.had_lapsed(now) && self.job.terms.host_scope.is_none();
+            let over = session.is_over(now)
+                || state == State::Over
+                || (is_muted && processes.has_escapee());
             if !over && session.left.is_none() && self.planned.is_none() {
                 self.planned = PlannedStop::begin(self.job, session, processes, signals, exit, now);
             }

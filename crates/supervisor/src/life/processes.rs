@@ -2,9 +2,11 @@
 
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
+use safetimer_kernel::{clock, process};
+use safetimer_protocol::Instant;
 
 use crate::family::Family;
-use crate::health::Health;
+use crate::health::{CHECK_RUNNER, Health};
 use crate::hooks::Promotion;
 use crate::launch::Launcher;
 use crate::lease::Keeper;
@@ -19,6 +21,7 @@ pub struct Processes<'a> {
     /// The gated one. `None` if it cannot be seen from here.
     pub cgroup: Option<Cgroup>,
     has_command: bool,
+    next_search: Instant,
 }
 
 impl<'a> Processes<'a> {
@@ -31,6 +34,7 @@ impl<'a> Processes<'a> {
             promotion: None,
             health,
             has_command,
+            next_search: Instant::ZERO,
         }
     }
 
@@ -44,6 +48,25 @@ impl<'a> Processes<'a> {
                 self.launcher.signal(caught.signal);
             }
         }
+    }
+
+    /// For a member that is muted: no gate or freezer holds a process that has been moved out, and
+    /// the agent may be too late to kill it. The search takes at most a tenth of the time.
+    pub fn has_escapee(&mut self) -> bool {
+        let began = clock::now();
+        let Some(cgroup) = self.cgroup.as_ref().filter(|_| began >= self.next_search) else {
+            return false;
+        };
+        // One that is exiting has no arguments any more.
+        let name = |pid| process::program_of(pid).filter(|it| !it.is_empty());
+        let is_outside = |pid| {
+            cgroup::path_of(pid).is_ok_and(|it| !it.starts_with(cgroup.path()))
+                && name(pid).is_some()
+        };
+        let is_check = |pid| name(pid).is_some_and(|it| it == CHECK_RUNNER);
+        let found = self.family.has(is_outside, is_check);
+        self.next_search = began + clock::now().since(began) * 10;
+        found
     }
 
     pub fn reap(&mut self, keeper: Option<&Keeper>) {

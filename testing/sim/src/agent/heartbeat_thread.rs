@@ -207,7 +207,9 @@ impl World {
 fn is_goodbye(frame: &Frame) -> bool {
     let releases = |packet: Packet<'_>| packet.entries().any(|entry| entry.op == Op::Release);
     match frame.kind {
-        Kind::QuorumHeartbeat => Packet::decode(&frame.bytes, &KEY).is_ok_and(releases),
+        Kind::QuorumHeartbeat | Kind::Question => {
+            Packet::decode(&frame.bytes, &KEY).is_ok_and(releases)
+        }
         kind => kind == Kind::Notice,
     }
 }

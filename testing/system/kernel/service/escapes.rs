@@ -7,6 +7,7 @@ under_both_rules!(
     the_agent_needs_no_help_from_run_even_after_a_reload,
     the_kernel_stops_it_while_the_agent_and_run_are_frozen,
     run_needs_no_help_from_a_killed_agent,
+    nor_from_a_frozen_one,
     an_upgrade_does_not_forget_an_escape,
     moves_within_the_gate_or_under_host_scope_end_nothing,
     containers_stay_behind_the_gate,
@@ -157,6 +158,19 @@ pub fn resets_what_an_escapee_has_queued(cluster: &Cluster, agent: &Process) -> 
     watch.wait("dead", "upload")?;
     eventually("it is dead", || is_empty(&outside(cluster)?))?;
     anyhow::ensure!(peer.receive()? < drains::SIZE / 2, "its data was delivered");
+    Ok(())
+}
+
+/// It neither forks nor executes a program, so the kernel does not stop it.
+fn nor_from_a_frozen_one(rule: &str) -> Result<()> {
+    let cluster = Cluster::under(rule)?;
+    let run = cluster.witness("a", &[])?;
+    cluster.serves("a", now())?;
+    let (outside, service) = (outside(&cluster)?, command_of(&run)?);
+    cluster.agent("a").freeze()?;
+    fs::write(outside.join("cgroup.procs"), service.to_string())?;
+    eventually("it has been killed", || is_empty(&outside))?;
+    assert_eq!(exit_code(&run)?, 75);
     Ok(())
 }
 
