@@ -148,7 +148,8 @@ impl Heartbeat {
             Some(Action::Extend { slot, until, left }) => {
                 lease(slot).gate.extend(until);
                 lease(slot).note_tokens(self.sender.tokens(slot));
-                if let Some(left) = left {
+                // A lapse is counted apart, since it may have been an outage and not a delay.
+                if let Some(left) = left.filter(|it| !it.is_zero()) {
                     lease(slot).note_slack(left);
                     let [latest, earlier] = self.own_delays;
                     let own = Delay {
