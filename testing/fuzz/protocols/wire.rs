@@ -40,6 +40,11 @@ impl Kernel for QuietKernel {
     fn valid_until(&self, _: Incarnation) -> Instant {
         Instant::NEVER
     }
+
+    fn contact(&self) -> Contact {
+        let (since, until) = (Instant::ZERO, Instant::NEVER);
+        Contact { since, until }
+    }
 }
 
 struct Host {
@@ -109,7 +114,7 @@ impl Host {
 
     fn join(&mut self, name: Name, stands: bool) {
         let candidacy = stands.then(|| Candidacy::new("db".parse().unwrap()));
-        if let Ok(birth) = self.node.join(self.now, name, candidacy) {
+        if let Ok(birth) = self.node.join(self.now, name, candidacy, Duration::MAX) {
             self.sender.admit(birth);
         }
     }
@@ -172,7 +177,7 @@ impl Host {
                 None => return drop((self.node.members(), self.node.roles())),
                 Some(Action::Report { report, .. }) => self.node.handle_report(now, report),
                 Some(Action::Extend { until, .. }) => {
-                    assert!(until <= now + self.cluster.timing.lease());
+                    assert!(until.instant() <= now + self.cluster.timing.lease());
                 }
                 Some(Action::Send { packet, .. }) => {
                     let sequence = Packet::decode(packet, &KEY).unwrap().header.sequence;

@@ -6,7 +6,7 @@ use std::fmt;
 
 use safetimer_weakened::{Addresses, Birth, Incarnation, Name};
 
-use crate::time::Nanos;
+use crate::time::{MICROSECOND, Nanos};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Property {
@@ -174,7 +174,8 @@ impl Truth {
         if !life.heartbeat_left {
             broken.push((Property::GateObeys, "no heartbeat has left for it"));
         }
-        if end > life.deadline {
+        // A lapse of a few nanoseconds puts the deadline off, and may not show here.
+        if end > life.deadline.saturating_add(MICROSECOND) {
             broken.push((Property::GateObeys, "its own deadline comes earlier"));
         }
         self.tally.resumptions += u64::from(muted > 0);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{Cluster, HostIndex, Instant, MAX_WATCHERS};
 
-/// The latest span in which a majority's answers never paused for longer than a lease.
+/// The latest span in which a majority's answers never paused for [long](longest_pause).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contact {
     pub since: Instant,
@@ -20,6 +20,13 @@ impl Contact {
             false => Instant::NEVER,
         }
     }
+}
+
+/// After a longer outage, a member whose last heartbeat came an interval before it may be silent for
+/// a hold before its next repeat is in.
+fn longest_pause(cluster: &Cluster) -> Duration {
+    let (timing, interval) = (&cluster.timing, cluster.timing.interval());
+    (timing.hold() - interval * 3 / 2).clamp(interval * 5 / 4, timing.lease())
 }
 
 /// Each watcher's latest answer: when it came, and how long it took.
@@ -44,7 +51,7 @@ impl Answers {
         let Some((latest, _)) = sorted[MAX_WATCHERS - cluster.majority()] else {
             return false;
         };
-        let until = latest + cluster.timing.lease();
+        let until = latest + longest_pause(cluster);
         let begins = now > self.contact.until && now <= until;
         if begins {
             self.contact.since = now;
@@ -59,7 +66,7 @@ impl Answers {
 
     /// How long a majority takes to answer.
     pub fn trip(&self, cluster: &Cluster) -> Duration {
-        let lately = self.contact.until.earlier_by(cluster.timing.lease());
+        let lately = self.contact.until.earlier_by(longest_pause(cluster));
         let mut trips = self.each.map(|it| match it {
             Some((at, trip)) if at >= lately => trip,
             _ => cluster.timing.lease(),

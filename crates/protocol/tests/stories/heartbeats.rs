@@ -43,7 +43,8 @@ impl Scene {
                 Action::Extend { until, .. } => self.gate = Some(until.instant()),
                 Action::Shut { .. } => self.gate = None,
                 Action::Send { kind, packet } => {
-                    assert_eq!(kind, Kind::QuorumHeartbeat);
+                    // The goodbye of a member whose lease has lapsed is a question.
+                    assert!(matches!(kind, Kind::QuorumHeartbeat | Kind::Question));
                     heartbeat = Some(packet.to_vec());
                 }
                 Action::Report { report, .. } => self.reports.push(report),

@@ -55,6 +55,22 @@ fn an_outage_of_any_length_moves_nothing() {
 }
 
 #[test]
+fn nor_does_one_that_is_about_as_long_as_a_lease() {
+    for (phase, length) in (0..64)
+        .step_by(8)
+        .flat_map(|it| [140, 156, 172, 188].map(|length| (it, length)))
+    {
+        let (mut fleet, _) = serving();
+        fleet.run_until(1000 + phase);
+        cut_all(&mut fleet);
+        fleet.run_until(1000 + phase + length);
+        fleet.heal();
+        fleet.run_until(2000);
+        assert_eq!(endings(&fleet), [], "{length} ms at {phase}");
+    }
+}
+
+#[test]
 fn the_holder_may_come_back_up_to_a_hold_after_the_others() {
     for (behind, grants) in [(200, 1), (300, 2)] {
         let (mut fleet, _) = serving();
