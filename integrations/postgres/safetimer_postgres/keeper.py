@@ -1,7 +1,6 @@
 """The command of `safetimer run`: it takes a host from stopped to standby, and on to primary."""
 
 import signal
-import time
 from dataclasses import replace
 
 from . import rejoin
@@ -92,9 +91,9 @@ def resume(life: Life, reason: str) -> None:
     life.peer.status = replace(life.peer.status, candidate=True)
     life.report("resuming", reason)
     life.server.start("", Wal(life.server).history().timeline)
-    began = time.monotonic()
+    began = life.clock.now()
     while not life.server.can_be_promoted():
-        slow = time.monotonic() - began > SLOW_REPLAY
+        slow = life.clock.now() - began > SLOW_REPLAY
         if slow:
             life.report("resuming", f"{reason}; the server is replaying its WAL")
         pause(0.2 if slow else 0.02)
@@ -149,16 +148,18 @@ def follow(life: Life, upstream: Upstream, primary: Status) -> None:
     """Returns with the role, or with the server stopped."""
     conninfo = f"{upstream.conninfo} application_name={life.member.incarnation}"
     life.server.start(conninfo, upstream.history.timeline)
-    began = time.monotonic()
+    began = heard_at = life.clock.now()
     while True:
-        heard = life.peer.heard(within=STALL)
-        if not heard or heard.status.incarnation != primary.incarnation:
+        if heard := life.peer.heard():
+            heard_at = life.clock.now()
+        silent = life.clock.now() - heard_at > STALL
+        if silent or (heard and heard.status.incarnation != primary.incarnation):
             life.server.stop(cleanly=False)
             return
         refuse_promotion_by_hand(life)
-        if life.peer.accept_vouch(heard):
+        if heard and life.peer.accept_vouch(heard):
             break
-        slow = time.monotonic() - began > SLOW_START
+        slow = life.clock.now() - began > SLOW_START
         hint = f"; if PostgreSQL's log shows that it cannot, {CLONE}" if slow else ""
         life.report("catching-up", f"it cannot be promoted yet{hint}")
         life.pause(0.1)
@@ -170,17 +171,18 @@ def follow(life: Life, upstream: Upstream, primary: Status) -> None:
 def stand_by(life: Life, primary: Status) -> None:
     # A primary that has failed must lose the role before its standby gives up on it.
     patience = STALL + life.settings.stall_ms / 1000 + 2 * life.member.timeout
-    vouched_at = time.monotonic()
+    vouched_at, last = life.clock.now(), None
     while not life.granted:
         refuse_promotion_by_hand(life)
         heard = life.peer.heard()
         if heard and heard.status.incarnation == primary.incarnation:
             if heard.status.vouches_for != life.member.incarnation:
                 raise OverError("replication has stalled, and the primary must go on alone")
-            vouched_at = heard.asked_at
+            if heard is not last:
+                vouched_at, last = life.clock.now(), heard
         elif heard and heard.status.candidate:
             raise OverError("the other host is taking the role")
-        elif time.monotonic() - vouched_at > patience and not life.peer_is_dead(
+        elif life.clock.now() - vouched_at > patience and not life.peer_is_dead(
             primary.incarnation
         ):
             raise OverError("the primary lives but is out of reach, and must go on alone")

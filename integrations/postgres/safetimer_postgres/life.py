@@ -10,6 +10,7 @@ from dataclasses import replace
 import safetimer
 
 from . import senders
+from .clock import Clock
 from .peer import Peer
 from .policy import Status
 from .record import Part, Record, Store
@@ -29,6 +30,8 @@ class OverError(Exception):
 class Life:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.clock = Clock()
+        self.clock.start()
         own, self.other = settings.sides()
         self.store = Store(settings, wait=True)
         self.server = Server(settings, self.store.lock)
@@ -52,7 +55,7 @@ class Life:
 
     def stamp(self) -> None:
         """Dates the data directory, which also shows that its disk still takes writes."""
-        self._writing_since = time.monotonic()
+        self._writing_since = self.clock.now()
         self.store.stamp()
         self._writing_since = None
 
@@ -123,7 +126,7 @@ class Life:
         since, heard = self._writing_since, self.peer.heard()
         if since is None or not heard or heard.status.incarnation != self.peer.status.vouches_for:
             return False
-        return time.monotonic() - since > limit
+        return self.clock.now() - since > limit
 
     def _await_role(self) -> None:
         try:

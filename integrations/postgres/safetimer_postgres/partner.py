@@ -57,8 +57,9 @@ class Primary(Protocol):
 class Partner:
     """A standby is named by its incarnation, so nothing that is known of it outlives a restart."""
 
-    def __init__(self, primary: Primary) -> None:
+    def __init__(self, primary: Primary, patience: float = STALL) -> None:
         self._primary = primary
+        self._patience = patience
         self._forget()
 
     def _forget(self) -> None:
@@ -70,6 +71,7 @@ class Partner:
         self._settled: Callable[[], bool] | None = None
         self._goal: int | None = None
         self._progress = (0, 0.0)
+        self._excused = False
 
     def vouches_for(self) -> str:
         return self.name if self._promised and not self._dismissed else ""
@@ -91,10 +93,18 @@ class Partner:
         if self.name and self._primary.is_dead(self.name) and self._primary.still_holds_role():
             self._go_alone()
 
+    def excuse(self, now: float) -> None:
+        """After a freeze, the standby gets its whole time again, since it may have to reconnect.
+
+        That is once for each stall, so that a run of blips cannot hide one.
+        """
+        if not self._excused:
+            self._progress, self._excused = (self._progress[0], now), True
+
     def observe(self, now: float, seen: Replication, peer: str) -> None:
         if not self.name:
             if peer in seen.standbys and seen.flushed - seen.standbys[peer][0] < CLOSE_ENOUGH:
-                self.name, self._progress = peer, (0, now)
+                self.name, self._progress, self._excused = peer, (0, now), False
                 self._primary.wait_for_standby(peer)
             else:
                 self._confirm_alone(now, seen)
@@ -102,8 +112,8 @@ class Partner:
         flushed, replayed = seen.standbys.get(self.name, (0, 0))
         in_force = seen.names == f'"{self.name}"'
         if in_force and (flushed >= seen.flushed or flushed > self._progress[0]):
-            self._progress = (flushed, now)
-        stalled = now - self._progress[1] > STALL
+            self._progress, self._excused = (flushed, now), False
+        stalled = now - self._progress[1] > self._patience
         if self._promised:
             self._dismissed |= stalled or not in_force
         elif stalled:

@@ -73,9 +73,9 @@ class Peer:
         while not self._heard and time.monotonic() < give_up:
             time.sleep(INTERVAL / 5)
 
-    def heard(self, within: float = SILENCE) -> Heard | None:
+    def heard(self) -> Heard | None:
         heard = self._heard
-        return heard if heard and time.monotonic() - heard.asked_at < within else None
+        return heard if heard and time.monotonic() - heard.asked_at < SILENCE else None
 
     def answer(self, asker: str) -> Status:
         with self._lock:

@@ -12,12 +12,13 @@ import safetimer
 
 from . import senders
 from .life import Life
-from .partner import QUERY, Partner, Replication
+from .partner import QUERY, STALL, Partner, Replication
 from .record import Part
 from .server import DATABASE_USER, GRANT_CONNECT
 from .trouble import TroubleError, say
 from .wal import Wal
 
+LOOK_INTERVAL = 1.0
 STAMP_INTERVAL = 10.0
 GRANT_RETRY = 10.0
 OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
@@ -28,7 +29,9 @@ OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
 class Tenure:
     def __init__(self, life: Life) -> None:
         self._life = life
-        self._partner = Partner(self)
+        # When the whole network fails, this host must be muted before it blames its standby.
+        self._partner = Partner(self, max(STALL, LOOK_INTERVAL + 2 * life.member.timeout))
+        self._freezes = life.clock.freezes
 
     def serve(self) -> None:
         life = self._life
@@ -42,7 +45,7 @@ class Tenure:
         while True:
             now = time.monotonic()
             self._partner.declare_dead()
-            if now - looked_at >= (1 if self._partner.vouches_for() else 0.2):
+            if now - looked_at >= (LOOK_INTERVAL if self._partner.vouches_for() else 0.2):
                 complaint, looked_at = self._look(), now
             if now >= next_stamp:
                 life.stamp()
@@ -95,7 +98,11 @@ class Tenure:
         except TroubleError as error:
             return f"; {error}"
         seen, heard = Replication.parse(table), self._life.peer.heard()
-        self._partner.observe(time.monotonic(), seen, heard.status.incarnation if heard else "")
+        now, freezes = self._life.clock.now(), self._life.clock.freezes
+        if freezes != self._freezes:
+            self._freezes = freezes
+            self._partner.excuse(now)
+        self._partner.observe(now, seen, heard.status.incarnation if heard else "")
         self._life.senders.note(rows)
         self._life.senders.end_orphans()
         return ""

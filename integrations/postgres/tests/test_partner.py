@@ -90,6 +90,16 @@ class Promises(unittest.TestCase):
         self.look(100, None)
         self.assertIn("commits alone", self.partner.describe())
 
+    def test_a_freeze_gives_the_standby_its_time_again_but_once_for_each_stall(self):
+        self.promise()
+        for flushed, vouch in ((100, "b1"), (200, "b1"), (200, "")):
+            self.look(300, [flushed, flushed])
+            self.now += STALL / 2
+            self.partner.excuse(self.now)
+            self.now += STALL - 0.5
+            self.look(300, None)
+            self.assertEqual(self.partner.vouches_for(), vouch)
+
     def test_an_idle_standby_is_not_stalled(self):
         self.promise()
         self.now += 3600

@@ -56,11 +56,11 @@ fn no_stored_setting_lets_a_commit_be_acknowledged_and_lost() -> Result<()> {
             Ok(a.sql(waiting)? == "4")
         })?;
         cluster.lab.partition(&["a"])?;
+        cluster.reaches("b", "primary-alone")?;
+        cluster.lab.heal()?;
         for writer in &writers {
             ensure!(!writer.wait(PATIENCE)?.success());
         }
-        cluster.reaches("b", "primary-alone")?;
-        cluster.lab.heal()?;
         cluster.protects("b")?;
         ensure!(b.sql(PROMISE)? == KEPT);
 

@@ -7,6 +7,7 @@ mod faults;
 mod host;
 mod version;
 
+mod blackout;
 mod connections;
 mod durability;
 mod failover;

@@ -146,9 +146,9 @@ fn a_waiting_commit_is_hidden_unless_its_client_cancels_and_is_warned() -> Resul
         // A fence cancels nothing, so it acknowledges nothing.
         let fenced = insert(-2)?;
         cluster.lab.partition(&["a"])?;
-        ensure!(!fenced.wait(PATIENCE)?.success());
         cluster.reaches("b", "primary-alone")?;
         cluster.lab.heal()?;
+        ensure!(!fenced.wait(PATIENCE)?.success());
         cluster.protects("b")?;
         ensure!(b.sql(visible)? == "0");
         Ok(())
