@@ -44,7 +44,7 @@ const AUTOMATIC: &Settings = &[
 ];
 
 /// Also returns the JournalNode that holds their edits.
-fn formatted_pair(build: &Build, label: &str, settings: &Settings) -> Result<(Cluster, Jvm)> {
+pub fn formatted_pair(build: &Build, label: &str, settings: &Settings) -> Result<(Cluster, Jvm)> {
     const JOURNAL: &str = "org.apache.hadoop.hdfs.qjournal.server.JournalNode";
     let cluster = Cluster::new(build, label, true, &[PAIR, settings].concat())?;
     let journal = cluster.java("w1", Mode::Stock, &[JOURNAL])?;
@@ -89,6 +89,7 @@ pub fn automatic(build: &Build) -> Result<()> {
     )?;
     new.says("to active state", Duration::ZERO)?;
     has_role(&second, "active")?;
+    cluster.lab.heal()?;
     first.is_fenced()?;
     passed("the failover controller replaces an active NameNode whose host is cut off");
     Ok(())
@@ -131,9 +132,9 @@ pub fn by_hand(build: &Build) -> Result<()> {
     cluster.lab.partition(&["nn1"])?;
     admin(&cluster, &["-failover", "nn1", "nn2"])?.exits_with(0)?;
     has_role(&second, "active")?;
-    first.is_fenced()?;
     client.ask("write")?;
     cluster.lab.heal()?;
+    first.is_fenced()?;
     passed("it succeeds on one whose host is cut off");
 
     let first = namenode(&cluster, "nn1")?;
@@ -194,12 +195,12 @@ pub fn back(build: &Build) -> Result<()> {
     Ok(())
 }
 
-fn namenode(cluster: &Cluster, host: &str) -> Result<Jvm> {
+pub fn namenode(cluster: &Cluster, host: &str) -> Result<Jvm> {
     let name = format!("namenode@lab.{host}");
     cluster.java(host, Mode::Member("namenode", &name), &[NAMENODE])
 }
 
-fn admin(cluster: &Cluster, arguments: &[&str]) -> Result<Jvm> {
+pub fn admin(cluster: &Cluster, arguments: &[&str]) -> Result<Jvm> {
     let command = [&["org.apache.hadoop.hdfs.tools.DFSHAAdmin"], arguments].concat();
     cluster.java("client", Mode::Stock, &command)
 }
@@ -211,7 +212,7 @@ fn refused(cluster: &Cluster, [from, to]: [&str; 2], why: &str) -> Result<()> {
     failover.says("Trying method 2/2", Duration::ZERO).map(drop)
 }
 
-fn has_role(namenode: &Jvm, role: &str) -> Result<()> {
+pub fn has_role(namenode: &Jvm, role: &str) -> Result<()> {
     let found = namenode.ask("role")?;
     ensure!(found == role, "a NameNode is {found}, and not {role}");
     Ok(())

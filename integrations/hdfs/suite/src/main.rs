@@ -1,5 +1,6 @@
 //! What `make test-hdfs` runs: stock HDFS daemons on lab hosts, with and without the jar.
 
+mod blackout;
 mod cluster;
 mod datanode;
 mod failover;
@@ -21,13 +22,14 @@ const USAGE: &str = "usage: safetimer-hdfs-suite SAFETIMER_BINARY HDFS_BUILD_DIR
 
 type Case = (&'static str, fn(&Build) -> Result<()>);
 
-const CASES: [Case; 12] = [
+const CASES: [Case; 13] = [
     ("datanode", datanode::run),
     ("verdicts", namenode::verdicts),
     ("pauses", namenode::pauses),
     ("failover", failover::by_hand),
     ("failback", failover::back),
     ("zkfc", failover::automatic),
+    ("blackout", blackout::run),
     ("units", units::run),
     ("kill", |build| stalls::run(build, Fault::Kill)),
     ("freeze", |build| stalls::run(build, Fault::Freeze)),

@@ -74,10 +74,10 @@ fn trials(build: &Build, label: &str, fault: Fault) -> Result<Vec<Times>> {
         let struck = strike(&cluster, &hdfs, &client, fault)?;
         times.push(observe(&cluster, &hdfs, &client, struck)?);
         cluster.comes_to_be(&hdfs.namenode, VICTIM, "dead")?;
+        cluster.lab.heal()?;
         if fault != Fault::Kill {
             hdfs.datanodes[0].is_fenced()?;
         }
-        cluster.lab.heal()?;
         hdfs.datanodes[0] = cluster.restart(&hdfs.namenode, VICTIM)?;
     }
     client.ask("verify")?;

@@ -47,9 +47,12 @@ pub fn run(build: &Build) -> Result<()> {
 
     system.sh(&format!("systemctl enable --now {both}"))?;
     keeps_trying()?;
+    cluster.lab.partition(&[HOST])?;
     system.sh("systemctl start safetimer")?;
+    keeps_trying()?;
+    cluster.lab.heal()?;
     registers(1)?;
-    passed("both daemons start once there is an agent, however late it comes");
+    passed("both daemons start once there is an agent and a majority, however late they come");
 
     system.sh("systemctl daemon-reload")?;
     let gated = system.sh(
@@ -65,10 +68,12 @@ pub fn run(build: &Build) -> Result<()> {
     passed("each runs as hdfs, in a gated cgroup that systemd leaves alone");
 
     cluster.lab.partition(&[HOST])?;
-    keeps_trying()?;
+    let name = cluster.member_name(HOST);
+    cluster.proven_dead("w1", &[&name])?;
+    cluster.proven_dead("w1", &["namenode@lab.nn1"])?;
     cluster.lab.heal()?;
     registers(2)?;
-    passed("both come back after a long loss of the majority");
+    passed("both come back after they were cut off and declared dead");
 
     system.sh("systemctl restart safetimer")?;
     registers(3)?;

@@ -33,7 +33,8 @@ public final class DataNodeSide {
   public static void start(Configuration conf) {
     stall = millis(STALL, conf.getTrimmed(STALL, "2s"), SHORTEST_STALL, conf);
     long chore = millis(REPORT, conf.getTrimmed(REPORT, "5m"), stall, conf);
-    loops = new Loops(stall, chore, Time::monotonicNow);
+    long twoPaces = 2 * stall / EXTENSIONS_PER_STALL;
+    loops = new Loops(stall, chore, new RunningClock(Time::monotonicNow, twoPaces));
     try {
       member = Agent.local().attach();
     } catch (IOException e) {

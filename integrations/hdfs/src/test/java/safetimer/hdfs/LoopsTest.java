@@ -45,6 +45,18 @@ public class LoopsTest {
   }
 
   @Test
+  public void aFreezeCostsALoopOneStepAndAStuckOneStillRunsOut() {
+    long step = STALL / 5;
+    Loops frozen = new Loops(STALL, CHORE, new RunningClock(() -> now, step));
+    frozen.watchThisThread();
+    now += 1000 * STALL;
+    for (long left = STALL - step; left >= 0; left -= step / 2) {
+      assertEquals(left, frozen.outlook().left());
+      now += step / 2;
+    }
+  }
+
+  @Test
   public void aLoopThatOversleepsRunsOut() {
     loops.rest(3000);
     assertEquals(STALL, leftAfter(3000));
