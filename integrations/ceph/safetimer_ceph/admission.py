@@ -56,7 +56,7 @@ def _why_it_may_land(monitors: Monitors, is_dead: IsDead, order: Order) -> str |
     """Looks in the order in which a copy travels, so that none can slip past."""
     if not is_dead(order.bridge):
         return f"{order.bridge.member} is not proven dead"
-    # A muted bridge opens no new session, but what it has sent can arrive on an old one.
+    # A dead bridge opens no new session, but what it has sent can arrive on an old one.
     quorum = monitors.quorum()
     if quorum.absent:
         return f"mon.{quorum.absent[0]} is out of the quorum, and may hold it"

@@ -1,10 +1,11 @@
 //! What clients see when an OSD, a bridge or an agent fails.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
 use safetimer_ceph_suite::{Cluster, Options, PATIENCE, eventually, says};
-use safetimer_lab::Signal;
+use safetimer_lab::{Line, Signal, now};
 use serde_json::{Value, json};
 
 use crate::{USUAL, pass};
@@ -32,8 +33,8 @@ fn no_acknowledged_write_is_lost() -> Result<()> {
     println!("a host that was cut off held a write for {stall:.2?}");
     assert!(cluster.state(2)?.is_dead());
     says(&bridges[0], "marked osd.2 down and dead")?;
-    osds[2].process.wait(PATIENCE)?;
     cluster.lab.heal()?;
+    osds[2].process.wait(PATIENCE)?;
     eventually("c runs members again", || cluster.runs_members("c"))?;
     admin.write_through(|| cluster.restart_osd(2, true).map(|osd| osds[2] = osd))?;
 
@@ -42,6 +43,48 @@ fn no_acknowledged_write_is_lost() -> Result<()> {
     admin.call("write", json!({"name": "log-0", "text": ""}))?;
     assert_ne!(admin.call("lost", json!({}))?, json!([]));
     Ok(())
+}
+
+#[test]
+#[ignore = "make test-ceph"]
+fn every_osd_and_the_bridge_live_through_a_blackout() -> Result<()> {
+    /// What a write may take beyond the blackout, on a busy machine.
+    const PROMPT: Duration = Duration::from_secs(8);
+    let cluster = Cluster::start(USUAL)?;
+    let osds = cluster.start_osds([true; 3])?;
+    let bridge = cluster.start_bridge("x")?;
+    // Nothing starts one again, so a `run` that still runs has its first process and incarnation.
+    let members = Vec::from_iter(osds.iter().map(|it| &it.process).chain([&bridge]));
+    let states = || Result::<Vec<_>>::from_iter((0..osds.len()).map(|id| cluster.state(id)));
+    let before = states()?;
+
+    // The last is longer than a queue may stand still, and than the bridge waits for a monitor.
+    for length in [Duration::from_millis(300), Duration::from_secs(5)] {
+        let since = now();
+        let all_say = |text: &str| {
+            let wanted = |line: &Line| line.time > since && line.text.contains(text);
+            (members.iter()).try_for_each(|it| it.wait_for_line(wanted, PATIENCE).map(drop))
+        };
+        let stall = cluster.admin.write_through(|| {
+            cluster.lab.blackout()?;
+            all_say("muted and frozen")?;
+            sleep(length);
+            cluster.lab.heal()?;
+            all_say("resumed after")
+        })?;
+        println!("being muted for {length:?} held a write for {stall:.2?}");
+        assert!(stall < length + PROMPT);
+    }
+    cluster.await_clean()?;
+    assert_eq!(cluster.admin.call("lost", json!({}))?, json!([]));
+    assert_eq!(states()?, before);
+    for member in members {
+        assert_eq!(member.status()?, None);
+    }
+
+    // The bridge still does its work.
+    osds[0].signal(Signal::SIGSTOP)?;
+    says(&bridge, "marked osd.0 down and dead").map(drop)
 }
 
 /// OSD 0 is frozen and replaced, and an object is overwritten. The OSD then resumes, where it hears

@@ -33,11 +33,16 @@ fn the_units_outlast_an_absent_agent_and_a_lost_majority() -> Result<()> {
     system.sh(&format!("systemctl enable --now {OSD} {BRIDGE}"))?;
     let both_keep_trying = || keeps_trying(&system, OSD).and(keeps_trying(&system, BRIDGE));
     both_keep_trying()?;
+    cluster.lab.partition(&["x"])?;
     system.sh("systemctl start safetimer")?;
+    both_keep_trying()?;
+    cluster.lab.heal()?;
     let first = boots(&cluster, 0)?;
 
     cluster.lab.partition(&["x"])?;
-    both_keep_trying()?;
+    eventually("osd.0 is proven dead", || {
+        Ok(cluster.output("a", &["is-dead", "ceph-osd.0"])?.0 == 0)
+    })?;
     cluster.lab.heal()?;
     let second = boots(&cluster, first)?;
 
