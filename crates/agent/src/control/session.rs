@@ -362,10 +362,11 @@ impl<'a> Session<'a> {
     fn linger(&self) {
         let member = self.member;
         let millis = member.join.terms.linger_ms.filter(|_| member.is_attached());
-        let until = clock::now() + Duration::from_millis(millis.unwrap_or(0)).min(MAX_LINGER);
-        if let (Some(stillness), Some(1..)) = (&self.stillness, millis) {
-            stillness.thaw();
-        }
+        let span = Duration::from_millis(millis.unwrap_or(0)).min(MAX_LINGER);
+        let until = match &self.stillness {
+            Some(stillness) => stillness.let_linger(member, span),
+            None => clock::now() + span,
+        };
         while clock::now() < until && !member.has_escaped() {
             let next_look = until.min(clock::now() + LINGER_GAP);
             if clock::wait([member.process.as_fd()], next_look)[0] {

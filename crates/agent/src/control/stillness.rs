@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use safetimer_kernel::cgroup::Freezer;
+use safetimer_kernel::clock;
 use safetimer_kernel::fence::late;
-use safetimer_protocol::Millis;
+use safetimer_protocol::{Instant, Millis};
 
 use super::client::Client;
 use crate::late_packets;
@@ -60,9 +61,15 @@ impl Stillness {
         }
     }
 
-    /// For a member whose gate is shut, and that is given time to learn of it.
-    pub fn thaw(&self) {
-        self.freezer.set(false);
+    /// For a member whose gate is shut: returns until when it may run, to learn of that. The span
+    /// counts from its lapse, so one that was replaced long ago writes and answers nothing more.
+    pub fn let_linger(&self, member: &LocalMember, span: Duration) -> Instant {
+        let (now, own) = (clock::now(), member.lease.gate.own_clock());
+        let until = now.min(own.stops_at + own.muted) + span;
+        if now < until {
+            self.freezer.set(false);
+        }
+        until
     }
 }
 

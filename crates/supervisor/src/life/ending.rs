@@ -153,10 +153,8 @@ impl Cleanup<'_> {
     fn linger(&mut self, signals: &Signals, ended_at: Instant) -> bool {
         self.session.read();
         let millis = (self.job.terms.linger_ms).filter(|_| self.session.heard.attached);
-        let until = ended_at + Duration::from_millis(millis.unwrap_or(0));
-        if until > ended_at {
-            self.session.gate.thaw();
-        }
+        let span = Duration::from_millis(millis.unwrap_or(0));
+        let until = self.session.gate.let_linger(ended_at, span);
         loop {
             self.processes.pass_on(signals.pending());
             // The agent kills it at about the same time as this does.

@@ -130,8 +130,16 @@ impl Gate {
         }
     }
 
-    /// For a member that has ended, and is given time to learn of it.
-    pub fn thaw(&self) {
-        self.freezer.iter().for_each(|(it, _)| it.set(false));
+    /// For a member that has ended: returns until when it may run, to learn of that. As in the agent,
+    /// the span counts from the lapse.
+    pub fn let_linger(&self, ended_at: Instant, span: Duration) -> Instant {
+        let Some((freezer, _)) = &self.freezer else {
+            return ended_at + span;
+        };
+        let until = ended_at.min(self.end) + span;
+        if clock::now() < until {
+            freezer.set(false);
+        }
+        until
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::libraries::driver::{Driver, Kit};
 
 /// `b` replaces `a` and leaves again, and then `forget` runs. Only the watchers' slots remember.
 fn never_speaks_again(forget: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
@@ -73,4 +74,27 @@ fn when_the_watchers_have_restarted_and_know_nothing() -> Result<()> {
         cluster.start_agents_on(&["b", "c"])?;
         cluster.beats("b", 2)
     })
+}
+
+/// No gate covers its disks and its Unix sockets, for which its output stands here.
+#[test]
+fn nor_is_it_thawed_once_its_time_to_linger_has_passed() -> Result<()> {
+    let (kit, cluster) = (Kit::unpack("rust")?, Cluster::quorum()?);
+    let start = |linger| {
+        let options = ["--name", linger, "--linger", linger];
+        let app = Driver::of(kit.run((&cluster, "a"), &options, "driver")?);
+        app.attach().map(|_| app)
+    };
+    let apps = [start("1s")?, start("1min")?];
+    cluster.lab.partition(&["a"])?;
+    for app in &apps {
+        says(&app.process, "muted and frozen")?;
+        app.tell("heartbeat")?;
+    }
+    blips::muted_for(&cluster, "a", Duration::from_secs(1))?;
+    cluster.lab.heal()?;
+    assert_eq!(apps[1].answer()?, "ok false");
+    assert_eq!(exit_code(&apps[0].process)?, 75);
+    assert!(!apps[0].process.has_said("ok false"));
+    Ok(())
 }
