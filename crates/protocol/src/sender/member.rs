@@ -20,6 +20,10 @@ use crate::{
 /// A host that is deaf would otherwise keep its members' slots for ever.
 const BLIND_TRIES: u32 = 4;
 
+/// Links come back one by one after an outage. A muted member waits so long for a watcher that it
+/// needs, because another has restarted.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     pub birth: Birth,
@@ -141,10 +145,15 @@ impl Member {
         let Some(cause) = self.mutes.cause() else {
             return;
         };
-        let due = self.lease.proven_until() + cluster.timing.hold();
-        if now >= due.max(contact.settled(cluster, now))
-            || !self.votes().all(|it| it.may_resume(&cluster.quorum()))
+        let (quorum, timing, muted) =
+            (cluster.quorum(), &cluster.timing, self.lease.proven_until());
+        let may_resume = |since| self.votes().all(|it| it.may_resume(&quorum, since));
+        let mut due = (muted + timing.hold()).max(contact.settled(cluster, now));
+        if self.votes().any(Votes::has_changed) && may_resume(muted.earlier_by(timing.timeout * 2))
         {
+            due = due + STRAGGLER_WAIT;
+        }
+        if now >= due || !may_resume(Instant::ZERO) {
             self.end(cause);
         }
     }

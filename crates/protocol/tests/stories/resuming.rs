@@ -152,15 +152,39 @@ fn the_goodbye_of_a_replaced_holder_does_not_displace_its_muted_successor() {
     assert!(matches!(endings(&fleet)[..], [(_, id, _)] if id == old));
 }
 
-#[test]
-fn a_muted_holder_makes_way_if_only_a_watcher_that_is_down_could_let_it_resume() {
-    let (mut fleet, holder) = serving();
+/// Returns at 1,500 ms, when all but c are back from an outage in which b's agent restarted.
+fn needing_c(c_is_lost_at: u64) -> (Fleet, Incarnation) {
+    let mut fleet = Fleet::start();
+    fleet.patience = Duration::MAX;
+    let holder = fleet.stand(A, 200);
+    let cut_c = |it: &mut Fleet| it.set_network(|from, to, _| (from != C && to != C).then_some(1));
+    fleet.run_until(c_is_lost_at);
+    cut_c(&mut fleet);
+    fleet.run_until(1200);
     cut_all(&mut fleet);
     fleet.run_until(1500);
     fleet.agents[B] = fleet.new_agent(B);
-    fleet.set_network(|from, to, _| (from != C && to != C).then_some(1));
-    fleet.run_until(2100);
-    assert!(matches!(endings(&fleet)[..], [(_, id, Cause::NoMajority)] if id == holder));
+    cut_c(&mut fleet);
+    (fleet, holder)
+}
+
+#[test]
+fn a_muted_holder_makes_way_if_only_a_watcher_that_is_down_could_let_it_resume() {
+    for (c_is_lost_at, ends_by) in [(700, 2100), (1200, 12_100)] {
+        let (mut fleet, holder) = needing_c(c_is_lost_at);
+        fleet.run_until(ends_by);
+        assert!(matches!(endings(&fleet)[..], [(_, id, Cause::NoMajority)] if id == holder));
+    }
+}
+
+#[test]
+fn but_it_waits_for_one_whose_link_comes_back_late() {
+    let (mut fleet, holder) = needing_c(1200);
+    fleet.run_until(8000);
+    fleet.heal();
+    fleet.run_until(9000);
+    assert!(resumed_at(&fleet, holder).is_some());
+    assert_eq!(endings(&fleet), []);
 }
 
 #[test]

@@ -74,11 +74,17 @@ impl Votes {
         slots.map(Self::proof).min()?
     }
 
-    /// Whether enough watchers may still have the tokens that a muted member needs.
-    pub fn may_resume(&self, quorum: &Quorum) -> bool {
-        let each = self.tokens.iter().zip(self.changed);
-        let intact = each.filter(|(token, changed)| **token != 0 && !changed);
-        intact.count() >= quorum.majority()
+    /// Whether enough watchers may still have the tokens that a muted member needs. One whose last
+    /// grant is older than `since` does not count.
+    pub fn may_resume(&self, quorum: &Quorum, since: Instant) -> bool {
+        let is_intact = |&it: &usize| {
+            self.tokens[it] != 0 && !self.changed[it] && self.each[it].is_none_or(|at| at >= since)
+        };
+        (0..MAX_WATCHERS).filter(is_intact).count() >= quorum.majority()
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.changed.contains(&true)
     }
 
     pub fn tokens(&self) -> Tokens {
