@@ -44,6 +44,26 @@ fn a_members_socket_is_reported_as_muted() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn so_is_a_local_client_of_a_member() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let script = "import socket, time\n\
+                  held = socket.create_server(('', 8080))\n\
+                  print('serving', flush=True)\n\
+                  time.sleep(60)";
+    let run = cluster.spawn("a", &["run", "--name", "db", "--", "python3", "-c", script])?;
+    says(&run, "serving")?;
+    let host = cluster.host("a");
+    let mut client = host.enter(|| Ok(TcpStream::connect(("127.0.0.1", 8080))?))?;
+    cluster.lab.blackout()?;
+    says(&run, "muted and frozen")?;
+    client.write_all(b"hello")?;
+    let subject = subject(&client)?;
+    let found = await_muted(&cluster, |report| finding(report, &subject))?;
+    assert_eq!(found["kind"], "server");
+    Ok(())
+}
+
 /// The socket is not the member's, so only the gate on the link can mute it.
 fn bystander_is_muted(options: &[&str], address: Option<&str>, kind: &str) -> Result<()> {
     let cluster = Cluster::start()?;

@@ -6,7 +6,7 @@ mod selection;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -83,6 +83,16 @@ fn unresolved() -> HashSet<IpAddr> {
         _ => None,
     };
     read_net("arp").lines().filter_map(incomplete).collect()
+}
+
+/// Which of the listeners of muted members a socket is connected to, on this host.
+fn local_server(client: &sock_diag::Socket, servers: &[(SocketAddr, String)]) -> Option<Gate> {
+    let to = client.remote;
+    let is_local = to.ip().is_loopback() || to.ip() == client.local.ip();
+    let accepts =
+        |at: &SocketAddr| *at == to || (at.ip().is_unspecified() && at.port() == to.port());
+    let (_, name) = servers.iter().find(|(at, _)| is_local && accepts(at))?;
+    Some(Gate::Server(name.clone()))
 }
 
 impl Observer {
@@ -168,10 +178,18 @@ impl Observer {
         }
         stalled.sort_by(|one, other| one.0.socket.connection.cmp(&other.0.socket.connection));
         let (gate_of, unresolved) = ((self.gates)(), unresolved());
+        let mut servers = Vec::new();
+        let _partial_list = self.table.each(|raw| {
+            if let (State::Listen, Some(Gate::Member(name))) = (sample::state(&raw), gate_of(&raw))
+            {
+                servers.push((raw.local, name));
+            }
+        });
         self.owners
             .learn(stalled.iter().map(|(first, _)| first.raw.inode));
         let stall = |(first, mut sample): (Sample, Sample)| {
-            sample.socket.gate = gate_of(&sample.raw);
+            sample.socket.gate =
+                gate_of(&sample.raw).or_else(|| local_server(&sample.raw, &servers));
             sample.socket.unresolved = unresolved.contains(&sample.raw.id.remote().ip());
             sample.socket.process = self.owners.of(sample.raw.inode);
             let finding = self.verdict(&first, &sample)?;

@@ -88,6 +88,8 @@ impl Info {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gate {
     Member(String),
+    /// The gate of the member that the socket is a local client of.
+    Server(String),
     Address,
     Host,
 }

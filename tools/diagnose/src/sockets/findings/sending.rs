@@ -71,6 +71,11 @@ pub fn muted(scene: &Scene<'_>, gate: &Gate) -> Finding {
             "The member missed its heartbeat, or was fenced. `safetimer status` and the agent's log \
              say why; check that the agent is running. Do not look for a fault in the network.",
         ),
+        Gate::Server(name) => (
+            "server",
+            format!("Its server is the member `{name}` on this host, whose gate is closed."),
+            "`safetimer status` says why the member is muted. Until it resumes, it answers nobody.",
+        ),
         Gate::Address => (
             "address",
             "It sends from a service address that this host holds no open lease for.".into(),
