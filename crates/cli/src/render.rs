@@ -153,8 +153,8 @@ fn member_row(status: &Status, member: &Member) -> [String; 5] {
     let subject = member.subject.clone();
     let running = (member.lease.as_ref()).filter(|_| member.verdict != Verdict::Suspect);
     let detail = running.map_or(subject.reason, |lease| {
-        let (least, usual) = (lease.least_slack_ms.min(status.slack_ms), status.slack_ms);
-        format!("its lease has come within {least:.1} ms of lapsing, of {usual:.1} ms of slack")
+        let used = 100.0 * (1.0 - lease.least_slack_ms / status.slack_ms).clamp(0.0, 1.0);
+        format!("its slowest heartbeat used {used:.0}% of the time allowed")
     });
     let host = subject.host.unwrap_or_else(|| "unknown".into());
     [

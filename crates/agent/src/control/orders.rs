@@ -75,7 +75,8 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
             ));
         }
         Err(SwitchoverRefusal::NoStandby) => bail!(
-            "{} has a standby for {role} that is alive, ready and out of maintenance",
+            "{} has a standby for {role} that is alive, ready and out of maintenance; \
+             `safetimer status` shows the standbys, and whether this host reaches the watchers",
             to.map_or("no other host".into(), |host| format!(
                 "nothing shows that {host}"
             ))
@@ -88,15 +89,18 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
         clock::now(),
         cluster.timing.timeout * 4 + Duration::from_secs(2),
     );
-    let mut vacant_since = Instant::NEVER;
+    // An outage hides the standby, and with it the plan.
+    let (mut vacant_since, mut has_begun) = (Instant::NEVER, false);
     while clock::now() < began + LONGEST_SWITCHOVER {
         let (view, begun) = client
             .engine()
             .ask(|answer| Message::Switchover(role, plan, answer))?;
+        has_begun |= begun;
         match view.and_then(|view| view.holder) {
             Some((_, id)) if id == plan.holder => ensure!(
-                begun || clock::now() < began + patience,
-                "{from} has not begun to hand {role} over; its agent may be stopped, or may not hear {to}"
+                has_begun || clock::now() < began + patience,
+                "{from} has not begun to hand {role} over; it may be muted, its agent may be \
+                 stopped, or it may not hear {to}"
             ),
             Some((host, _)) if host == plan.to || (wanted.is_none() && host != plan.from) => {
                 let epoch = view.and_then(|view| view.epoch);

@@ -150,7 +150,9 @@ impl<'a> Checker<'a> {
         if now >= self.grace_until {
             self.failures += 1;
             if self.failures == 1 && *fall > 1 {
-                say!("the check {command:?} failed, and {fall} in a row end the member: {why}");
+                say!(
+                    "the check {command:?} failed (1 of {fall} in a row that would end the member): {why}"
+                );
             }
         } else if self.grace_until == Instant::NEVER && !self.complained {
             // With no end to the grace, nothing else would ever show a mistyped check.

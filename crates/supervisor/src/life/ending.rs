@@ -85,13 +85,20 @@ impl Cleanup<'_> {
         if let (Cause::CheckFailed, Some(failure)) = (cause, check_failure) {
             reason = format!("{reason}; {failure}");
         }
+        let stayed_muted = self.session.gate.why_it_stayed_muted(ended_at);
+        if let (Cause::AgentLate | Cause::NoMajority, Some(why)) = (cause, stayed_muted) {
+            reason = format!("{reason}; {why}");
+        }
         let overdue = self.planned.as_ref().is_some_and(|it| it.overdue);
         if overdue {
             let patience = Millis(self.job.stop_timeout);
-            say!(
-                "the service did not exit within {patience}, so it was fenced and killed; if it \
-                 needs longer, raise --stop-timeout"
-            );
+            match stayed_muted {
+                Some(_) => say!("the service was still muted after {patience}, so it was killed"),
+                None => say!(
+                    "the service did not exit within {patience}, so it was fenced and killed; if \
+                     it needs longer, raise --stop-timeout"
+                ),
+            }
         }
         let stop = self.planned.as_ref().and_then(|it| it.stop.as_ref());
         if let Some(loss) = stop.and_then(Stop::loss) {

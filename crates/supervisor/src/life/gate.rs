@@ -32,6 +32,8 @@ pub struct Gate {
     clock: OwnClock,
     end: Instant,
     is_muted: bool,
+    /// Whether it is muted, and not by a deadline of its own.
+    awaits_resuming: bool,
     /// The gate may have changed just before, and the agent acted first.
     has_acted: bool,
     /// How long it had been muted in all when it was last seen to run.
@@ -51,6 +53,7 @@ impl Gate {
             clock: OwnClock::default(),
             end: birth_deadline,
             is_muted: false,
+            awaits_resuming: false,
             has_acted: false,
             muted_before: Duration::ZERO,
         }
@@ -96,6 +99,7 @@ impl Gate {
             // A deadline of its own is about to end it.
             let is_final = self.end < self.clock.stops_at + self.clock.muted;
             if changed && !is_final {
+                self.awaits_resuming = true;
                 say!(
                     "muted and frozen: its lease has lapsed, and `safetimer status` says why; it \
                      resumes unless it has been declared dead or replaced"
@@ -103,12 +107,22 @@ impl Gate {
             }
             return State::Interrupted;
         }
+        self.awaits_resuming = false;
         let before = std::mem::replace(&mut self.muted_before, self.clock.muted);
         if self.clock.muted == before {
             return State::Running;
         }
         say!("resumed after {}", Millis(self.clock.muted - before));
         State::Interrupted
+    }
+
+    /// For a member that has ended: why, if it was last seen muted.
+    pub fn why_it_stayed_muted(&self, now: Instant) -> Option<&'static str> {
+        let (_, most) = self.freezer.as_ref().filter(|_| self.awaits_resuming)?;
+        Some(match now > self.end + *most {
+            true => "it stayed muted for longer than --max-mute",
+            false => "it was declared dead or replaced meanwhile, or too many watchers restarted",
+        })
     }
 
     /// Whether the lease had lapsed by then, at the last look.

@@ -92,6 +92,7 @@ fn a_member_that_may_not_be_muted_ends_in_the_same_outage() -> Result<()> {
         let run = run?;
         assert_eq!(exit_code(&run)?, 75);
         assert_eq!(run.has_said("muted and frozen"), was_muted);
+        assert_eq!(run.has_said("for longer than --max-mute"), was_muted);
     }
     Ok(())
 }
