@@ -111,7 +111,7 @@ static __always_inline bool is_fresh(const struct header *header) {
     }
     __u64 block = header->sequence >> 4, *word = &window->words[block % 8], old = READ_ONCE(*word);
     __u64 new = (old > block << 16 ? old : block << 16) | 1 << header->sequence % 16;
-    return old >> 16 <= block && new != old && __sync_val_compare_and_swap(word, old, new) == old;
+    return old >> 16 <= block && new != old &&__sync_val_compare_and_swap(word, old, new) == old;
 }
 
 static __always_inline void fill(struct delivery *delivery, struct __sk_buff *skb,
