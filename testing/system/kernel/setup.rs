@@ -240,7 +240,7 @@ fn status_shows_hosts_members_roles_and_slack() -> Result<()> {
     assert_eq!(own["lease"]["muted_packets"], 0);
     let (_, text) = cluster.output("a", &["status"])?;
     assert!(
-        text.contains("ms of lapsing") && text.contains("db    a"),
+        text.contains("% of the time allowed") && text.contains("db    a"),
         "{text}"
     );
     Ok(())
