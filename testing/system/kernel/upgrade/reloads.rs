@@ -81,10 +81,12 @@ fn a_host_that_is_no_watcher_comes_and_goes() -> Result<()> {
     cluster.beats("d", 2)?;
     assert_eq!(tenancy(&cluster, "d")?, guest);
 
-    // It should have been stopped first. As it is, its member is fenced.
+    // It should have been stopped first. As it is, its member is cut off, and dead for good.
     change(&entry, gone)?;
-    assert_eq!(exit_code(&run)?, 75);
+    says(&run, "muted and frozen")?;
     watch.wait("dead", "d")?;
+    change(gone, &entry)?;
+    assert_eq!(exit_code(&run)?, 75);
     never_failed_over(&cluster, &before)
 }
 
