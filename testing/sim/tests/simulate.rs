@@ -41,11 +41,15 @@ fn sweep(rule: Rule, seeds: u64) {
 
 fn remove_each(rule: Rule) {
     let mut missed = Vec::new();
-    for removal in Removal::under(rule)
-        .into_iter()
-        .filter(|it| rule == Rule::Sent || !BY_STORY.contains(it))
-    {
-        let Some(seed) = (0..BUDGET).find(|seed| catches(*seed, rule, removal)) else {
+    let mut removals = Removal::under(rule);
+    removals.retain(|it| rule == Rule::Sent || !BY_STORY.contains(it));
+    let found = std::thread::scope(|scope| {
+        let search = |&it| scope.spawn(move || (0..BUDGET).find(|seed| catches(*seed, rule, it)));
+        let searches = Vec::from_iter(removals.iter().map(search));
+        Vec::from_iter(searches.into_iter().map(|it| it.join().unwrap()))
+    });
+    for (removal, seed) in removals.into_iter().zip(found) {
+        let Some(seed) = seed else {
             missed.push(removal);
             continue;
         };
