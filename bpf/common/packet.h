@@ -23,7 +23,8 @@ enum {
     KIND_QUORUM_HEARTBEAT,
     KIND_ACK,
     KIND_QUESTION,
-    KIND_REPLY
+    KIND_REPLY,
+    KIND_ASIDE
 };
 
 struct header {

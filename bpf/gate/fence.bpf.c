@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 // The gates of service addresses and of the whole host. They read the same record as the member's
 // process gate, so all three close at the same instant.
+#include "gate/connections.h"
 #include "gate/exempt.h"
+#include "gate/standby.h"
 
 // A map may reuse an element that a program is still reading, hence the second look at the token.
 static __always_inline struct gate *record_of(__u64 token) {
@@ -9,17 +11,26 @@ static __always_inline struct gate *record_of(__u64 token) {
     return gate && gate->token == token ? gate : 0;
 }
 
-static __always_inline bool address_may_speak(const struct address *address, bool local) {
-    const struct service *service = bpf_map_lookup_elem(&safetimer_addrs, address);
+// Also tells whose record let it speak, if any did.
+static __always_inline bool address_may_speak(const struct outgoing *out,
+                                              const struct address *address, bool claims,
+                                              __u64 *speaker) {
+    struct address key = key_of(address, out->link);
+    const struct service *service = bpf_map_lookup_elem(&safetimer_addrs, &key);
+    // An earlier agent may have left a link-local address with no link.
+    if (!service && key.words[0] != address->words[0]) {
+        key = *address;
+        service = bpf_map_lookup_elem(&safetimer_addrs, &key);
+    }
     if (!service)
         return true;
     __u64 holder = READ_ONCE(service->holder);
     // As above: the element may have gone to another address since it was found.
-    if (bpf_map_lookup_elem(&safetimer_addrs, address) != service)
+    if (bpf_map_lookup_elem(&safetimer_addrs, &key) != service)
         return false;
-    // A standby may be a bridge or a router on the holder's path.
     if (!holder)
-        return !local;
+        return standby_may_speak(out, &key, claims);
+    *speaker = holder;
     struct gate *gate = record_of(holder);
     return is_open(gate) || mute(gate);
 }
@@ -28,12 +39,17 @@ static __always_inline bool may_leave(const struct outgoing *out) {
     struct network network = {};
     bool addressed = read_network(out, &network);
     __u8 icmp6 = icmp6_type(out, &network);
-    if (addressed && !address_may_speak(&network.source, out->local))
+    bool claims = out->type == bpf_htons(TYPE_ARP) ||
+                  (icmp6 >= ICMP6_ROUTER_SOLICITATION && icmp6 <= ICMP6_REDIRECT);
+    __u64 speaker = 0;
+    if (addressed && !address_may_speak(out, &network.source, claims, &speaker))
         return false;
     struct address target;
     if (icmp6 == ICMP6_ADVERT && read_target(out, &network, &target) &&
-        !address_may_speak(&target, out->local))
+        !address_may_speak(out, &target, true, &speaker))
         return false;
+    if (speaker && out->skb)
+        note_connection(out, &network, speaker);
 
     const __u64 *host = only_value(&safetimer_host);
     __u64 holder = host ? READ_ONCE(*host) : 0;
@@ -62,6 +78,13 @@ int safetimer_fence(struct __sk_buff *skb) {
 SEC("tc")
 int safetimer_twin(struct __sk_buff *skb) {
     return at_tc(skb);
+}
+
+// On the ingress of a link, and only while one of its addresses is on loopback too.
+SEC("tc")
+int safetimer_peer(struct __sk_buff *skb) {
+    note_direct_routing(skb);
+    return TC_NEXT;
 }
 
 // The context that netfilter gives a program.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-// The state of the address and host gates. A later agent adopts these maps, so any change here
-// needs a new LAYOUT in crates/kernel/src/fence/tables.rs.
+// The state of the address and host gates. A later agent adopts these maps, so any change to one
+// needs a new name for it, or a new LAYOUT in crates/kernel/src/fence/tables.rs.
 #pragma once
 
 #include "common/address.h"
@@ -45,3 +45,11 @@ MAP(safetimer_allow, BPF_MAP_TYPE_ARRAY, __u32, struct exemptions, 1);
 // Members' records, by token. A change here waits for an RCU grace period, so a record is entered
 // at the join, and a failover changes only the maps above.
 RECORDS(safetimer_gates, 1024, 0);
+
+// The key of an address. One that is link-local is another on each link, so its key names the link,
+// in a form that no service address has.
+static __always_inline struct address key_of(const struct address *address, __u32 link) {
+    if (address->words[0] != bpf_htonl(0xfe800000) || address->words[1] || !link)
+        return *address;
+    return (struct address){{bpf_htonl(0xff000000), link, address->words[2], address->words[3]}};
+}

@@ -9,10 +9,12 @@ enum { FROM_MAC_HEADER, FROM_NETWORK_HEADER };
 // Only the linear part can be read. The stack keeps the headers that it writes there.
 struct outgoing {
     struct __sk_buff *skb; // At tc.
+    const void *origin;    // The kernel's own sk_buff.
     __u32 base;
     __u32 offset;
     const __u8 *data; // At netfilter.
     __u32 readable;
+    __u32 link; // Zero for a frame of a VLAN that is stacked on it.
     __be16 type;
     bool local; // Its source was chosen here: it is not merely bridged or routed.
 };
@@ -27,7 +29,9 @@ static __always_inline struct outgoing outgoing_at_tc(struct __sk_buff *skb) {
     // Counting from the network header also suits links that are not Ethernet.
     struct outgoing out = {
         .skb = skb,
+        .origin = skb,
         .base = FROM_NETWORK_HEADER,
+        .link = skb->vlan_present ? 0 : skb->ifindex,
         .type = skb->protocol,
         .local = !skb->ingress_ifindex,
     };
@@ -39,6 +43,7 @@ static __always_inline struct outgoing outgoing_at_tc(struct __sk_buff *skb) {
         out.type = inner;
         out.base = FROM_MAC_HEADER;
         out.offset = end;
+        out.link = 0;
     }
     return out;
 }
@@ -54,23 +59,29 @@ struct nf_conn___origin {
 
 enum { TRACKING_BITS = 7, TRACKED_AS_REPLY = 3, SOURCE_NAT = 1 << 4, DESTINATION_NAT = 1 << 5 };
 
-// NAT goes on rewriting a connection's packets after the address that it uses has been removed.
-static __always_inline bool source_was_rewritten(const struct sk_buff___origin *skb) {
+enum rewriting { NOT_REWRITTEN, REWRITTEN_REQUEST, REWRITTEN_REPLY };
+
+// Whether NAT has chosen the source. It goes on doing so after the address has been removed.
+static __always_inline enum rewriting rewriting_of(const struct sk_buff___origin *skb) {
     if (!bpf_core_field_exists(skb->_nfct) || !bpf_core_type_exists(struct nf_conn___origin))
-        return false;
-    unsigned long tracking = skb->_nfct;
+        return NOT_REWRITTEN;
+    unsigned long tracking = BPF_CORE_READ(skb, _nfct);
     const struct nf_conn___origin *connection = (void *)(tracking & ~TRACKING_BITS);
-    bool reply = (tracking & TRACKING_BITS) >= TRACKED_AS_REPLY;
-    return connection && BPF_CORE_READ(connection, status) & (reply ? DESTINATION_NAT : SOURCE_NAT);
+    unsigned long status = connection ? BPF_CORE_READ(connection, status) : 0;
+    if ((tracking & TRACKING_BITS) >= TRACKED_AS_REPLY)
+        return status & DESTINATION_NAT ? REWRITTEN_REPLY : NOT_REWRITTEN;
+    return status & SOURCE_NAT ? REWRITTEN_REQUEST : NOT_REWRITTEN;
 }
 
 static __always_inline struct outgoing outgoing_at_netfilter(const struct sk_buff *skb) {
     const struct sk_buff___origin *origin = (const void *)skb;
     return (struct outgoing){
+        .origin = skb,
+        .link = skb->dev->ifindex,
         .data = skb->data,
         .readable = skb->len - skb->data_len,
         .type = skb->protocol,
-        .local = !origin->skb_iif || source_was_rewritten(origin),
+        .local = !origin->skb_iif || rewriting_of(origin),
     };
 }
 
@@ -126,6 +137,7 @@ enum {
     ICMP6_ROUTER_SOLICITATION = 133,
     ICMP6_SOLICITATION = 135,
     ICMP6_ADVERT = 136,
+    ICMP6_REDIRECT = 137,
     ICMP6_MLD2_REPORT = 143,
 };
 

@@ -15,8 +15,8 @@ const OBJECTS: [(&str, &str); 6] = [
 ];
 
 /// The types that cross as bytes. The derive refuses one that has hidden padding.
-const PLAIN: &str = "address departure event exemption exemption_kind exemptions host_stamps \
-                     owner service settings stamp state stray";
+const PLAIN: &str = "address departure direct event exemption exemption_kind exemptions host_stamps \
+                     owner segment service settings stamp state stray";
 const DERIVE: &str = "#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]";
 
 fn main() {

@@ -10,6 +10,8 @@ tests:
       - {series: 'safetimer_host_fenced{instance="bad"}', values: 1x40}
       - {series: 'safetimer_barriers_working{instance="good"}', values: 1x40}
       - {series: 'safetimer_barriers_working{instance="bad"}', values: 0x40}
+      - {series: 'safetimer_role_cut_off{instance="good", role="web"}', values: 0x40}
+      - {series: 'safetimer_role_cut_off{instance="bad", role="web"}', values: 1x40}
       - {series: 'safetimer_realtime{instance="good"}', values: 1x40}
       - {series: 'safetimer_realtime{instance="bad"}', values: 0x40}
       - {series: 'safetimer_watchers_hearing{instance="good"}', values: 3x40}
@@ -23,6 +25,12 @@ tests:
           - exp_labels: {instance: bad, severity: critical}
             exp_annotations:
               summary: The agent does not answer, so this host's members are muted.
+      - alertname: SafeTimerCutOff
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, role: web, severity: warning}
+            exp_annotations:
+              summary: This host gets no answers on the network of web's address.
       - alertname: SafeTimerHostFenced
         eval_time: 15m
         exp_alerts:

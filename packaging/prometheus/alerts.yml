@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: Not every watcher hears this host. Without a majority, its members are muted.
 
+      - alert: SafeTimerCutOff
+        expr: safetimer_role_cut_off == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: This host gets no answers on the network of {{ $labels.role }}'s address.
+
       - alert: SafeTimerCannotProveSilence
         expr: safetimer_barriers_working == 0
         for: 5m

@@ -147,8 +147,8 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         edits: &[
             Edit(
                 "protocol/sender/claim.rs",
-                "let len = «1 + addresses.len()»",
-                "1",
+                ".chain(«addresses.iter()».copied())",
+                "addresses[..0].iter()",
             ),
             Edit("protocol/sent/claims.rs", "|| «shared»", "false"),
         ],

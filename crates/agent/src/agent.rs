@@ -18,7 +18,7 @@ use safetimer_protocol::{Instant, Member, Millis, Node};
 
 use crate::cgroups::Cgroups;
 use crate::control::Handles;
-use crate::engine::{Engine, Outlets};
+use crate::engine::{Engine, Outlets, ServiceThreads};
 use crate::fence::Fences;
 use crate::heartbeat::{self, Parking};
 use crate::inbox::Inbox;
@@ -31,7 +31,7 @@ use crate::run_dir::RunDir;
 use crate::setup::Setup;
 use crate::store::Store;
 use crate::threads::{priority, spawn};
-use crate::{fence, late_packets, own_gates, quorum};
+use crate::{fence, late_packets, own_gates, quorum, reach, resets};
 
 /// Past this many waiting requests for a reload, more are refused.
 const MAX_RELOADS: usize = 64;
@@ -69,8 +69,14 @@ impl Agent {
             Millis(cluster.timing.timeout)
         );
         let programs = load(&setup.for_kernel())?;
+        let services = ServiceThreads::new()?;
         let outlets = Outlets {
-            fences: Arc::new(Fences::new(&setup.run_dir, setup.own_socket())?),
+            fences: Arc::new(Fences::new(
+                &setup.run_dir,
+                setup.own_socket(),
+                &services.resets,
+            )?),
+            services,
             nic: Arc::new(nic::Requests::new()?),
             ledger: Arc::new(Latest::new()?),
             members: Arc::new(Latest::new()?),
@@ -147,7 +153,21 @@ impl Agent {
     }
 
     pub fn start_fence(&self) -> Result<()> {
-        fence::start(&self.outlets.fences, self.inbox(), self.activity())
+        let (
+            setup,
+            Outlets {
+                fences, services, ..
+            },
+        ) = (&self.network.setup, &self.outlets);
+        fence::start(fences, self.inbox(), self.activity())?;
+        resets::start(&services.resets, setup, self.inbox(), self.activity())?;
+        reach::start(&services.reach, setup, fences, self.inbox())
+    }
+
+    /// Notes an earlier agent's connections, before their sockets are destroyed.
+    pub fn find_leftovers(&self) {
+        let found = resets::leftovers::find(&self.network.setup.run_dir);
+        (self.outlets.services.resets).order(resets::Order::Leftovers(found));
     }
 
     /// Starts the heartbeat thread, and makes the calling one real-time.
@@ -197,6 +217,10 @@ impl Agent {
         self.control.engine.mailbox().close();
         self.control.roster.wait_until_empty(Duration::from_secs(2));
         self.outlets.fences.stop();
+        let connections = self.outlets.services.resets.collect();
+        if let Err(error) = resets::leftovers::save(&self.network.setup.run_dir, &connections) {
+            log::warn!("{error:#}; only another host can reset the clients");
+        }
         late::sweep()?;
         if let Programs::Quorum(voter) = &self.network.programs {
             voter.remove_filters()?;

@@ -40,6 +40,14 @@ impl Feed {
 
 pub type Answer<T> = mpsc::Sender<T>;
 
+/// Of a switchover.
+pub struct Progress {
+    pub role: Option<RoleView>,
+    pub begun: bool,
+    /// Whether the present holder is known to have no hook left to run.
+    pub promoted: bool,
+}
+
 pub enum Message {
     Status(Answer<Box<client::Status>>),
     Watch(Weak<Feed>, Answer<()>),
@@ -48,6 +56,10 @@ pub enum Message {
     Remember(Member),
     Join(Arc<LocalMember>, Answer<Result<(), client::Refusal>>),
     Ready(Incarnation),
+    /// The holder's hook has succeeded.
+    Promoted(Incarnation),
+    /// This host is cut off from the role's addresses, and these hosts are not. `None` ends that.
+    CutOff(Name, Option<Vec<HostIndex>>),
     /// Sets the application's deadline. There is no answer if the member ends first.
     Limit(Incarnation, Instant, Answer<()>),
     /// Proves a heartbeat that is built after this time. The same holds.
@@ -66,8 +78,8 @@ pub enum Message {
         Option<HostIndex>,
         Answer<Result<Switchover, SwitchoverRefusal>>,
     ),
-    /// Asks for the switchover unless it has begun. Returns the role as it is, and whether it has.
-    Switchover(Name, Switchover, Answer<(Option<RoleView>, bool)>),
+    /// Asks for the switchover unless it has begun.
+    Switchover(Name, Switchover, Answer<Progress>),
     Maintenance(bool, Answer<()>),
     /// Asks how long the agent can pause at no cost to a member, or unless choosy to one of root's.
     Leeway(bool, Answer<Duration>),

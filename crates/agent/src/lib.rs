@@ -10,6 +10,9 @@
 //! | `relay` (`quorum`) | packets that the kernel's hook did not take | nothing |
 //! | `addresses` | adds the addresses of a member that has been granted its role | the network lock |
 //! | `fence` | keeps up the gates of addresses and of the host | the network lock |
+//! | `resets` | lists a holder's connections, copies them to standbys, and resets the last holder's | the allocator |
+//! | `census` | reads the kernel's own list of connections | its locks |
+//! | `reach` | tests the links of service addresses | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
 //! | `control` | accepts connections | nothing |
@@ -21,6 +24,8 @@
 //! A thread that posts to the engine waits while its mailbox is full. `heartbeat` never posts.
 
 mod agent;
+mod asides;
+mod candidates;
 mod cgroups;
 pub mod config;
 mod control;
@@ -42,6 +47,8 @@ mod notify;
 mod own_gates;
 mod quiesce;
 mod quorum;
+mod reach;
+mod resets;
 mod routes;
 mod run_dir;
 mod setup;

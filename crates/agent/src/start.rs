@@ -85,6 +85,7 @@ fn start_afresh(places: &Places) -> Result<Started> {
     }
     let agent = Agent::new(setup, socket, false, Programs::load)?;
     let cluster = &agent.network.setup.cluster;
+    agent.find_leftovers();
     let mut node = recover(&agent)?;
     agent.control.fences.recover();
     agent.start_fence()?;

@@ -12,6 +12,8 @@ pub mod priority {
     pub const UPGRADE: i32 = 35;
     /// The last steps of a failover: adding the addresses, and passing the grant on.
     pub const FAILOVER: i32 = 30;
+    /// A connection that is not copied before a crash is not reset after it.
+    pub const RESETS: i32 = 20;
 }
 
 /// Starts a named thread with a stack that is cheap to lock in memory.

@@ -65,7 +65,7 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         incarnation: Option<String>,
     },
-    /// Move a role to a standby, and wait until it holds it
+    /// Move a role to a standby, and wait until that holds it and has run its --on-promote hook
     Switchover {
         role: Name,
         /// The host that is to take it [default: that of the best standby]
@@ -113,12 +113,16 @@ pub struct Run {
     /// Stand by, and run the command only while this host holds the role
     #[arg(long)]
     pub role: Option<Name>,
-    /// A service address that goes with the role, as in 192.0.2.100/24. Repeat it for more
+    /// A service address that goes with the role, as in 192.0.2.100/24, or with its interface, as
+    /// in 192.0.2.100/24%eth1. Repeat it for more
     #[arg(long, value_name = "CIDR")]
     pub address: Vec<String>,
-    /// The interface for the addresses [default: the one whose subnet each is in]
+    /// The interface for the addresses that name none [default: the one whose subnet each is in]
     #[arg(long, value_name = "NAME", requires = "address")]
     pub interface: Option<String>,
+    /// Do not reset the last holder's TCP connections on taking the addresses
+    #[arg(long, requires = "address")]
+    pub no_reset: bool,
     /// Of the standbys, the one with the highest takes a vacant role [default: 100]
     #[arg(long, value_name = "0-255")]
     pub priority: Option<u8>,
@@ -163,6 +167,9 @@ pub struct Run {
     /// Run the command, its check and its hooks as this user
     #[arg(long)]
     pub user: Option<String>,
+    /// Take CAP_NET_ADMIN from the command and its check. The hooks keep it
+    #[arg(long)]
+    pub no_net_admin: bool,
     /// Fence the member when this shell command fails --check-fall times in a row
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
@@ -189,8 +196,8 @@ pub struct Run {
     /// for the check, one period for the watchdog]
     #[arg(long, value_name = "DUR", value_parser = span)]
     pub grace: Option<Duration>,
-    /// The program and its arguments. It must stay in the foreground. With --address or host
-    /// scope it may be left out
+    /// The program and its arguments. It must stay in the foreground. With --address, --on-promote
+    /// or host scope it may be left out
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
     #[command(flatten)]

@@ -56,6 +56,23 @@ pub fn status(status: &Status) -> String {
     if !fences.addresses.is_empty() {
         text += &format!("It holds {}.\n", fences.addresses.join(", "));
     }
+    for member in &status.members {
+        if let (Some(host), Some(it)) = (
+            &member.subject.host,
+            member.candidacy.as_ref().filter(|it| it.cut_off),
+        ) {
+            let (role, so) = (
+                &it.role,
+                match it.state.as_str() {
+                    "holder" | "handing-over" => "It gives way as soon as a standby can serve",
+                    _ => "It takes the role only if no other host can",
+                },
+            );
+            text += &format!(
+                "CUT OFF: {host} gets no answers on the network of {role}'s address. {so}. Its log names the interface.\n"
+            );
+        }
+    }
     if let Some(barriers) = &status.barriers {
         let detail = &barriers.detail;
         text += &match barriers.queues.zip(barriers.round_trip_ms) {
@@ -121,6 +138,7 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
         let candidacy = (member.candidacy.as_ref()).filter(|it| it.role == role.role)?;
         let note = match (candidacy.state.as_str(), member.verdict) {
             ("standby" | "unready", Verdict::Suspect) => ", suspect",
+            ("standby" | "unready", _) if candidacy.cut_off => ", cut off",
             ("standby", _) => "",
             ("unready", _) => ", not ready",
             _ => return None,
@@ -142,7 +160,11 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
             (None, _) => "vacant".into(),
             (Some(host), Some(it)) if it.lease.is_some() => format!("{host} (muted)"),
             (Some(host), Some(_)) => format!("{host} (suspect)"),
-            (Some(host), None) => host.clone(),
+            (Some(host), None) => match holder.and_then(|it| it.candidacy.as_ref()) {
+                Some(it) if it.cut_off => format!("{host} (cut off)"),
+                Some(it) if it.promoting => format!("{host} (promoting)"),
+                _ => host.clone(),
+            },
         },
         role.epoch.map_or("-".into(), |epoch| epoch.to_string()),
         Vec::from_iter(status.members.iter().filter_map(standby)).join(", "),

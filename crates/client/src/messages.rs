@@ -7,7 +7,7 @@ use crate::status::{Member, Status};
 
 pub const VERSION: u32 = 1;
 /// The longest request, in bytes.
-pub const MAX_REQUEST: usize = 4096;
+pub const MAX_REQUEST: usize = 16 << 10;
 /// The longest deadline that `extend` sets: a day.
 pub const MAX_EXTENSION_MS: u64 = 24 * 60 * 60 * 1000;
 
@@ -44,7 +44,11 @@ pub enum Request {
         terms: Terms,
     },
     /// The member, which joined as `unready`, may now be given its role.
-    Ready,
+    Ready {
+        /// From a holder: its hook has succeeded.
+        #[serde(default)]
+        promoted: bool,
+    },
     /// The member's gate closes after this long, with this cause, unless it beats again.
     Beat {
         millis: u64,
@@ -88,7 +92,7 @@ pub struct Terms {
     pub preempt_ms: Option<u64>,
     /// It is not given the role until it sends `ready`.
     pub unready: bool,
-    /// Service addresses, each with its prefix length. They need root.
+    /// Service addresses, as `run --address` takes them. They need root.
     pub addresses: Vec<String>,
     /// The interface for them, if not the one whose subnet they are in.
     pub interface: Option<String>,
@@ -100,6 +104,10 @@ pub struct Terms {
     pub stop_ms: Option<u64>,
     /// It sends `ready` again once it has started the service for its role, or else loses that.
     pub reports_start: bool,
+    /// It has a hook, and sends `ready` with `promoted` once that has succeeded.
+    pub reports_promotion: bool,
+    /// The clients of its addresses are not reset when those move.
+    pub no_reset: bool,
     /// Under `quorum`, how long it may be muted and still resume. With none, a lapse ends it.
     pub mute_ms: Option<u64>,
 }

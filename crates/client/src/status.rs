@@ -22,6 +22,12 @@ pub struct Candidacy {
     pub priority: u8,
     /// `unready`, `standby`, `holder` or `handing-over`.
     pub state: String,
+    /// Whether it holds the role, and its `--on-promote` hook has yet to succeed.
+    #[serde(default)]
+    pub promoting: bool,
+    /// Whether the network of one of the role's addresses answers another member, and not this one.
+    #[serde(default)]
+    pub cut_off: bool,
 }
 
 impl From<Member> for Change {
@@ -93,6 +99,17 @@ pub struct Fences {
     pub host_scope: Option<String>,
     /// Whether the host is muted, until `safetimer unfence`.
     pub host_fenced: bool,
+    #[serde(default)]
+    pub connections: Connections,
+}
+
+/// TCP connections of service addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Connections {
+    /// Those that this host has listed for its successors.
+    pub listed: u64,
+    /// Those of other holders, and of earlier ones here, that it would reset on taking their addresses.
+    pub to_reset: u64,
 }
 
 /// What `safetimer status --json` prints.

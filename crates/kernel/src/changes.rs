@@ -11,21 +11,40 @@ pub struct Changes(Socket);
 
 impl Changes {
     pub fn subscribe() -> io::Result<Self> {
-        let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        Self::of(0)
+    }
+
+    /// Also readable for routes. [`acknowledge`](Self::acknowledge) says whether that matters.
+    pub fn with_routes() -> io::Result<Self> {
+        Self::of(libc::RTMGRP_IPV4_ROUTE | libc::RTMGRP_IPV6_ROUTE)
+    }
+
+    fn of(more: i32) -> io::Result<Self> {
+        let groups = more | libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind(&SocketAddr::new(0, groups as u32))?;
         socket.set_non_blocking(true)?;
         Ok(Self(socket))
     }
 
-    /// Call it before looking, so that no change is missed.
-    pub fn acknowledge(&self) {
+    /// Call it before looking, so that no change is missed. Returns false if only routes were added,
+    /// or a routing daemon's own were deleted.
+    pub fn acknowledge(&self) -> bool {
+        const PROTOCOL: usize = 21;
+        let mut matters = false;
         for _ in 0..4096 {
-            let read = self.0.recv(&mut &mut [0; 16][..], 0);
+            let mut start = [0; 32];
+            let read = self.0.recv(&mut &mut start[..], 0);
             if read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 break;
             }
+            matters |= match u16::from_ne_bytes([start[4], start[5]]) {
+                libc::RTM_NEWROUTE => false,
+                libc::RTM_DELROUTE => start[PROTOCOL] <= libc::RTPROT_STATIC,
+                _ => true,
+            };
         }
+        matters
     }
 }
 

@@ -14,6 +14,11 @@ pub fn now() -> Instant {
     Instant::ZERO + Duration::from(time)
 }
 
+/// How long the calling thread has been on a CPU.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
 /// eBPF reads the machine's own clock, so a lease computed on a shifted one would be wrong.
 pub fn check_unshifted() -> Result<()> {
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();

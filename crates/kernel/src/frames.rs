@@ -1,7 +1,7 @@
 //! Sends UDP as whole Ethernet frames, so that nothing waits for ARP or is routed to loopback.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
@@ -84,15 +84,7 @@ impl FrameSocket {
 
     /// The same for a frame that is already whole.
     pub(crate) fn send_frame(&self, link: u32, frame: &[u8]) -> io::Result<()> {
-        let link = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as u16,
-            sll_protocol: u16::from_ne_bytes([frame[12], frame[13]]),
-            sll_ifindex: link as i32,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
+        let link = link_address(link, u16::from_be_bytes([frame[12], frame[13]]));
         let (to, to_len) = ((&raw const link).cast(), size_of_val(&link) as _);
         // SAFETY: both pointers are readable for the lengths given.
         Errno::result(unsafe {
@@ -107,4 +99,49 @@ impl FrameSocket {
         })?;
         Ok(())
     }
+}
+
+/// A socket that receives the payloads of one link's frames of one type.
+pub(crate) fn listen(link: u32, kind: u16) -> Result<OwnedFd> {
+    let fd = socket(
+        AddressFamily::Packet,
+        SockType::Datagram,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )
+    .context("cannot open a packet socket")?;
+    let link = link_address(link, kind);
+    // SAFETY: the pointer is readable for the length given.
+    Errno::result(unsafe {
+        libc::bind(
+            fd.as_raw_fd(),
+            (&raw const link).cast(),
+            size_of_val(&link) as _,
+        )
+    })?;
+    Ok(fd)
+}
+
+fn link_address(link: u32, kind: u16) -> libc::sockaddr_ll {
+    libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: kind.to_be(),
+        sll_ifindex: link as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    }
+}
+
+pub(crate) fn arp_request((mac, source): (Mac, Ipv4Addr), target: Ipv4Addr) -> Vec<u8> {
+    const ETHERNET_IPV4_REQUEST: [u8; 8] = [0, 1, 8, 0, 6, 4, 0, 1];
+    let ethernet = [
+        &BROADCAST[..],
+        &mac,
+        &(libc::ETH_P_ARP as u16).to_be_bytes(),
+    ]
+    .concat();
+    let ends = [&mac[..], &source.octets(), &[0; 6], &target.octets()].concat();
+    [&ethernet[..], &ETHERNET_IPV4_REQUEST, &ends].concat()
 }

@@ -36,7 +36,7 @@ impl Muted {
             let record = |token| gates.iter().find(|gate| gate.token() == token);
             for (address, _) in tables.addresses()? {
                 if !record(tables.holder(address)?).is_some_and(Gate::is_open) {
-                    muted.addresses.push(address);
+                    muted.addresses.push(address.ip);
                 }
             }
             let fenced =

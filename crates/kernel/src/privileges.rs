@@ -1,23 +1,21 @@
-//! What the agent needs of the kernel, checked up front so that the error can name it.
+//! What the agent needs of the kernel, checked up front so that the error can name it, and what a
+//! member does without.
 
 use anyhow::{Context, Result, ensure};
-
-const NET_ADMIN: u32 = 12;
-const NET_RAW: u32 = 13;
-const SYS_ADMIN: u32 = 21;
+use caps::CapSet;
+use caps::Capability::{self, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN};
+use nix::sys::prctl::set_no_new_privs;
 
 /// `CAP_SYS_ADMIN` covers loading eBPF, and is the only way to reopen an earlier agent's gates.
-const NEEDED: [(u32, &str); 3] = [
-    (SYS_ADMIN, "CAP_SYS_ADMIN (to load and find gates)"),
-    (NET_ADMIN, "CAP_NET_ADMIN (to attach gates)"),
-    (NET_RAW, "CAP_NET_RAW (to send heartbeats and barriers)"),
+const NEEDED: [(Capability, &str); 3] = [
+    (CAP_SYS_ADMIN, "CAP_SYS_ADMIN (to load and find gates)"),
+    (CAP_NET_ADMIN, "CAP_NET_ADMIN (to attach gates)"),
+    (CAP_NET_RAW, "CAP_NET_RAW (to send heartbeats and barriers)"),
 ];
 
 pub fn check_capabilities() -> Result<()> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let hex = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let held = u64::from_str_radix(hex.context("cannot read capabilities")?.trim(), 16)?;
-    let missing = NEEDED.iter().filter(|(bit, _)| held & (1 << bit) == 0);
+    let held = caps::read(None, CapSet::Effective).context("cannot read capabilities")?;
+    let missing = NEEDED.iter().filter(|(it, _)| !held.contains(it));
     let missing: Vec<&str> = missing.map(|(_, what)| *what).collect();
     ensure!(
         missing.is_empty(),
@@ -25,6 +23,17 @@ pub fn check_capabilities() -> Result<()> {
         missing.join(", ")
     );
     Ok(())
+}
+
+/// No program that the calling thread goes on to run can have `CAP_NET_ADMIN`.
+pub fn give_up_net_admin() -> Result<()> {
+    // Only root can change its bounds. For anyone else, gaining no privilege does as well.
+    if caps::drop(None, CapSet::Bounding, CAP_NET_ADMIN).is_err() {
+        set_no_new_privs()?;
+    }
+    let mut sets = [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted].into_iter();
+    (sets.try_for_each(|it| caps::drop(None, it, CAP_NET_ADMIN)))
+        .context("cannot give up CAP_NET_ADMIN")
 }
 
 pub fn check_btf() -> Result<()> {

@@ -1,7 +1,7 @@
 //! Links, addresses, routes and neighbours, as the kernel has them now.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
@@ -11,13 +11,22 @@ use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkInfo, LinkLayerTy
 use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteVia};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteVia,
+};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use nix::errno::Errno;
 
 use crate::netlink::request;
 
 pub type Mac = [u8; 6];
+
+const LOOPBACK: u32 = 1;
+/// Addresses for benchmarks, to which only a default route is likely to lead.
+const FAR_AWAY: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(198, 19, 255, 254)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 0xfffe)),
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
@@ -29,8 +38,8 @@ pub struct Link {
     pub mac: Option<Mac>,
     /// The link that it is stacked on, if that is in this namespace.
     pub lower: Option<u32>,
-    /// Whether it is a port of a bridge or a bond.
-    pub enslaved: bool,
+    /// The bridge or the bond that it is a port of.
+    pub controller: Option<u32>,
     /// Up, and with a carrier.
     pub running: bool,
     pub carrier_changes: u32,
@@ -41,6 +50,11 @@ pub struct Link {
 impl Link {
     pub fn is_veth(&self) -> bool {
         self.kind == "veth"
+    }
+
+    /// Whether it only carries addresses, and leads nowhere.
+    pub fn is_dead_end(&self) -> bool {
+        self.index == LOOPBACK || self.kind == "dummy"
     }
 
     fn from_message(message: Message) -> Option<Self> {
@@ -62,7 +76,7 @@ impl Link {
                 }
                 LinkAttribute::Link(lower) => link.lower = Some(lower),
                 LinkAttribute::LinkNetNsId(_) => lower_is_elsewhere = true,
-                LinkAttribute::Controller(_) => link.enslaved = true,
+                LinkAttribute::Controller(it) => link.controller = Some(it),
                 LinkAttribute::CarrierChanges(changes) => link.carrier_changes = changes,
                 LinkAttribute::Stats64(stats) => {
                     let counts = [
@@ -132,8 +146,13 @@ pub struct Route {
     pub gateway: Option<IpAddr>,
 }
 
-pub(crate) fn look_up_route(destination: IpAddr, link: u32) -> Option<RouteMessage> {
+pub(crate) fn look_up_route(
+    destination: IpAddr,
+    link: u32,
+    flags: RouteFlags,
+) -> Option<RouteMessage> {
     let mut message = RouteMessage::default();
+    message.header.flags = flags;
     message.header.address_family = family(destination);
     message.header.destination_prefix_length = if destination.is_ipv4() { 32 } else { 128 };
     let destination = RouteAttribute::Destination(destination.into());
@@ -146,7 +165,32 @@ pub(crate) fn look_up_route(destination: IpAddr, link: u32) -> Option<RouteMessa
 
 /// How a packet to `destination` would leave by this link. It sends nothing.
 pub fn route(destination: IpAddr, link: u32) -> Option<Route> {
-    let reply = look_up_route(destination, link)?;
+    look_up_route(destination, link, RouteFlags::empty()).map(|it| read_route(it, link))
+}
+
+/// Whether a route says that `destination` is on this link. Without one, IPv4 would assume so.
+pub(crate) fn is_on_link(destination: IpAddr, link: u32) -> bool {
+    let found = look_up_route(destination, link, RouteFlags::FibMatch);
+    let direct = Route {
+        link,
+        gateway: None,
+    };
+    found.is_some_and(|it| read_route(it, link) == direct)
+}
+
+/// That of the link's default route for this kind of address.
+pub fn default_gateway(like: IpAddr, link: u32) -> Option<IpAddr> {
+    let route = route(FAR_AWAY[usize::from(like.is_ipv6())], link)?;
+    route.gateway.filter(|_| route.link == link)
+}
+
+pub fn default_gateways(link: u32) -> impl Iterator<Item = IpAddr> {
+    FAR_AWAY
+        .into_iter()
+        .filter_map(move |it| default_gateway(it, link))
+}
+
+fn read_route(reply: RouteMessage, link: u32) -> Route {
     let mut route = Route {
         link,
         gateway: None,
@@ -160,7 +204,39 @@ pub fn route(destination: IpAddr, link: u32) -> Option<Route> {
             _ => {}
         }
     }
-    Some(route)
+    route
+}
+
+/// The hosts on a link that this one has had to do with, those that answered last first.
+pub fn neighbours(link: u32) -> io::Result<Vec<IpAddr>> {
+    use NeighbourState::{Failed, Incomplete, Noarp};
+    let mut found = Vec::new();
+    for reply in request(
+        Message::GetNeighbour(NeighbourMessage::default()),
+        NLM_F_DUMP,
+    )? {
+        let Message::NewNeighbour(entry) = reply else {
+            continue;
+        };
+        let age = entry.attributes.iter().find_map(|it| match it {
+            NeighbourAttribute::CacheInfo(info) => Some(info.confirmed),
+            _ => None,
+        });
+        let rank = (matches!(entry.header.state, Failed | Incomplete), age);
+        if entry.header.ifindex == link && entry.header.state != Noarp {
+            found.extend(neighbour_address(&entry).map(|it| (rank, it)));
+        }
+    }
+    found.sort_unstable();
+    Ok(found.into_iter().map(|(_, it)| it).collect())
+}
+
+pub(crate) fn neighbour_address(entry: &NeighbourMessage) -> Option<IpAddr> {
+    entry.attributes.iter().find_map(|it| match it {
+        NeighbourAttribute::Destination(NeighbourAddress::Inet(it)) => Some((*it).into()),
+        NeighbourAttribute::Destination(NeighbourAddress::Inet6(it)) => Some((*it).into()),
+        _ => None,
+    })
 }
 
 /// The neighbour's MAC address, if the kernel has one. Unless it is fresh, this also starts ARP or

@@ -8,23 +8,23 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nix::sched::{CloneFlags, setns};
 
+use crate::netlink::{Raw, attributes, field};
+
 const BY_FAMILY: u16 = 20;
 const DESTROY: u16 = 21;
-const HEADER: usize = 16;
 const MESSAGE: usize = 72;
 const INFO: u16 = 2;
 const MEMORY: u16 = 7;
 const CGROUP: u16 = 21;
-/// The kernel fills no more than this for one read.
-const BUFFER: usize = 32 << 10;
 
 /// The states of `net/tcp_states.h`, as bits of a set.
 pub(crate) mod state {
     pub const ESTABLISHED: u32 = 1 << 1;
+    pub const SYN_RECV: u32 = 1 << 3;
     pub const FIN_WAIT1: u32 = 1 << 4;
     pub const FIN_WAIT2: u32 = 1 << 5;
     pub const TIME_WAIT: u32 = 1 << 6;
@@ -57,15 +57,6 @@ pub struct Id {
     bytes: [u8; 48],
 }
 
-/// Zeros where an older kernel's structure has ended.
-fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes
-        .get(at..)
-        .and_then(<[u8]>::first_chunk)
-        .copied()
-        .unwrap_or([0; N])
-}
-
 fn int(bytes: &[u8], at: usize) -> u32 {
     u32::from_ne_bytes(field(bytes, at))
 }
@@ -89,6 +80,11 @@ impl Id {
 
     pub fn remote(&self) -> SocketAddr {
         self.end(1)
+    }
+
+    /// The link that it is bound to, or zero.
+    pub fn link(&self) -> u32 {
+        int(&self.bytes, 36)
     }
 }
 
@@ -197,17 +193,13 @@ impl Socket {
             memory: [0; 6],
             info: Info::default(),
         };
-        let mut rest = bytes.get(MESSAGE..).unwrap_or_default();
-        while let Some(value) = rest.get(4..u16::from_ne_bytes(field(rest, 0)).into()) {
-            match u16::from_ne_bytes(field(rest, 2)) {
+        for (kind, value) in attributes(bytes.get(MESSAGE..).unwrap_or_default()) {
+            match kind {
                 INFO => socket.info = Info::read(value),
                 MEMORY => socket.memory = std::array::from_fn(|index| int(value, 4 * index)),
                 CGROUP => socket.cgroup = long(value, 0),
                 _ => {}
             }
-            rest = rest
-                .get((4 + value.len()).next_multiple_of(4)..)
-                .unwrap_or_default();
         }
         socket
     }
@@ -219,18 +211,11 @@ pub fn enter_namespace(path: &Path) -> io::Result<()> {
 }
 
 /// The sockets of the namespace in which it was opened.
-pub struct Table {
-    socket: netlink_sys::Socket,
-    buffer: Vec<u8>,
-}
+pub struct Table(Raw);
 
 impl Table {
     pub fn open() -> io::Result<Self> {
-        let socket = netlink_sys::Socket::new(NETLINK_SOCK_DIAG)?;
-        Ok(Self {
-            socket,
-            buffer: Vec::with_capacity(BUFFER),
-        })
+        Raw::open(NETLINK_SOCK_DIAG).map(Self)
     }
 
     pub fn each(&mut self, visit: impl FnMut(Socket)) -> io::Result<()> {
@@ -238,14 +223,24 @@ impl Table {
     }
 
     /// With no `memory` or `info`, for which the kernel would lock each socket.
-    pub(crate) fn list(&mut self, protocol: i32, states: u32) -> io::Result<Vec<Socket>> {
-        let (mut sockets, extensions) = (Vec::new(), 0);
+    pub(crate) fn skim(
+        &mut self,
+        protocol: i32,
+        states: u32,
+        visit: impl FnMut(Socket),
+    ) -> io::Result<()> {
         let query = Query {
             protocol,
             states,
-            extensions,
+            extensions: 0,
         };
-        self.dump(query, |it| sockets.push(it)).map(|()| sockets)
+        self.dump(query, visit)
+    }
+
+    /// As [`skim`](Self::skim).
+    pub(crate) fn list(&mut self, protocol: i32, states: u32) -> io::Result<Vec<Socket>> {
+        let mut sockets = Vec::new();
+        (self.skim(protocol, states, |it| sockets.push(it))).map(|()| sockets)
     }
 
     /// `None` if that very TCP socket is gone, even if another has its addresses.
@@ -283,33 +278,12 @@ impl Table {
         id: &Id,
         visit: &mut impl FnMut(Socket),
     ) -> io::Result<()> {
-        let request = [
-            &((HEADER + 8 + id.bytes.len()) as u32).to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            &(NLM_F_REQUEST | flags).to_ne_bytes(),
-            &[0; 8],
-            &[id.family, query.protocol as u8, query.extensions, 0],
+        let body = [
+            &[id.family, query.protocol as u8, query.extensions, 0][..],
             &query.states.to_ne_bytes(),
             &id.bytes,
         ];
-        self.socket.send(&request.concat(), 0)?;
-        loop {
-            self.buffer.clear();
-            self.socket.recv(&mut self.buffer, 0)?;
-            let mut rest = &self.buffer[..];
-            while let Some(body) = rest.get(HEADER..int(rest, 0) as usize) {
-                match (u16::from_ne_bytes(field(rest, 4)), int(body, 0) as i32) {
-                    (NLMSG_DONE | NLMSG_ERROR, 0) => return Ok(()),
-                    (NLMSG_DONE | NLMSG_ERROR, code) => {
-                        return Err(io::Error::from_raw_os_error(-code));
-                    }
-                    _ => visit(Socket::read(body)),
-                }
-                rest = rest
-                    .get((HEADER + body.len()).next_multiple_of(4)..)
-                    .unwrap_or_default();
-            }
-        }
+        (self.0).ask(kind, flags, &body.concat(), |it| visit(Socket::read(it)))
     }
 }
 

@@ -53,12 +53,15 @@ fn destroy(states: u32, doomed: impl Fn(&Socket) -> bool) -> io::Result<usize> {
     let (mut table, mut destroyed) = (Table::open()?, HashSet::new());
     for _ in 0..MAX_SWEEPS {
         let before = destroyed.len();
-        for socket in table.list(IPPROTO_TCP, states)? {
-            if doomed(&socket)
-                && destroyed.insert(socket.id)
-                && let Err(error) = table.destroy(&socket.id)
-                // Older kernels cannot destroy an orphan in this state, which has nothing to send.
-                && !socket.is_in(state::FIN_WAIT2)
+        let mut found = Vec::new();
+        table.skim(IPPROTO_TCP, states, |it| {
+            found.extend(doomed(&it).then(|| (it.id, it.is_in(state::FIN_WAIT2))));
+        })?;
+        for (id, is_finished) in found {
+            if destroyed.insert(id)
+                && let Err(error) = table.destroy(&id)
+                // Older kernels cannot destroy an orphan in that state, which has nothing to send.
+                && !is_finished
             {
                 return Err(error);
             }

@@ -103,6 +103,33 @@ impl Hook {
         Some(Attached::Link(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
+    /// Like [`link`](Self::link), or without tcx as a filter with this handle.
+    pub(crate) fn hold(self, handle: u32, program: &ProgramHandle) -> Result<Attached> {
+        if let Some(attached) = self.link(program) {
+            return Ok(attached);
+        }
+        self.add_filter(handle, program).context(UNSUPPORTED)?;
+        Ok(Attached::Filter(self, handle))
+    }
+
+    /// Puts a program in another's place. Unlike the rest, it does not keep the network lock for a
+    /// grace period.
+    pub(crate) fn replace(self, old: Entry, new: &ProgramHandle) -> io::Result<()> {
+        if !*HAS_TCX {
+            return self.add_filter(old.handle, new);
+        }
+        let old = Program::fd_from_id(old.program).map_err(io::Error::other)?;
+        let mut options = libbpf_sys::bpf_prog_attach_opts {
+            sz: size_of::<libbpf_sys::bpf_prog_attach_opts>() as _,
+            flags: libbpf_sys::BPF_F_REPLACE,
+            ..Default::default()
+        };
+        options.__bindgen_anon_1.replace_prog_fd = old.as_raw_fd();
+        let (fd, (link, kind)) = (new.as_fd().as_raw_fd(), self.tcx());
+        // SAFETY: `options` is valid for the call, and says how large it is.
+        checked(unsafe { libbpf_sys::bpf_prog_attach_opts(fd, link, kind, &options) }).map(drop)
+    }
+
     /// Replaces the filter that has this handle. With zero, it adds one, which runs first.
     pub(crate) fn add_filter(self, handle: u32, program: &ProgramHandle) -> io::Result<()> {
         let mut filter = self.filter(handle);

@@ -1,7 +1,7 @@
 //! Where this host's address lives, how heartbeats leave, and how barriers can come back.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail};
 
@@ -19,6 +19,42 @@ pub fn device_of(address: IpAddr) -> Result<Link> {
     let found = addresses.iter().find(|(local, _)| *local == address);
     let (_, index) = found.with_context(|| format!("no interface has the address {address}"))?;
     Ok(routing::link(*index)?)
+}
+
+/// Where the host's links lead, as far as that shows.
+pub struct Survey {
+    /// Loopback and the like.
+    pub dead_ends: Vec<u32>,
+    /// Those, and the links that lead only to this host's containers.
+    pub inner: Vec<u32>,
+}
+
+impl Survey {
+    /// The `outer` links are known to lead to a network.
+    pub fn take(outer: &[u32]) -> std::io::Result<Self> {
+        let links = routing::links()?;
+        let is_pipe = |link: &Link| matches!(link.kind.as_str(), "veth" | "netkit");
+        let is_inner = |link: &Link| {
+            let mut ports = links.iter().filter(|it| it.controller == Some(link.index));
+            let is_virtual = is_pipe(link) || (link.kind == "bridge" && ports.all(is_pipe));
+            let is_outer = || {
+                outer.contains(&link.index)
+                    || routing::default_gateways(link.index).next().is_some()
+            };
+            link.is_dead_end() || (is_virtual && link.running && !is_outer())
+        };
+        let those = |are: &dyn Fn(&Link) -> bool| {
+            links
+                .iter()
+                .filter(|it| are(it))
+                .map(|it| it.index)
+                .collect()
+        };
+        Ok(Self {
+            dead_ends: those(&Link::is_dead_end),
+            inner: those(&is_inner),
+        })
+    }
 }
 
 /// The links behind this host's address.
@@ -78,7 +114,7 @@ impl Attachment {
     /// VLAN's gateway, then those ports directly. Also says whether a gateway is still unresolved.
     pub fn ways(&self, address: IpAddr, gateways: &[IpAddr]) -> (Vec<Way>, bool) {
         let mut routed = Vec::new();
-        let own = default_gateway(address, &self.device).into_iter();
+        let own = routing::default_gateway(address, self.device.index).into_iter();
         for gateway in own.chain(gateways.iter().copied()) {
             routed.push((&self.device, address, gateway));
         }
@@ -86,7 +122,7 @@ impl Attachment {
         ports.retain(|link| {
             let port = matches!(link.kind.as_str(), "" | "vlan" | "veth") && link.mac.is_some();
             let ours = [self.device.index, self.nic.index].contains(&link.index);
-            port && !ours && link.running && !link.enslaved
+            port && !ours && link.running && link.controller.is_none()
         });
         ports.sort_by_key(Link::is_veth);
         ports.truncate(MAX_OTHER_PORTS);
@@ -98,7 +134,7 @@ impl Attachment {
                 IpAddr::V4(_) => address.is_ipv4(),
                 IpAddr::V6(own) => address.is_ipv6() && !own.is_unicast_link_local(),
             });
-            let gateway = default_gateway(address, port);
+            let gateway = routing::default_gateway(address, port.index);
             routed.extend(gateway.map(|gateway| (port, source.unwrap_or(address), gateway)));
         }
 
@@ -115,15 +151,6 @@ impl Attachment {
 }
 
 /// Asks for the route to a reserved address, rather than read a table that may be huge.
-fn default_gateway(like: IpAddr, link: &Link) -> Option<IpAddr> {
-    let far: IpAddr = match like {
-        IpAddr::V4(_) => Ipv4Addr::new(198, 19, 255, 254).into(),
-        IpAddr::V6(_) => Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 0xfffe).into(),
-    };
-    let route = routing::route(far, link.index)?;
-    route.gateway.filter(|_| route.link == link.index)
-}
-
 /// The first stop of a frame for another host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NextHop {

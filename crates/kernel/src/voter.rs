@@ -22,7 +22,7 @@ use crate::gate::OwnGates;
 use crate::hooks::{Acks, Ingress, Settings};
 use crate::skeleton::voter::{VoterSkelBuilder, types};
 pub use crate::tc::Attached;
-use crate::tc::{self, Hook};
+use crate::tc::Hook;
 use crate::{bpf, routing};
 
 /// The version of the maps in [`Voter::memory`], and of what their contents mean.
@@ -149,12 +149,7 @@ impl Voter {
 
     /// Answers from inside the kernel on this Ethernet link.
     pub fn attach(&self, link: u32) -> Result<Attached> {
-        if let Some(attached) = self.attach_beside(link) {
-            return Ok(attached);
-        }
-        let hook = Hook::Ingress(link);
-        (hook.add_filter(self.handle, &self.on_link)).context(tc::UNSUPPORTED)?;
-        Ok(Attached::Filter(hook, self.handle))
+        Hook::Ingress(link).hold(self.handle, &self.on_link)
     }
 
     pub fn ingress(&self) -> Result<Ingress> {

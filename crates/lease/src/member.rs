@@ -241,7 +241,7 @@ impl Member {
                 let until = clock::now() + Duration::from_millis(millis);
                 self.set_deadline(until, Cause::from_key(&cause));
             }
-            Request::Ready => self.ready = true,
+            Request::Ready { .. } => self.ready = true,
             Request::Leave { cause } => return Err(Cause::from_key(&cause).into()),
             _ => {}
         }

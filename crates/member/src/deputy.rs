@@ -125,7 +125,7 @@ impl Deputy {
     /// `run` has said this.
     pub fn note_request(&mut self, request: &Request) {
         match (request, &self.duty) {
-            (Request::Ready, Some(Duty::Start)) => {
+            (Request::Ready { .. }, Some(Duty::Start)) => {
                 (self.duty, self.next_look) = (None, Instant::NEVER);
             }
             (_, Some(Duty::Stopping(..))) => {}

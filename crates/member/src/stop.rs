@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use safetimer_client::Terms;
 use safetimer_kernel::cgroup::Cgroup;
+use safetimer_kernel::fence::ServiceAddress;
 use safetimer_protocol::Instant;
 
 use crate::drain::Drain;
@@ -57,7 +58,7 @@ impl Stop {
             _ => {}
         }
         let cidrs = terms.addresses.iter().filter(|_| holds);
-        let addresses = cidrs.filter_map(|it| it.split('/').next()?.parse().ok());
+        let addresses = cidrs.filter_map(|it| Some(it.parse::<ServiceAddress>().ok()?.cidr.addr()));
         Self {
             began: now,
             until: now + timeout,

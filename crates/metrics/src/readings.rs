@@ -130,6 +130,18 @@ fn roles(page: &mut Page, status: &Status) {
             )
         },
     );
+    each(
+        "role_cut_off",
+        "Whether this host is cut off from the network of one of the role's addresses.",
+        &|role| {
+            let own = status
+                .members
+                .iter()
+                .filter(|it| it.subject.host.as_ref() == Some(&status.host));
+            let mut candidacies = own.filter_map(|it| it.candidacy.as_ref());
+            Some(candidacies.any(|it| it.role == role && it.cut_off).into())
+        },
+    );
 }
 
 fn stands_by(member: &Member, role: &str) -> bool {

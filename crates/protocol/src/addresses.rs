@@ -12,6 +12,8 @@ use crate::Name;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SlotKey(pub u64);
 
+pub type ShortKey = [u8; 5];
+
 impl SlotKey {
     /// Its occupant is an incarnation.
     pub fn member(name: Name) -> Self {
@@ -30,11 +32,26 @@ impl SlotKey {
 
     /// Its occupant is a claim, to whichever role.
     pub fn address(address: IpAddr) -> Self {
+        Self::address_in(address, "")
+    }
+
+    /// A link-local address is another one in each zone, which is the name of its interface.
+    pub fn address_in(address: IpAddr, zone: &str) -> Self {
         let address = match address {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        Self::of(4, &address.octets())
+        Self::of(4, &[&address.octets(), zone.as_bytes()].concat())
+    }
+
+    /// Under `sent` a claim must fit in one packet with all of its addresses, so it has only this much of each.
+    pub fn short(self) -> ShortKey {
+        let [key @ .., _, _, _] = self.0.to_le_bytes();
+        key
+    }
+
+    pub(crate) fn from_short([a, b, c, d, e]: ShortKey) -> Self {
+        Self(u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]))
     }
 
     fn of(space: u64, bytes: &[u8]) -> Self {
@@ -43,7 +60,7 @@ impl SlotKey {
 }
 
 /// The most service addresses of one member.
-pub const MAX_ADDRESSES: usize = 32;
+pub const MAX_ADDRESSES: usize = 128;
 
 /// The slot of each address, in the member's own order. Copying it never allocates.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,9 +77,13 @@ impl Addresses {
 
     /// `None` if there are too many.
     pub fn new(addresses: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
+        Self::of(addresses.into_iter().map(SlotKey::address))
+    }
+
+    /// As [`new`](Self::new).
+    pub fn of(keys: impl IntoIterator<Item = SlotKey>) -> Option<Self> {
         let mut all = Self::NONE;
-        let mut keys = addresses.into_iter().map(SlotKey::address);
-        keys.all(|key| all.push(key)).then_some(all)
+        keys.into_iter().all(|key| all.push(key)).then_some(all)
     }
 
     /// Returns whether there was room.
@@ -77,7 +98,7 @@ impl Addresses {
 
     /// The place of the first address that `other` has too.
     pub fn shared_with(&self, other: &Self) -> Option<usize> {
-        self.iter().position(|key| other.contains(key))
+        (self.iter()).position(|key| other.iter().any(|it| it.short() == key.short()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! All that a host decides besides its leases: verdicts, answers and roles. It passes each input to
 //! its view of the cluster, or to the rule in force.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::quorum::QuorumRule;
@@ -313,6 +314,34 @@ impl Node {
             view.succession.rest(id);
             view.out.wake_by(now);
         }
+    }
+
+    /// This host's holder has run its hook.
+    pub fn set_promoted(&mut self, now: Instant, id: Incarnation) {
+        let local = self.view.locals.get_mut(&id);
+        if let Some(candidacy) = local.and_then(|it| it.candidacy.as_mut()) {
+            candidacy.promoting = false;
+            self.view.succession.set_promoted(id);
+            self.view.out.wake_by(now);
+        }
+    }
+
+    /// The hosts whose members want or hold the role, and may be alive.
+    pub fn candidates(&self, role: Name) -> BTreeSet<HostIndex> {
+        self.view.succession.candidates(role)
+    }
+
+    /// Grows whenever any role's candidates or holder may have changed.
+    pub fn revision(&self) -> u64 {
+        self.view.succession.revision
+    }
+
+    /// While it is cut off from a role's addresses, this host takes the role only if no other can. As
+    /// the holder, it hands over to the best standby on the hosts that are `better` off. `None` ends that.
+    pub fn set_cut_off(&mut self, now: Instant, role: Name, better: Option<&[HostIndex]>) {
+        let view = &mut self.view;
+        (view.succession).set_cut_off(&view.cluster, &view.directory, role, better);
+        view.out.wake_by(now);
     }
 
     pub fn in_maintenance(&self) -> bool {

@@ -12,6 +12,9 @@ pub struct Candidacy {
     /// After being ready for this long, it asks a holder of lower priority to hand over.
     pub preempt_after: Option<Duration>,
     pub ready: bool,
+    /// Whether it has a hook to run, or to finish, before it serves the role.
+    #[serde(default)]
+    pub promoting: bool,
     /// It holds the role only together with these. A snapshot has them in the member's terms.
     #[serde(skip)]
     pub addresses: Addresses,
@@ -24,6 +27,7 @@ impl Candidacy {
             priority: 100,
             preempt_after: None,
             ready: true,
+            promoting: false,
             addresses: Addresses::NONE,
         }
     }
@@ -31,9 +35,9 @@ impl Candidacy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Stance {
-    /// Not ready, on a host that is in maintenance, or waiting for another role's address.
+    /// Not ready, on a host that is in maintenance or cut off, or waiting for another role's address.
     Resting = 0,
-    /// Its host has just lost the role, so it comes after every other standby.
+    /// Its host has just lost the role or is cut off, so it comes after every other standby.
     Deferring = 1,
     Ready = 2,
     Holding = 3,
@@ -48,6 +52,12 @@ pub struct Stand {
     pub priority: u8,
     pub stance: Stance,
     pub preempts: bool,
+    /// As in [`Candidacy`].
+    #[serde(default)]
+    pub promoting: bool,
+    /// Whether another member is better connected on the network of one of the role's addresses.
+    #[serde(default)]
+    pub cut_off: bool,
     /// A holder's epoch under `quorum`, and otherwise zero.
     pub epoch: u64,
     /// The fingerprint of the host that a holder is handing over to, or zero.
@@ -79,6 +89,7 @@ pub enum SwitchoverReason {
     Switchover,
     Maintenance,
     Preempted,
+    CutOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

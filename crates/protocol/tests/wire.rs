@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use safetimer_protocol::wire::{
-    Builder, Entry, Header, Kind, MAX_PACKET, Op, Packet, Record, SlotKey, Span, Standing,
+    AddressGroup, Builder, Entry, Header, Kind, MAX_PACKET, Op, Packet, Record, SlotKey, Span,
+    Standing,
 };
 use safetimer_protocol::{
     Cause, Claim, ClaimId, Epoch, Incarnation, Key, Rejection, Stance, Stand, Trust,
@@ -41,7 +42,11 @@ fn records() -> [Record; 6] {
         Record::Claim { id, claim },
         Record::Goodbye { id, cause, name },
         Record::Yield { claim: claim.id },
-        Record::Address(SlotKey(0x7172_7374_7576_7778)),
+        Record::Addresses(
+            AddressGroup::split(&[SlotKey(0x7172_7374_7576_7778)])
+                .next()
+                .unwrap(),
+        ),
         Record::Stop {
             id,
             cause: Cause::ToldDead,
@@ -62,6 +67,8 @@ fn quorum_records() -> [Record; 9] {
         owner: id,
     };
     let stand = Stand {
+        promoting: false,
+        cut_off: false,
         role,
         version: 2,
         priority: 150,
@@ -168,7 +175,7 @@ fn a_packet_survives_the_round_trip() {
 fn version_2_is_pinned_byte_for_byte() {
     #[rustfmt::skip]
     let expected = [
-        "53544d52 02 01 a800",                                    // magic, version, kind, length
+        "53544d52 02 01 a000",                                    // magic, version, kind, length
         "03000000 400d0300",                                      // generation, timeout
         "1817161514131211 2827262524232221",                      // digest, sender
         "3837363534333231 0900000000000000",                      // session, sequence
@@ -177,10 +184,10 @@ fn version_2_is_pinned_byte_for_byte() {
         "02 16 5857565554535251 6867666564636261 01 04 6c656164", // claim
         "03 0c 5857565554535251 01 02 6462",                      // goodbye
         "04 08 6867666564636261",                                 // yield
-        "0f 08 7877767574737271",                                 // address
+        "0f 05 7877767574",                                 // address
         "05 09 5857565554535251 0c",                              // stop
-        "000000000000",                                           // padding
-        "fefcda97b5b343b5",                                       // tag
+        "00",                                           // padding
+        "69270baf52d24585",                                       // tag
     ];
     assert_eq!(hex(&sample()), expected.concat().replace(' ', ""));
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const FIRST_PENALTY: Duration = Duration::from_millis(100);
 const LONGEST_PENALTY: Duration = Duration::from_secs(30);
+/// A hook that calls an API fails on every host while that is down, and each try costs two calls.
+const FIRST_HOOK_PENALTY: Duration = Duration::from_secs(3);
 /// A service that has been well for this long starts afresh.
 const LONG_LIFE: Duration = Duration::from_secs(30);
 /// For a command that never passed its check. What it depends on may come back at any moment.
@@ -16,8 +18,10 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// How the service failed.
 #[derive(Clone, Copy)]
 pub enum Failure {
-    /// Its command or its hook did, so to start them again at once could be a crash loop.
+    /// Its command did, so to start it again at once could be a crash loop.
     Crash,
+    /// Its `--on-promote` hook did.
+    Hook,
     /// Its command ran, but never passed the check.
     NeverWell,
     /// Its command had passed the check, and then failed it.
@@ -63,6 +67,10 @@ impl Backoff {
         let restrained = double(&mut self.penalty, LONGEST_PENALTY);
         let idle = match failure {
             Failure::Crash => double(&mut self.crash_penalty, LONGEST_PENALTY),
+            Failure::Hook => {
+                self.crash_penalty = self.crash_penalty.max(FIRST_HOOK_PENALTY);
+                double(&mut self.crash_penalty, LONGEST_PENALTY)
+            }
             Failure::NeverWell => restrained.min(LONGEST_IDLENESS),
             Failure::Relapse => FIRST_PENALTY,
             Failure::Outside => Duration::ZERO,

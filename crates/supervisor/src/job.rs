@@ -1,12 +1,12 @@
 //! What `run` has been asked to do.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_client::Terms;
+use safetimer_kernel::fence::ServiceAddress;
 use safetimer_protocol::Name;
 
 use crate::lease;
@@ -26,6 +26,8 @@ pub struct Job {
     pub hook_timeout: Duration,
     pub stop_timeout: Duration,
     pub user: Option<String>,
+    /// Whether the command does without `CAP_NET_ADMIN`.
+    pub no_net_admin: bool,
     pub check: Option<Check>,
     pub watchdog: Option<Duration>,
     /// Time for the program to start, before its first check or `WATCHDOG=1` is due.
@@ -42,6 +44,7 @@ pub struct Check {
     pub fall: u32,
     /// The passes in a row that make a member ready after a failure.
     pub rise: u32,
+    pub no_net_admin: bool,
 }
 
 impl Job {
@@ -77,8 +80,11 @@ impl Job {
             self.validate_for_lease()?;
         }
         ensure!(
-            self.has_command() || !terms.addresses.is_empty() || terms.host_scope.is_some(),
-            "give a command to run; only --address and --scope host can do without one"
+            self.has_command()
+                || !terms.addresses.is_empty()
+                || terms.host_scope.is_some()
+                || self.on_promote.is_some(),
+            "give a command to run; only --address, --on-promote and --scope host can do without one"
         );
         for (flag, given) in [
             ("--priority", terms.priority.is_some()),
@@ -125,11 +131,9 @@ impl Job {
 
 /// Hosts that spell one address differently must still compete for one role.
 fn role_named_after(cidr: &str) -> Result<Name> {
-    let text = cidr.split_once('/').map_or(cidr, |(address, _)| address);
-    let address: IpAddr = text.parse().ok().with_context(|| {
-        format!("--address {cidr:?} is not an address with a prefix length, as in 192.0.2.100/24")
-    })?;
-    let name = address.to_string();
+    let address = cidr.parse::<ServiceAddress>();
+    let address = address.with_context(|| format!("cannot use the address {cidr:?}"))?;
+    let name = address.cidr.addr().to_string();
     let lead = if name.starts_with(':') { "0" } else { "" };
     Ok(format!("{lead}{name}").parse()?)
 }
@@ -144,6 +148,7 @@ mod tests {
             ("192.0.2.100/24", "192.0.2.100"),
             ("2001:DB8:0:0::0064/64", "2001:db8::64"),
             ("::64/128", "0::64"),
+            ("fe80::1%eth1/64", "fe80::1"),
         ] {
             assert_eq!(role_named_after(cidr).unwrap().as_str(), role);
         }

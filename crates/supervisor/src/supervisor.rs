@@ -149,6 +149,7 @@ impl<'a> Supervisor<'a> {
             Cause::CheckFailed if !self.job.has_command() => Failure::Outside,
             Cause::CheckFailed if was_well => Failure::Relapse,
             Cause::CheckFailed => Failure::NeverWell,
+            Cause::HookFailed => Failure::Hook,
             _ => Failure::Crash,
         });
         self.past.restraint = self.restrain(penalty);

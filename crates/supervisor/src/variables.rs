@@ -14,6 +14,8 @@ pub const CAUSE: &str = "SAFETIMER_CAUSE";
 pub const HOOK: &str = "SAFETIMER_ON_PROMOTE";
 /// Tells the launcher that the command runs containers, and goes no further.
 pub const NEST: &str = "SAFETIMER_NEST";
+/// Tells the launcher to give `CAP_NET_ADMIN` up, and goes no further.
+pub const NO_NET_ADMIN: &str = "SAFETIMER_NO_NET_ADMIN";
 /// Carries the check to its runner, and from there to its shell.
 pub const CHECK: &str = "SAFETIMER_CHECK";
 

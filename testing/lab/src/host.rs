@@ -113,6 +113,24 @@ impl Host {
         self.set_ports(|link| format!("master {}", link.bridge))
     }
 
+    /// Like [`isolate`](Self::isolate), for `eth1` alone. [`rejoin`](Self::rejoin) undoes it.
+    pub fn isolate_eth1(&self) -> Result<()> {
+        let port = &self
+            .links
+            .get(1)
+            .context("the lab has no second ports")?
+            .port;
+        (self
+            .switch
+            .tool(&format!("ip link set {port} master {VOID}")))
+        .map(drop)
+    }
+
+    /// The name of the switch's end of `eth0`.
+    pub fn port(&self) -> &str {
+        &self.links[0].port
+    }
+
     fn set_ports(&self, setting: impl Fn(&Link) -> String) -> Result<()> {
         let commands: String = (self.links.iter())
             .map(|link| format!("link set {} {}\n", link.port, setting(link)))

@@ -19,6 +19,7 @@ mod monitoring;
 mod networks;
 mod package;
 mod packets;
+mod promotion;
 mod quorum;
 mod recovery;
 mod released;

@@ -9,7 +9,7 @@ use safetimer_kernel::clock;
 use safetimer_protocol::{Instant, SwitchoverRefusal};
 
 use super::client::{Client, parse_name};
-use crate::inbox::Message;
+use crate::inbox::{Message, Progress};
 use crate::store;
 
 /// How long a service may take to stop before `switchover` gives up waiting.
@@ -91,18 +91,32 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
     );
     // An outage hides the standby, and with it the plan.
     let (mut vacant_since, mut has_begun) = (Instant::NEVER, false);
+    let mut successor = None;
     while clock::now() < began + LONGEST_SWITCHOVER {
-        let (view, begun) = client
+        let Progress {
+            role: view,
+            begun,
+            promoted,
+        } = client
             .engine()
             .ask(|answer| Message::Switchover(role, plan, answer))?;
         has_begun |= begun;
-        match view.and_then(|view| view.holder) {
+        let holder = view.and_then(|view| view.holder);
+        if let Some((host, _)) = successor.filter(|it| Some(*it) != holder) {
+            bail!(
+                "{} took {role}, but lost it before its --on-promote hook had succeeded; see its log, and `safetimer status`",
+                cluster.name(host)
+            );
+        }
+        let is_wanted = |host| host == plan.to || (wanted.is_none() && host != plan.from);
+        match holder {
             Some((_, id)) if id == plan.holder => ensure!(
                 has_begun || clock::now() < began + patience,
                 "{from} has not begun to hand {role} over; it may be muted, its agent may be \
                  stopped, or it may not hear {to}"
             ),
-            Some((host, _)) if host == plan.to || (wanted.is_none() && host != plan.from) => {
+            Some((host, _)) if is_wanted(host) && !promoted => successor = holder,
+            Some((host, _)) if is_wanted(host) => {
                 let epoch = view.and_then(|view| view.epoch);
                 let epoch = epoch.map_or(String::new(), |epoch| format!(", with epoch {epoch}"));
                 return Ok(format!(
@@ -120,6 +134,12 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
             }
         }
         std::thread::sleep(POLL);
+    }
+    if let Some((host, _)) = successor {
+        bail!(
+            "{} has taken {role}, and is still running its --on-promote hook",
+            cluster.name(host)
+        );
     }
     bail!("{from} is still stopping its service; {role} moves when it has")
 }

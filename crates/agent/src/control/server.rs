@@ -134,7 +134,7 @@ fn answer(client: &Client) -> Result<()> {
         | Request::Maintenance { .. }
         | Request::Unfence
         | Request::Reload => orders::obey(client, request),
-        Request::Ready | Request::Beat { .. } | Request::Leave { .. } => {
+        Request::Ready { .. } | Request::Beat { .. } | Request::Leave { .. } => {
             bail!("this connection has no member; only the connection that joined one can touch it")
         }
     }

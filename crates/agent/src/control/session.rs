@@ -16,7 +16,7 @@ use safetimer_protocol::{Cause, Command, Instant};
 use super::client::{Client, REQUEST_GAP};
 use super::connection::Phase;
 use super::stillness::Stillness;
-use crate::fence::{Plan, Reservation, Temporary};
+use crate::fence::{Plan, Reservation, Temporary, name_zones};
 use crate::inbox::Message;
 use crate::member::{Event, Join, LocalMember, State};
 use crate::threads::priority;
@@ -28,7 +28,7 @@ const LINGER_GAP: Duration = Duration::from_millis(5);
 /// Once the gate is shut: the cause of the end, if the supervisor was there to be told.
 type Outcome = Result<Option<Cause>>;
 
-pub fn join(client: &Client, join: Join, pid: i32) -> Result<()> {
+pub fn join(client: &Client, mut join: Join, pid: i32) -> Result<()> {
     let (handles, caller) = (&client.handles, client.pid());
     let process = own_child(client, Pid::from_raw(pid))?;
     handles.fences.check_unfenced()?;
@@ -38,6 +38,9 @@ pub fn join(client: &Client, join: Join, pid: i32) -> Result<()> {
         Ok(reservation) => reservation,
         Err(error) => return client.write_refusal(error.downcast::<Temporary>()?.refusal()),
     };
+    if let Some(reservation) = &reservation {
+        name_zones(&mut join.terms, &reservation.holdings())?;
+    }
     let mut entry = handles.roster.enter(join.uid)?;
     let name = join.name;
     let create = || handles.cgroups.create(caller, name);
@@ -277,9 +280,10 @@ impl<'a> Session<'a> {
                     engine.post(Message::Withdraw(id));
                 }
             }
+            Request::Ready { promoted: true } => engine.post(Message::Promoted(id)),
             // From a holder, it only says that the service has been started.
-            Request::Ready if self.member.is_granted() => {}
-            Request::Ready => engine.post(Message::Ready(id)),
+            Request::Ready { .. } if self.member.is_granted() => {}
+            Request::Ready { .. } => engine.post(Message::Ready(id)),
             Request::Leave { cause } => self.end_with_note(own_cause(&cause), None)?,
             _ => bail!("a member's connection takes only `ready`, `beat` and `leave`"),
         }

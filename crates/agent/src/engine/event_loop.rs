@@ -12,14 +12,16 @@ use safetimer_client::{self as client, Reply};
 use safetimer_kernel::clock;
 use safetimer_kernel::hooks::{Ingress, IngressEvent};
 use safetimer_kernel::lineage::Lineage;
+use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{
     self as protocol, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation, Instant,
-    Ledger, Member, Node, NodeSnapshot, Output, Report, SenderSnapshot,
+    Ledger, Member, Node, NodeSnapshot, Output, Report, SenderSnapshot, Stance, SwitchoverReason,
 };
 
 use super::barriers::Barriers;
 use super::locals::{Deadlines, Locals};
 use super::pace::Pace;
+use super::service_threads::ServiceThreads;
 use super::stopping::Stopping;
 use super::totals::Totals;
 use super::views::{self, View, millis};
@@ -27,13 +29,13 @@ use super::warnings::Warnings;
 use crate::delays::SPREADS;
 use crate::fence::{self, Fences};
 use crate::heartbeat::{self, Order};
-use crate::inbox::{Answer, Feed, Inbox, Message};
+use crate::inbox::{Answer, Feed, Inbox, Message, Progress};
 use crate::mailbox::{Latest, Waker};
 use crate::member::LocalMember;
 use crate::network::{Network, Programs};
 use crate::notify::notify;
 use crate::quorum::unix_millis;
-use crate::{nic, own_gates};
+use crate::{nic, own_gates, reach};
 
 /// Packets handled before timers and clients get their turn.
 const MAX_BURST: usize = 1024;
@@ -49,6 +51,7 @@ const EASY_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Outlets {
     pub fences: Arc<Fences>,
+    pub services: ServiceThreads,
     pub nic: Arc<nic::Requests>,
     pub ledger: Arc<Latest<Ledger>>,
     /// The known members, to be stored.
@@ -298,6 +301,9 @@ impl Engine {
         self.pace.note_packet(now);
         match event {
             IngressEvent::Barrier(barrier) => self.node.handle_barrier(now, barrier),
+            IngressEvent::Packet { arrival, bytes, .. } if Kind::is_aside(&bytes) => {
+                self.outlets.services.deliver(cluster, arrival.host, &bytes);
+            }
             IngressEvent::Packet {
                 arrival,
                 broadcast,
@@ -366,6 +372,8 @@ impl Engine {
             Message::Ready(_) if self.stopping.has_begun() => {}
             Message::Join(member, answer) => drop(answer.send(self.admit(now, member))),
             Message::Ready(id) => self.node.set_ready(now, id),
+            Message::Promoted(id) => self.node.set_promoted(now, id),
+            Message::CutOff(role, better) => self.node.set_cut_off(now, role, better.as_deref()),
             Message::Limit(id, until, done) => {
                 self.locals.await_limit(id, done);
                 self.command(Command::Limit(id, until));
@@ -389,7 +397,14 @@ impl Engine {
                     self.node.switch_over(plan);
                 }
                 let view = self.node.roles().into_iter().find(|view| view.role == role);
-                let _gave_up = answer.send((view, begun));
+                let stand = view.and_then(|it| self.node.stand_of(it.holder?.1));
+                let promoted =
+                    stand.is_some_and(|it| it.stance == Stance::Holding && !it.promoting);
+                let _gave_up = answer.send(Progress {
+                    role: view,
+                    begun,
+                    promoted,
+                });
             }
             Message::Maintenance(on, done) => {
                 self.node.set_maintenance(now, on);
@@ -422,9 +437,14 @@ impl Engine {
             message: format!("{error:#}"),
             ..Default::default()
         })?;
+        // It would otherwise preempt before it knew that it is cut off.
+        let settling = reach::settling_time(&cluster.timing) * u32::from(!addresses.is_empty());
         let candidacy = member.join.role.map(Candidacy::new).map(|usual| Candidacy {
             priority: terms.priority.unwrap_or(usual.priority),
-            preempt_after: terms.preempt_ms.map(Duration::from_millis),
+            preempt_after: terms
+                .preempt_ms
+                .map(|it| Duration::from_millis(it).max(settling)),
+            promoting: terms.reports_promotion,
             ready: !terms.unready,
             addresses,
             ..usual
@@ -452,6 +472,16 @@ impl Engine {
                     self.grant(id, Reply::Granted { role, epoch });
                 }
                 Output::Switchover { id, to, reason } => {
+                    if let Some(member) = self
+                        .locals
+                        .get(id)
+                        .filter(|_| reason == SwitchoverReason::CutOff)
+                    {
+                        self.outlets
+                            .services
+                            .reach
+                            .note_giving_way(member.lease.gate.token());
+                    }
                     let reason = self.view().switchover_reason(to, reason);
                     self.locals.tell(id, Reply::Yield { reason });
                 }
@@ -512,6 +542,9 @@ impl Engine {
         (self.feeds).retain(|feed| feed.upgrade().is_some_and(|feed| feed.send(&line)));
         self.totals.count(&change);
         crate::log::change(&change);
+        if let Event::Role(_) = event {
+            self.outlets.services.look_again();
+        }
         if let Event::Member(member) = event {
             self.unstored = true;
             if let (true, Some(hooks)) = (member.verdict.is_dead(), self.network.programs.hooks()) {
@@ -525,7 +558,13 @@ impl Engine {
         let now = clock::now();
         if let Some(leases) = self.locals.changed_leases() {
             self.outlets.leases.set(leases);
+            self.outlets.services.look_again();
         }
+        self.outlets.services.follow(&View {
+            setup: &self.network.setup,
+            node: &self.node,
+            locals: &self.locals,
+        });
         if self.unstored && now >= self.stored + STORE_GAP {
             (self.unstored, self.stored) = (false, now);
             self.outlets.members.set(self.node.members());

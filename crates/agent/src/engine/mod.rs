@@ -4,6 +4,7 @@ mod barriers;
 mod event_loop;
 mod locals;
 mod pace;
+mod service_threads;
 mod stopping;
 mod totals;
 mod views;
@@ -11,3 +12,4 @@ mod warnings;
 
 pub use event_loop::{Engine, Exit, Outlets};
 pub use locals::Deadlines;
+pub use service_threads::ServiceThreads;

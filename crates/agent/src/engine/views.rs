@@ -1,17 +1,20 @@
 //! The engine's state in the control protocol's terms.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use safetimer_client::{self as client, Change, Reply};
 use safetimer_kernel::clock;
 use safetimer_protocol::{
-    Event, Hearing, HostIndex, Instant, Kernel, MAX_MEMBERS, Member, Name, Node, Refusal, RoleView,
-    Stance, SwitchoverReason, Verdict,
+    Event, Hearing, HostIndex, Incarnation, Instant, Kernel, MAX_MEMBERS, Member, Name, Node,
+    Refusal, RoleView, Stance, SwitchoverReason, Verdict,
 };
 
-use super::locals::Locals;
+use super::locals::{Locals, Tracked};
+use crate::candidates::Candidate;
 use crate::delays::Delay;
+use crate::member::Join;
 use crate::setup::Setup;
 
 pub fn millis(span: Duration) -> f64 {
@@ -84,6 +87,8 @@ impl View<'_> {
                 .map(|stand| client::Candidacy {
                     role: stand.role.to_string(),
                     priority: stand.priority,
+                    promoting: stand.promoting && stand.stance == Stance::Holding,
+                    cut_off: stand.cut_off,
                     state: match stand.stance {
                         Stance::Resting => "unready",
                         Stance::Deferring | Stance::Ready => "standby",
@@ -157,6 +162,9 @@ impl View<'_> {
                 format!("this host is in maintenance, and {to} stands by")
             }
             SwitchoverReason::Preempted => format!("{to} has a higher priority, and preempts"),
+            SwitchoverReason::CutOff => {
+                format!("this host is cut off from the network of its address, and {to} is not")
+            }
         }
     }
 
@@ -186,6 +194,28 @@ impl View<'_> {
             answers: (hearing.filter(|_| cluster.is_watcher(host)))
                 .map(|hearing| hearing.keys().any(|(watcher, _)| *watcher == host)),
         }
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let roles = LazyCell::new(|| self.node.roles());
+        let candidate = |(id, local): (&Incarnation, &Tracked)| {
+            let Join { role, terms, .. } = &local.member.join;
+            let role = role.filter(|_| !terms.addresses.is_empty())?;
+            let holder = roles
+                .iter()
+                .find(|it| it.role == role)
+                .and_then(|it| it.holder);
+            let mut peers = self.node.candidates(role);
+            peers.remove(&self.setup.cluster.me);
+            Some(Candidate {
+                token: local.member.lease.gate.token(),
+                role,
+                holds: holder.is_some_and(|(_, it)| it == *id),
+                holder: holder.map(|(host, _)| host),
+                peers,
+            })
+        };
+        self.locals.all().iter().filter_map(candidate).collect()
     }
 
     pub fn host_name(&self, host: HostIndex) -> String {

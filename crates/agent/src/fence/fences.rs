@@ -1,20 +1,28 @@
 //! The handle through which every thread reaches the gate on the links.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use safetimer_kernel::fence::Owner;
+use safetimer_kernel::fence::{Egress, Holding, Owner};
 use safetimer_kernel::process::Process;
-use safetimer_protocol::MAX_MEMBERS;
+use safetimer_kernel::routing::Mac;
+use safetimer_protocol::{MAX_MEMBERS, Name};
 
-use super::host;
 use super::state::{Restored, State};
+use super::{host, services};
 use crate::lease::Lease;
 use crate::mailbox::{Mailbox, Waker};
+use crate::resets::{Order, Resets};
 use crate::threads::lock;
+
+/// The MAC address of a role's holder on one of this host's links.
+pub type Directors = BTreeMap<(Name, u32), Mac>;
 
 pub struct Fences {
     state: Mutex<State>,
@@ -25,21 +33,28 @@ pub struct Fences {
     pub(super) exits: Epoll,
     /// For the `addresses` thread.
     pub(super) grants: Mailbox<(Arc<Lease>, mpsc::Sender<Result<()>>)>,
+    /// Whether that thread is at work.
+    pub(super) engaging: AtomicBool,
+    pub(super) directors: Mutex<Directors>,
+    resets: Arc<Resets>,
 }
 
 impl Fences {
     /// Changes nothing yet. `own` is this agent's address and port.
-    pub fn new(run_dir: &Path, own: SocketAddr) -> Result<Self> {
+    pub fn new(run_dir: &Path, own: SocketAddr, resets: &Arc<Resets>) -> Result<Self> {
         let owner = Owner {
             run_dir: run_dir.canonicalize()?,
             socket: own,
         };
         Ok(Self {
-            state: Mutex::new(State::new(owner)?),
+            state: Mutex::new(State::new(owner, Arc::clone(resets))?),
             status: Mutex::default(),
             changed: Waker::new()?,
             exits: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             grants: Mailbox::new(MAX_MEMBERS)?,
+            engaging: AtomicBool::new(false),
+            directors: Mutex::default(),
+            resets: Arc::clone(resets),
         })
     }
 
@@ -50,7 +65,10 @@ impl Fences {
 
     /// The engine calls this, so it must not wait for netlink or a disk.
     pub fn status(&self) -> safetimer_client::Fences {
-        lock(&self.status).clone()
+        safetimer_client::Fences {
+            connections: self.resets.counts(),
+            ..lock(&self.status).clone()
+        }
     }
 
     /// The member has been granted its role. This does not wait either. Its session does, for the
@@ -86,11 +104,37 @@ impl Fences {
         self.with(|state| state.id())
     }
 
-    /// The link of each of the member's addresses.
-    pub fn links_of(&self, lease: &Arc<Lease>) -> Vec<u32> {
+    /// The addresses of the member whose gate has this token, each with its link.
+    pub fn holdings_of(&self, token: u64) -> Vec<Holding> {
+        let has = |lease: &Arc<Lease>| lease.gate.token() == token;
         self.with(|state| {
-            let member = state.member_with(lease).into_iter();
-            (member.flat_map(|(_, it)| &it.holdings).map(|it| it.link)).collect()
+            let member = state
+                .members
+                .values()
+                .find(|it| it.lease.as_ref().is_some_and(has));
+            member.map(|it| it.holdings.clone()).unwrap_or_default()
+        })
+    }
+
+    pub fn set_directors(&self, directors: Directors) {
+        if std::mem::replace(&mut *lock(&self.directors), directors.clone()) != directors {
+            self.changed.wake();
+        }
+    }
+
+    /// Destroys a holder's connections on links that are dead. Its successor resets their clients.
+    pub fn hang_up(&self, token: u64, dead: &[Holding]) {
+        self.resets.order(Order::Freeze(token));
+        let _the_stop_then_takes_longer = services::destroy_connections(dead.iter());
+    }
+
+    /// Puts the gate on every link. Each that lacks it keeps the network lock for a while, so a
+    /// failover goes first.
+    pub(super) fn cover(&self, egress: &Egress) -> Result<()> {
+        egress.cover(|| {
+            while self.engaging.load(SeqCst) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         })
     }
 

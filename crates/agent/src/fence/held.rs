@@ -1,37 +1,28 @@
-//! An address while a member holds it: kept on its link, and announced there.
-
-use std::time::Duration;
+//! An address while a member holds it: kept on its link, with a route to its subnet.
 
 use anyhow::{Context, Result, ensure};
-use safetimer_kernel::clock;
-use safetimer_kernel::fence::addresses::{self, Configured};
-use safetimer_kernel::fence::{Announcer, Holding};
-use safetimer_kernel::routing::{self, Link};
-use safetimer_protocol::Instant;
+use safetimer_kernel::fence::{Configured, Holding, addresses, subnet};
+use safetimer_kernel::routing::Link;
 
-/// The pauses between announcements, in milliseconds. The last repeats.
-const PAUSES: [u64; 5] = [20, 80, 400, 500, 2000];
+use super::announcements::Schedule;
 
 pub struct Held {
     /// The token of the member's gate.
     pub holder: u64,
     pub holding: Holding,
-    /// When it is next announced.
-    pub due: Instant,
-    announced: usize,
-    link: Link,
+    pub schedule: Schedule,
+    pub link: Link,
 }
 
 impl Held {
-    pub fn new(holder: u64, holding: Holding) -> Result<Self> {
-        let link = routing::link(holding.link).context("an address's interface has gone")?;
+    pub fn new(holder: u64, holding: Holding, link: Link) -> Result<Self> {
         ensure!(link.running, "{} is down", link.name);
+        let schedule = Schedule::default();
         Ok(Self {
             holder,
             holding,
+            schedule,
             link,
-            announced: 0,
-            due: Instant::ZERO,
         })
     }
 
@@ -40,37 +31,47 @@ impl Held {
             .with_context(|| format!("cannot add {} to {}", self.holding.cidr, self.link.name))
     }
 
-    pub fn keep(&mut self, configured: &[Configured], others: &[Configured]) -> Result<()> {
-        let Holding { cidr, link } = self.holding;
-        let before = std::mem::replace(&mut self.link, routing::link(link)?);
-        let mut moved =
-            (before.mac, before.carrier_changes) != (self.link.mac, self.link.carrier_changes);
-        let found = (configured.iter()).find(|it| it.link == link && it.cidr.addr() == cidr.addr());
+    /// `link` is as it is now. Routes are looked at only if they `may_have_changed`.
+    pub fn keep(
+        &mut self,
+        link: Link,
+        (all, others): (&[Configured], &[Configured]),
+        may_have_changed: bool,
+    ) -> Result<()> {
+        let cidr = self.holding.cidr;
+        let before = std::mem::replace(&mut self.link, link);
+        if (before.mac, before.carrier_changes) != (self.link.mac, self.link.carrier_changes) {
+            self.schedule = Schedule::default();
+        }
+        let found =
+            (all.iter()).find(|it| it.link == self.link.index && it.cidr.addr() == cidr.addr());
         // The kernel promotes it when the host's own address is deleted, and then sends from it.
-        let promoted =
-            |it: &Configured| cidr.addr().is_ipv4() && it.cidr.prefix_len() < 32 && !it.secondary;
-        if found.is_none_or(promoted) {
+        let is_sound =
+            |it: &&Configured| cidr.addr().is_ipv6() || it.cidr.prefix_len() == 32 || it.secondary;
+        let Some(present) = found.filter(is_sound) else {
             log::warn!("putting {cidr} back on {}", self.link.name);
             if found.is_some() {
-                addresses::remove(self.holding)?;
+                addresses::remove(self.holding, all)?;
             }
-            self.add(others)?;
-            moved = true;
+            self.schedule = Schedule::default();
+            return self.add(others);
+        };
+        if !may_have_changed {
+            return Ok(());
         }
-        if moved {
-            self.begin_anew();
+        let is_lost = !subnet::is_routed(self.holding, all);
+        if is_lost {
+            log::warn!(
+                "putting the route to {} back on {}",
+                cidr.trunc(),
+                self.link.name
+            );
+        }
+        // The route of one that has no subnet of the kernel's names a source, which may have changed.
+        if is_lost || present.cidr != cidr {
+            subnet::route(self.holding, others)
+                .with_context(|| format!("cannot route {} to {}", cidr.trunc(), self.link.name))?;
         }
         Ok(())
-    }
-
-    pub fn begin_anew(&mut self) {
-        (self.announced, self.due) = (0, Instant::ZERO);
-    }
-
-    pub fn announce(&mut self, announcer: &Announcer) {
-        let _repeated_soon = announcer.announce(self.holding.cidr.addr(), &self.link);
-        let pause = PAUSES[self.announced];
-        self.announced = (self.announced + 1).min(PAUSES.len() - 1);
-        self.due = clock::now() + Duration::from_millis(pause);
     }
 }

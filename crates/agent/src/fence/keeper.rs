@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::{Cause, Instant};
 
 use super::fences::Fences;
+use super::standby::Exceptions;
 use super::state::State;
 use crate::inbox::Inbox;
 use crate::quiesce::Activity;
@@ -23,7 +25,7 @@ const BREATH: Duration = Duration::from_millis(1);
 
 pub fn start(fences: &Arc<Fences>, engine: Inbox, activity: Arc<Activity>) -> Result<()> {
     let (fences, for_grants) = (Arc::clone(fences), Arc::clone(fences));
-    let changes = Changes::subscribe()?;
+    let changes = Changes::with_routes()?;
     spawn("addresses", move || add_addresses(&for_grants))?;
     Ok(spawn("fence", move || {
         keep(&fences, &changes, &engine, &activity)
@@ -36,15 +38,18 @@ fn add_addresses(fences: &Fences) {
     let _warned_of_elsewhere = realtime::raise_thread(priority::FAILOVER);
     loop {
         clock::wait([fences.grants.waker.as_fd()], Instant::NEVER);
+        fences.engaging.store(true, SeqCst);
         for (lease, answer) in fences.grants.collect() {
             let _session_has_ended = answer.send(fences.change(|state| state.engage(&lease)));
         }
+        fences.engaging.store(false, SeqCst);
     }
 }
 
 /// Follows the links, repeats announcements and lets go of what is not needed.
 fn keep(fences: &Fences, changes: &Changes, engine: &Inbox, activity: &Arc<Activity>) {
     let (mut wake, mut inspection) = (Instant::ZERO, Instant::ZERO);
+    let (mut exceptions, mut had_changed) = (Exceptions::default(), true);
     let busy = activity.begin();
     fences.with(State::settle);
     drop(busy);
@@ -58,24 +63,31 @@ fn keep(fences: &Fences, changes: &Changes, engine: &Inbox, activity: &Arc<Activ
         let busy = activity.begin();
         fences.changed.clear();
         let _ = (fences.exits).wait(&mut [EpollEvent::empty(); 16], EpollTimeout::ZERO);
-        let inspect = changed || clock::now() >= inspection;
-        if inspect {
-            changes.acknowledge();
-            inspection = clock::now() + INSPECTION_GAP;
-        }
-        let mut lost = Vec::new();
-        wake = fences.with(|state| {
-            state.prune();
-            if inspect {
-                lost = state.inspect();
+        let (changed, mut lost) = (changed && changes.acknowledge(), Vec::new());
+        // Routes go with an address, unannounced and a moment later, so each change gets a second look.
+        let may_have_changed = changed || (had_changed && clock::now() >= inspection);
+        if changed || clock::now() >= inspection {
+            (inspection, had_changed) = (clock::now() + INSPECTION_GAP, changed);
+            if let Some(egress) = fences.with(|state| Some(Arc::clone(&state.fence()?.egress))) {
+                let hole = fences
+                    .cover(&egress)
+                    .err()
+                    .map(|error| format!("{error:#}"));
+                lost = fences.with(|state| state.inspect(hole, may_have_changed));
             }
-            let announcement = state.services.announce();
-            (state.fence()).map_or(Instant::NEVER, |_| announcement.min(inspection))
-        });
+        }
         for (id, trouble) in lost {
             log::warn!("{trouble}");
             engine.end(id, Cause::AddressLost);
         }
+        if let Err(error) = exceptions.update(fences, may_have_changed) {
+            engine.warn(format!("{error:#}; this host may not answer its containers or a balancer while it stands by"));
+        }
+        wake = fences.with(|state| {
+            state.prune();
+            let announcement = state.services.announce();
+            (state.fence()).map_or(Instant::NEVER, |_| announcement.min(inspection))
+        });
         drop(busy);
         std::thread::sleep(BREATH);
     }

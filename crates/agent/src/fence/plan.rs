@@ -7,9 +7,11 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use safetimer_client::{Refusal, Terms};
-use safetimer_kernel::fence::addresses::Configured;
-use safetimer_kernel::fence::{Exemption, Holding, MAX_EXEMPTIONS, parse_cidr};
+use safetimer_kernel::fence::{
+    Configured, Exemption, Holding, MAX_EXEMPTIONS, Scoped, ServiceAddress, addresses,
+};
 use safetimer_kernel::routing::{self, Link};
+use safetimer_protocol::wire::SlotKey;
 use safetimer_protocol::{Addresses, HostIndex, MAX_ADDRESSES, Name};
 
 use crate::member::Join;
@@ -43,8 +45,9 @@ impl std::error::Error for Temporary {}
 pub struct Plan {
     pub(super) name: Name,
     pub(super) role: Option<Name>,
-    pub(super) addresses: Vec<IpNet>,
-    interface: Option<String>,
+    pub(super) addresses: Vec<ServiceAddress>,
+    /// Whether it lists its connections for a successor, and resets those of earlier holders.
+    pub(super) resets: bool,
     pub(super) host_scope: Option<Vec<Exemption>>,
     /// The length of its lease, if it can resume after a lapse.
     pub(super) resumable_lease: Option<Duration>,
@@ -62,17 +65,16 @@ impl Plan {
             terms.addresses.len() <= MAX_ADDRESSES,
             "a member has at most {MAX_ADDRESSES} addresses"
         );
-        let mut addresses: Vec<IpNet> = Vec::new();
-        for text in &terms.addresses {
-            let cidr = service_address(setup, text);
-            let cidr = cidr.with_context(|| format!("cannot use the address {text:?}"))?;
-            ensure!(
-                addresses.iter().all(|it| it.addr() != cidr.addr()),
-                "the address {} is given twice",
-                cidr.addr()
-            );
-            addresses.push(cidr);
-        }
+        let read = |text: &String| {
+            let address =
+                read_address(terms, text).and_then(|it| check(setup, it.cidr).map(|()| it));
+            address.with_context(|| format!("cannot use the address {text:?}"))
+        };
+        let addresses = terms
+            .addresses
+            .iter()
+            .map(read)
+            .collect::<Result<Vec<_>>>()?;
         ensure!(
             addresses.is_empty() || role.is_some(),
             "an address needs a --role, which decides the one host that has it"
@@ -83,15 +85,16 @@ impl Plan {
             addresses,
             resumable_lease: (!join.patience(&setup.cluster).is_zero())
                 .then(|| setup.cluster.timing.lease()),
-            interface: terms.interface.clone(),
+            resets: !terms.no_reset,
             host_scope: terms.host_scope.as_deref().map(exemptions).transpose()?,
         }))
     }
 
     /// Finds each address its link. `others` are the host's addresses that belong to no service.
     pub(super) fn place(&self, others: &[Configured], agent: IpAddr) -> Result<Vec<Holding>> {
-        let place = |cidr: &IpNet| {
-            let link = match &self.interface {
+        let mut holdings = Vec::<Holding>::new();
+        for ServiceAddress { cidr, interface } in &self.addresses {
+            let link = match interface {
                 Some(name) => link_named(name)?,
                 None => link_for(cidr.addr(), others, agent)?,
             };
@@ -106,24 +109,64 @@ impl Plan {
                 "{}, the interface for {cidr}, has IPv6 disabled",
                 link.name
             );
-            let (cidr, link) = (*cidr, link.index);
-            Ok(Holding { cidr, link })
-        };
-        self.addresses.iter().map(place).collect()
+            let holding = Holding {
+                cidr: *cidr,
+                link: link.index,
+            };
+            ensure!(
+                holdings.iter().all(|it| it.scoped() != holding.scoped()),
+                "the address {} is given twice",
+                cidr.addr()
+            );
+            let is_in_the_way = |it: &&Configured| {
+                it.scoped() == holding.scoped()
+                    && (it.link == holding.link || !addresses::is_on_dead_end(it))
+            };
+            if let Some(found) = others.iter().find(is_in_the_way) {
+                bail!(
+                    "the address {} is already configured on {}; remove it, and stop whatever added it",
+                    cidr.addr(),
+                    routing::link(found.link)?.name
+                );
+            }
+            holdings.push(holding);
+        }
+        Ok(holdings)
     }
 }
 
 /// What a claim on these terms covers besides its role.
 pub fn claimed_addresses(terms: &Terms) -> Result<Addresses> {
-    let addresses = terms
+    let key = |text: &String| {
+        let ServiceAddress { cidr, interface } = text.parse()?;
+        let zone = interface.filter(|_| Scoped::has_zone(cidr.addr()));
+        Ok(SlotKey::address_in(cidr.addr(), &zone.unwrap_or_default()))
+    };
+    let keys = terms
         .addresses
         .iter()
-        .map(|text| Ok(parse_cidr(text)?.addr()));
-    Addresses::new(addresses.collect::<Result<Vec<_>>>()?).context("there are too many addresses")
+        .map(key)
+        .collect::<Result<Vec<_>>>()?;
+    Addresses::of(keys).context("there are too many addresses")
 }
 
-fn service_address(setup: &Setup, text: &str) -> Result<IpNet> {
-    let cidr = parse_cidr(text)?;
+/// Writes out the interface of each link-local address, so that its slot is the same however that was chosen.
+pub fn name_zones(terms: &mut Terms, holdings: &[Holding]) -> Result<()> {
+    for (text, Holding { cidr, link }) in terms.addresses.iter_mut().zip(holdings) {
+        if Scoped::has_zone(cidr.addr()) {
+            *text = format!("{cidr}%{}", routing::link(*link)?.name);
+        }
+    }
+    Ok(())
+}
+
+fn read_address(terms: &Terms, text: &str) -> Result<ServiceAddress> {
+    let ServiceAddress { cidr, interface } = text.parse()?;
+    let interface = interface.or_else(|| terms.interface.clone());
+    Ok(ServiceAddress { cidr, interface })
+}
+
+fn check(setup: &Setup, cidr: IpNet) -> Result<()> {
     let address = cidr.addr();
     ensure!(cidr.prefix_len() > 0, "its prefix length must not be 0");
     ensure!(
@@ -142,7 +185,7 @@ fn service_address(setup: &Setup, text: &str) -> Result<IpNet> {
         let host = setup.cluster.name(HostIndex(host));
         bail!("[hosts] gives it to {host}; a service needs an address of its own");
     }
-    Ok(cidr)
+    Ok(())
 }
 
 fn exemptions(texts: &[String]) -> Result<Vec<Exemption>> {
@@ -161,16 +204,19 @@ fn link_named(name: &str) -> Result<Link> {
 }
 
 fn link_for(address: IpAddr, others: &[Configured], agent: IpAddr) -> Result<Link> {
-    let around = others.iter().filter(|it| it.cidr.contains(&address));
+    let is_for_direct_routing =
+        |it: &Configured| it.cidr.addr() == address && addresses::is_on_dead_end(it);
+    let around =
+        (others.iter()).filter(|it| it.cidr.contains(&address) && !is_for_direct_routing(it));
     let rank = |it: &Configured| (it.cidr.prefix_len(), it.cidr.addr() == agent);
     let best = around.clone().max_by_key(|it| rank(it)).with_context(|| {
-        format!("no interface is on the subnet of {address}; name one with --interface")
+        format!("no interface is on the subnet of {address}; name one with --interface, or as in {address}%eth1")
     })?;
     ensure!(
         around
             .clone()
             .all(|it| it.link == best.link || rank(it) < rank(best)),
-        "several interfaces are on the subnet of {address}; choose one with --interface"
+        "several interfaces are on the subnet of {address}; choose one with --interface, or as in {address}%eth1"
     );
     routing::link(best.link).with_context(|| format!("the interface for {address} has gone"))
 }

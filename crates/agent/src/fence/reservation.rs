@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
-use safetimer_kernel::fence::Tables;
+use safetimer_kernel::fence::{Holding, Tables};
 use safetimer_kernel::process::Process;
 use safetimer_protocol::Cause;
 
@@ -13,6 +13,7 @@ use super::fences::Fences;
 use super::host;
 use super::plan::Plan;
 use super::preview::preview;
+use super::state::State;
 use crate::lease::Lease;
 
 pub struct Reservation {
@@ -34,25 +35,39 @@ impl Reservation {
         supervisor: Pid,
         agent: SocketAddr,
     ) -> Result<Self> {
-        let (host_scope, mut notes) = (plan.host_scope.clone(), Vec::new());
-        let (key, tables) = fences.change(|state| {
-            let admitted = state.admit(plan);
-            let shortcoming = state.fence().and_then(|fence| fence.shortcoming());
-            notes.extend(shortcoming.map(|it| format!("warning: {it}")));
-            admitted
+        let host_scope = plan.host_scope.clone();
+        let (key, tables, egress, shortcoming) = fences.change(|state| {
+            let key = state.admit(plan)?;
+            let fence = state.fence().context("the gate has been removed")?;
+            let shortcoming = fence.shortcoming().map(|it| format!("warning: {it}"));
+            anyhow::Ok((
+                key,
+                Arc::clone(&fence.tables),
+                Arc::clone(&fence.egress),
+                shortcoming,
+            ))
         })?;
-        notes.extend(host_scope.map(|exemptions| preview(&exemptions, agent)));
-        for note in &notes {
-            log::info!("{note}");
-        }
-        Ok(Self {
+        let mut reservation = Self {
             fences: Arc::clone(fences),
             key,
             tables,
             supervisor: Process::open(supervisor).ok().map(Arc::new),
             lease: None,
-            notes,
-        })
+            notes: Vec::from_iter(shortcoming),
+        };
+        fences.cover(&egress)?;
+        (reservation.notes).extend(host_scope.map(|exemptions| preview(&exemptions, agent)));
+        for note in &reservation.notes {
+            log::info!("{note}");
+        }
+        Ok(reservation)
+    }
+
+    /// Where its addresses go.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let holdings =
+            |state: &mut State| state.members.get(&self.key).map(|it| it.holdings.clone());
+        self.fences.with(holdings).unwrap_or_default()
     }
 
     /// That of a member that [`Fences::restore`] was given, if any.
@@ -94,7 +109,7 @@ impl Reservation {
             let Some(member) = state.members.remove(&self.key) else {
                 return false;
             };
-            for address in member.holdings.iter().map(|it| it.cidr.addr()) {
+            for address in member.holdings.iter().map(Holding::scoped) {
                 match cause {
                     Some(Cause::Left) => state.services.stop_lingering(|it| it == address),
                     _ => state.services.linger(address, supervisor.cloned()),

@@ -2,19 +2,20 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetimer_kernel::fence::{Fence, Holding, Owner, Tables};
+use safetimer_kernel::fence::{Fence, Holding, Owner, Scoped, Tables};
 use safetimer_kernel::gate::Gate;
-use safetimer_kernel::{clock, routing, topology};
+use safetimer_kernel::{clock, topology};
 use safetimer_protocol::{Incarnation, Instant};
 
 use super::host::{self, Host};
+use super::links::Links;
 use super::plan::{Plan, Temporary};
 use super::services::Services;
 use crate::lease::Lease;
+use crate::resets::{Order, Resets};
 
 pub struct Member {
     pub plan: Plan,
@@ -26,8 +27,22 @@ pub struct Member {
 }
 
 impl Member {
-    fn declares(&self, address: IpAddr) -> bool {
-        self.holdings.iter().any(|it| it.cidr.addr() == address)
+    fn declares(&self, address: Scoped) -> bool {
+        self.holdings.iter().any(|it| it.scoped() == address)
+    }
+
+    /// Has its connections listed from now on.
+    fn begin_listing(&self, resets: &Resets, tables: &Arc<Tables>, restored: bool) {
+        let is_wanted = self.plan.resets && !self.holdings.is_empty();
+        if let (Some(lease), Some(role), true) = (&self.lease, self.plan.role, is_wanted) {
+            resets.order(Order::Begin {
+                token: lease.gate.token(),
+                role,
+                holdings: self.holdings.clone(),
+                tables: Arc::clone(tables),
+                restored,
+            });
+        }
     }
 }
 
@@ -41,7 +56,8 @@ pub struct Restored {
 }
 
 pub struct State {
-    owner: Owner,
+    pub owner: Owner,
+    resets: Arc<Resets>,
     /// On the links only while something needs it.
     fence: Option<Fence>,
     /// Whether the gate comes from an upgrade, and has yet to be settled.
@@ -56,9 +72,10 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(owner: Owner) -> Result<Self> {
+    pub fn new(owner: Owner, resets: Arc<Resets>) -> Result<Self> {
         Ok(Self {
             owner,
+            resets,
             fence: None,
             shared: false,
             obstacle: None,
@@ -79,6 +96,7 @@ impl State {
             addresses: self.services.held().map(|it| it.cidr.to_string()).collect(),
             host_scope: scoped.map(|it| it.plan.name.to_string()),
             host_fenced: self.host == Host::Fenced,
+            ..Default::default()
         }
     }
 
@@ -165,11 +183,17 @@ impl State {
                 "an address has no link"
             );
             let places = plan.addresses.iter().zip(links);
-            let holdings = Vec::from_iter(places.map(|(&cidr, link)| Holding { cidr, link }));
+            let holdings = Vec::from_iter(places.map(|(it, link)| Holding {
+                cidr: it.cidr,
+                link,
+            }));
             for holding in holdings.iter().filter(|_| granted) {
                 self.services.resume(lease.gate.token(), *holding)?;
             }
-            self.add(plan, holdings, Some(lease));
+            let key = self.add(&tables, plan, holdings, Some(lease))?;
+            if granted {
+                self.members[&key].begin_listing(&self.resets, &tables, true);
+            }
         }
         Ok(())
     }
@@ -185,8 +209,8 @@ impl State {
         self.fence.iter_mut().for_each(Fence::settle);
     }
 
-    /// Gates every link, and mutes the member's addresses until it holds them.
-    pub fn admit(&mut self, plan: Plan) -> Result<(u64, Arc<Tables>)> {
+    /// Mutes the member's addresses until it holds them. The caller then has to gate every link.
+    pub fn admit(&mut self, plan: Plan) -> Result<u64> {
         self.check_usable()?;
         ensure!(self.host != Host::Fenced, host::FENCED);
         let holdings = self.find_room(&plan)?;
@@ -194,20 +218,24 @@ impl State {
             Some(fence) => fence,
             none => none.insert(Fence::create(&self.owner)?),
         };
-        fence.cover()?;
-        for holding in &holdings {
-            self.services.declare(&fence.tables, holding.cidr.addr())?;
-        }
+        let tables = Arc::clone(&fence.tables);
         // A holder that cannot use its address would keep the role from one that can.
         if !holdings.is_empty() {
-            (self.services.drain(&fence.tables))
-                .map_err(|error| Temporary(format!("{error:#}")))?;
+            (self.services.drain(&tables)).map_err(|error| Temporary(format!("{error:#}")))?;
         }
-        let tables = Arc::clone(&fence.tables);
-        Ok((self.add(plan, holdings, None), tables))
+        self.add(&tables, plan, holdings, None)
     }
 
-    fn add(&mut self, plan: Plan, holdings: Vec<Holding>, lease: Option<Arc<Lease>>) -> u64 {
+    fn add(
+        &mut self,
+        tables: &Tables,
+        plan: Plan,
+        holdings: Vec<Holding>,
+        lease: Option<Arc<Lease>>,
+    ) -> Result<u64> {
+        for (role, holding) in plan.role.into_iter().cycle().zip(&holdings) {
+            self.services.declare(tables, role, *holding)?;
+        }
         self.last_member += 1;
         let member = Member {
             plan,
@@ -216,7 +244,7 @@ impl State {
             cut_off: None,
         };
         self.members.insert(self.last_member, member);
-        self.last_member
+        Ok(self.last_member)
     }
 
     fn find_room(&self, plan: &Plan) -> Result<Vec<Holding>> {
@@ -225,24 +253,26 @@ impl State {
                 "{rival} has host scope already, and a host has only one such member"
             )));
         }
-        let others = self.services.others()?;
-        for address in plan.addresses.iter().map(|it| it.addr()) {
-            let mut rivals = self.members.values().filter(|it| it.plan.role != plan.role);
-            if let Some(role) = rivals
-                .find(|it| it.declares(address))
-                .and_then(|it| it.plan.role)
-            {
-                bail!("the address {address} belongs to the role {role} on this host");
-            }
-            if let Some(found) = others.iter().find(|it| it.cidr.addr() == address) {
-                bail!(
-                    "the address {address} is already configured on {}; remove it, and stop \
-                     whatever added it",
-                    routing::link(found.link)?.name
-                );
+        let holdings = plan.place(&self.services.others()?, self.owner.socket.ip())?;
+        for (address, rival) in holdings
+            .iter()
+            .flat_map(|it| self.members.values().map(|rival| (it.scoped(), rival)))
+        {
+            let is_elsewhere = rival.holdings.iter().any(|it| it.cidr.addr() == address.ip);
+            match rival.plan.role {
+                Some(role) if rival.declares(address) => ensure!(
+                    plan.role == Some(role),
+                    "the address {address} belongs to the role {role} on this host"
+                ),
+                Some(role) if is_elsewhere => ensure!(
+                    plan.role != Some(role),
+                    "the role {role} has {address} on another interface here, and only one would serve; \
+                     give each link a --role of its own, or one `run` both addresses"
+                ),
+                _ => {}
             }
         }
-        plan.place(&others, self.owner.socket.ip())
+        Ok(holdings)
     }
 
     /// Points the member's addresses, and the host if that is its scope, at its record.
@@ -253,8 +283,10 @@ impl State {
         if let Some(exemptions) = &member.plan.host_scope {
             self.host.engage(&tables, &lease.gate, exemptions)?;
         }
+        member.begin_listing(&self.resets, &tables, false);
         self.services.take(&tables, &member.holdings, &lease.gate)?;
-        for cidr in &member.plan.addresses {
+        self.resets.order(Order::Reset(lease.gate.token()));
+        for Holding { cidr, .. } in &member.holdings {
             log::info!("added the address {cidr}");
         }
         Ok(())
@@ -266,6 +298,7 @@ impl State {
             return false;
         };
         lease.gate.shut();
+        self.resets.order(Order::End(lease.gate.token()));
         self.services.give_up(lease.gate.token());
         self.drain();
         self.host.release(&tables, &lease.gate)
@@ -277,18 +310,19 @@ impl State {
         }
     }
 
-    /// Repairs what can be repaired, and returns the members whose addresses cannot be kept.
-    pub fn inspect(&mut self) -> Vec<(Incarnation, String)> {
-        let Some(fence) = &self.fence else {
-            return Vec::new();
-        };
-        let hole = fence.cover().err().map(|error| format!("{error:#}"));
+    /// Repairs what can be repaired, and returns the members whose addresses cannot be kept. `hole` is
+    /// why some link could not be gated.
+    pub fn inspect(
+        &mut self,
+        hole: Option<String>,
+        may_have_changed: bool,
+    ) -> Vec<(Incarnation, String)> {
         if let Some(hole) = &hole {
             // A member with host scope lives on: its death would be the one that is not fenced.
             self.warn(format!("{hole}; what leaves by it cannot be muted"));
         }
         self.drain();
-        let mut lost = Vec::new();
+        let (mut lost, mut links) = (Vec::new(), Links::default());
         let own_link = LazyCell::new(|| topology::device_of(self.owner.socket.ip()));
         for member in self
             .members
@@ -300,7 +334,10 @@ impl State {
                 continue;
             };
             let (linked, now) = (
-                member.holdings.iter().try_for_each(check_link),
+                member
+                    .holdings
+                    .iter()
+                    .try_for_each(|it| check_link(&mut links, *it)),
                 clock::now(),
             );
             // With no way to say goodbye, ending would move the address no sooner than the lapse
@@ -313,7 +350,10 @@ impl State {
             {
                 continue;
             }
-            let kept = linked.and_then(|()| self.services.keep(gate.token()));
+            let kept = linked.and_then(|()| {
+                self.services
+                    .keep(gate.token(), &mut links, may_have_changed)
+            });
             let trouble = hole
                 .clone()
                 .or(kept.err().map(|error| format!("{error:#}")));
@@ -367,9 +407,8 @@ impl State {
     }
 }
 
-fn check_link(Holding { cidr, link }: &Holding) -> Result<()> {
-    let link =
-        routing::link(*link).with_context(|| format!("the interface for {cidr} has gone"))?;
+fn check_link(links: &mut Links, holding: Holding) -> Result<()> {
+    let (cidr, link) = (holding.cidr, links.of(holding)?);
     ensure!(
         link.running,
         "{}, the interface for {cidr}, is down",

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use safetimer_kernel::fence::{Fence, Owner};
 
 use super::state::State;
+use crate::resets::Resets;
 
 /// Does what an agent does as it starts and stops. Returns false, with the gate left, if the host
 /// is fenced.
@@ -16,7 +17,7 @@ pub fn remove(run_dir: &Path) -> Result<bool> {
         // The configuration may be gone, and the run directory finds the gate too.
         socket: (Ipv4Addr::UNSPECIFIED, 0).into(),
     };
-    let mut state = State::new(owner.clone())?;
+    let mut state = State::new(owner.clone(), Resets::new()?.into())?;
     state.recover();
     state.wind_up();
     if state.status().host_fenced {

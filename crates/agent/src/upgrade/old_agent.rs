@@ -110,7 +110,12 @@ fn snapshot(
             tokens: member.lease.tokens().collect(),
             pid: member.process.pid().as_raw(),
             gate: GateRecord::of(member.join.name, &member.lease.gate, cgroup),
-            links: fences.links_of(&member.lease),
+            links: Vec::from_iter(
+                fences
+                    .holdings_of(member.lease.gate.token())
+                    .iter()
+                    .map(|it| it.link),
+            ),
         });
     }
     let setup = &agent.network.setup;

@@ -1,13 +1,13 @@
 //! Tells a link's neighbours where an address now is. The frames pass the gate like any others, so
 //! one that is sent too late is dropped.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::{fs, io};
 
 use anyhow::Result;
 use etherparse::PacketBuilder;
 
-use crate::frames::{BROADCAST, FrameSocket};
+use crate::frames::{FrameSocket, arp_request};
 use crate::routing::{Link, Mac};
 
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
@@ -26,27 +26,12 @@ impl Announcer {
             return Ok(());
         };
         let frame = match address {
-            IpAddr::V4(address) => gratuitous_arp(address, mac),
+            // RFC 5227's announcement is a request for the sender's own address.
+            IpAddr::V4(address) => arp_request((mac, address), address),
             IpAddr::V6(address) => advert(address, mac, is_router(link)),
         };
         self.0.send_frame(link.index, &frame)
     }
-}
-
-/// RFC 5227's announcement: a request for the sender's own address.
-fn gratuitous_arp(address: Ipv4Addr, mac: Mac) -> Vec<u8> {
-    const ETHERNET_IPV4_REQUEST: [u8; 8] = [0, 1, 8, 0, 6, 4, 0, 1];
-    let (kind, ip) = ((libc::ETH_P_ARP as u16).to_be_bytes(), address.octets());
-    let ethernet = [&BROADCAST[..], &mac, &kind].concat();
-    [
-        &ethernet[..],
-        &ETHERNET_IPV4_REQUEST,
-        &mac,
-        &ip,
-        &[0; 6],
-        &ip,
-    ]
-    .concat()
 }
 
 /// RFC 4861's unsolicited advertisement.

@@ -1,6 +1,7 @@
 //! Keeps the gate first on every link. A program ahead of it could send a packet on its way.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use libbpf_rs::ProgramHandle;
@@ -8,61 +9,108 @@ use libbpf_rs::ProgramHandle;
 use super::tables::Tables;
 use crate::tc::{Entry, Hook, for_each_egress};
 
-pub struct Egress {
-    pub twins: [ProgramHandle; 2],
+/// Its work grows with the host's links, so it has a lock of its own, for which no failover waits.
+pub struct Egress(Mutex<Option<Twins>>);
+
+struct Twins {
+    programs: [ProgramHandle; 2],
     /// Their [`Tables::id`].
-    pub tables: u32,
+    tables: u32,
+    /// The [`Tables::id_of`] each program that the present sweep has met.
+    known: BTreeMap<u32, Option<u32>>,
 }
 
 impl Egress {
-    pub fn cover(&self) -> Result<()> {
-        for_each_egress("gate", |hook| self.cover_link(hook))
+    pub(super) fn new(programs: [ProgramHandle; 2], tables: u32) -> Self {
+        Self(Mutex::new(Some(Twins {
+            programs,
+            tables,
+            known: BTreeMap::new(),
+        })))
     }
 
-    pub fn uncover(&self) -> Result<()> {
-        for_each_egress("ungate", |hook| self.detach_all_but(hook, None))
-    }
-
-    fn cover_link(&self, hook: Hook) -> Result<()> {
-        let attached = hook.list()?;
-        if let Some(leader) = self.leader(&attached)? {
-            if attached.len() > 1 {
-                self.detach_all_but(hook, Some(leader))?;
-            }
+    /// Puts the gate first on every link where it is not, unless it has been removed. A failure on
+    /// one does not skip the rest. `between` is called before each.
+    pub fn cover(&self, between: impl Fn()) -> Result<()> {
+        let mut twins = self.twins();
+        let Some(twins) = twins.as_mut() else {
             return Ok(());
-        }
-        let is_attached = |twin: &ProgramHandle| attached.iter().any(|it| it.program == twin.id());
-        let [first, second] = &self.twins;
-        let spare = if is_attached(first) { second } else { first };
-        if is_attached(spare) {
-            self.detach_all_but(hook, Some(first.id()))?;
-        }
-        hook.attach(spare)?;
-        self.detach_all_but(hook, Some(spare.id()))
+        };
+        twins.known.clear();
+        for_each_egress("gate", |hook| {
+            between();
+            twins.cover(hook)
+        })
     }
 
-    /// The twin that runs first. Other agents' gates pass a packet on, so they may be ahead of it.
-    fn leader(&self, attached: &[Entry]) -> Result<Option<u32>> {
-        for Entry { program, .. } in attached {
-            if self.twins.iter().any(|twin| twin.id() == *program) {
-                return Ok(Some(*program));
-            }
-            if Tables::id_of(*program)?.is_none() {
-                break;
+    pub(super) fn uncover(&self) -> Result<()> {
+        let Some(mut twins) = self.twins().take() else {
+            return Ok(());
+        };
+        for_each_egress("ungate", |hook| twins.detach_all_but(hook, None))
+    }
+
+    fn twins(&self) -> MutexGuard<'_, Option<Twins>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Twins {
+    fn cover(&mut self, hook: Hook) -> Result<()> {
+        let attached = hook.list()?;
+        let ids = self.programs.each_ref().map(ProgramHandle::id);
+        let leader = self.leader(&attached)?;
+        if let Some(leader) = leader.filter(|it| ids.contains(&it.program)) {
+            let mut others = attached.iter().filter(|it| it.program != leader.program);
+            return others.try_for_each(|it| self.detach_if_ours(hook, *it));
+        }
+        let is_attached = |id| attached.iter().any(|it| it.program == id);
+        let spare = usize::from(is_attached(ids[0]));
+        if is_attached(ids[spare]) {
+            self.detach_all_but(hook, Some(ids[0]))?;
+            hook.attach(&self.programs[spare])?;
+        } else if let Some(earlier) = leader {
+            hook.replace(earlier, &self.programs[spare])?;
+        } else {
+            hook.attach(&self.programs[spare])?;
+        }
+        self.detach_all_but(hook, Some(ids[spare]))
+    }
+
+    /// The program with our maps that runs first. Other agents' gates pass a packet on, so they may be
+    /// ahead of it, but nothing else may.
+    fn leader(&mut self, attached: &[Entry]) -> Result<Option<Entry>> {
+        for entry in attached {
+            match self.tables_of(entry.program)? {
+                Some(tables) if tables == self.tables => return Ok(Some(*entry)),
+                Some(_) => {}
+                None => break,
             }
         }
         Ok(None)
     }
 
+    fn detach_all_but(&mut self, hook: Hook, kept: Option<u32>) -> Result<()> {
+        let mut others = hook
+            .list()?
+            .into_iter()
+            .filter(|it| Some(it.program) != kept);
+        others.try_for_each(|it| self.detach_if_ours(hook, it))
+    }
+
     /// This includes an earlier agent's programs, which have the same maps.
-    fn detach_all_but(&self, hook: Hook, kept: Option<u32>) -> Result<()> {
-        for attached in hook.list()? {
-            let program = attached.program;
-            if Some(program) != kept && Tables::id_of(program)? == Some(self.tables) {
-                hook.detach(attached)?;
-            }
+    fn detach_if_ours(&mut self, hook: Hook, entry: Entry) -> Result<()> {
+        if self.tables_of(entry.program)? == Some(self.tables) {
+            hook.detach(entry)?;
         }
         Ok(())
+    }
+
+    fn tables_of(&mut self, program: u32) -> Result<Option<u32>> {
+        if let Some(known) = self.known.get(&program) {
+            return Ok(*known);
+        }
+        Ok(*self.known.entry(program).or_insert(Tables::id_of(program)?))
     }
 }
 

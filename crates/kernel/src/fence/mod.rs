@@ -9,11 +9,16 @@ mod backstop;
 mod cidr;
 mod egress;
 mod exemption;
+mod holding;
 pub mod late;
+mod segments;
+mod standby;
+pub mod subnet;
 mod tables;
 
 use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
@@ -21,22 +26,26 @@ use libbpf_rs::{OpenObject, ProgramHandle};
 
 pub use announce::Announcer;
 use backstop::Backstop;
-pub use cidr::parse_cidr;
-use egress::Egress;
+pub use cidr::ServiceAddress;
+pub use egress::Egress;
 pub use exemption::Exemption;
-pub use tables::{Holding, MAX_ADDRESSES, MAX_EXEMPTIONS, Owner, Tables};
+pub use holding::{Configured, Holding, Scoped};
+pub use segments::{Segment, Segments, Step};
+pub use standby::Standby;
+pub use tables::{MAX_ADDRESSES, MAX_EXEMPTIONS, Owner, Tables};
 
 use crate::skeleton::fence::{FenceSkel, FenceSkelBuilder};
 
 /// Dropping it leaves the gate in place.
 pub struct Fence {
     pub tables: Arc<Tables>,
-    egress: Egress,
+    pub egress: Arc<Egress>,
+    pub standby: Arc<Mutex<Standby>>,
     backstop: Backstop,
 }
 
 impl Fence {
-    /// A gate that mutes nothing, and is on no link until [`Fence::cover`].
+    /// A gate that mutes nothing, and is on no link until [`Egress::cover`].
     pub fn create(owner: &Owner) -> Result<Self> {
         let mut fence = Self::load(owner, None)?;
         fence.settle();
@@ -70,28 +79,22 @@ impl Fence {
                 _ => load_programs(&mut second, earlier, false)
                     .context("cannot load the gate for addresses and host scope")?,
             };
-        let tables = Tables::of(&loaded.maps, owner)?;
+        let tables = Arc::new(Tables::of(&loaded.maps, owner)?);
+        let ingress = ProgramHandle::try_from(&loaded.progs.safetimer_peer)?;
         let twins = [
             ProgramHandle::try_from(&loaded.progs.safetimer_fence)?,
             ProgramHandle::try_from(&loaded.progs.safetimer_twin)?,
         ];
         Ok(Self {
-            egress: Egress {
-                twins,
-                tables: tables.id()?,
-            },
+            egress: Arc::new(Egress::new(twins, tables.id()?)),
+            standby: Arc::new(Mutex::new(Standby::new(Arc::clone(&tables), ingress))),
             backstop: Backstop::attach(&loaded.progs.safetimer_stop, &owner.run_dir),
-            tables: Arc::new(tables),
+            tables,
         })
     }
 
     pub fn settle(&mut self) {
         self.backstop.settle();
-    }
-
-    /// Puts the gate first on every link where it is not. A failure on one does not skip the rest.
-    pub fn cover(&self) -> Result<()> {
-        self.egress.cover()
     }
 
     /// What is lacking for links that appear while no agent can gate them.
@@ -125,4 +128,13 @@ pub(crate) fn installed() -> Result<Vec<Tables>> {
     programs
         .filter_map(|it| Tables::of_program(it).transpose())
         .collect()
+}
+
+/// The addresses whose last holder here has not been cleared away.
+pub fn uncleared() -> Result<Vec<IpAddr>> {
+    let mut found = Vec::new();
+    for tables in installed()? {
+        found.extend((tables.addresses()?.into_iter()).filter_map(|(_, it)| Some(it?.cidr.addr())));
+    }
+    Ok(found)
 }

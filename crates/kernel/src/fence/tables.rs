@@ -1,7 +1,7 @@
 //! The maps that say which record each address, and the host, obeys.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -11,7 +11,8 @@ use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapHandle};
 
 use super::exemption::Exemption;
-use crate::address::{from_kernel, octets, to_kernel};
+use super::holding::{Holding, Scoped};
+use crate::address::{from_kernel, to_kernel};
 use crate::bpf::{self, Maps, Plain};
 use crate::gate::Gate;
 use crate::skeleton::fence::{FenceMaps, OpenFenceMaps, types};
@@ -34,19 +35,16 @@ pub struct Owner {
     pub socket: SocketAddr,
 }
 
-/// An address that is, or may be, configured on a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holding {
-    pub cidr: IpNet,
-    pub link: u32,
-}
-
 pub struct Tables {
     owner: MapHandle,
     addresses: MapHandle,
     host: MapHandle,
     exemptions: MapHandle,
     records: MapHandle,
+    /// An earlier release's gate lacks these three.
+    pub(super) segments: Option<MapHandle>,
+    pub(super) direct: Option<MapHandle>,
+    pub(super) inner: Option<MapHandle>,
 }
 
 impl Tables {
@@ -57,6 +55,9 @@ impl Tables {
             host: MapHandle::try_from(&maps.safetimer_host)?,
             exemptions: MapHandle::try_from(&maps.safetimer_allow)?,
             records: MapHandle::try_from(&maps.safetimer_gates)?,
+            segments: Some(MapHandle::try_from(&maps.safetimer_conns)?),
+            direct: Some(MapHandle::try_from(&maps.safetimer_dsr)?),
+            inner: Some(MapHandle::try_from(&maps.safetimer_inner)?),
         };
         let owner = types::owner {
             layout: LAYOUT,
@@ -105,6 +106,9 @@ impl Tables {
             host: take("safetimer_host")?,
             exemptions: take("safetimer_allow")?,
             records: take("safetimer_gates")?,
+            segments: maps.take("safetimer_conns"),
+            direct: maps.take("safetimer_dsr"),
+            inner: maps.take("safetimer_inner"),
         })
     }
 
@@ -113,6 +117,13 @@ impl Tables {
         maps.safetimer_addrs.reuse_fd(self.addresses.as_fd())?;
         maps.safetimer_host.reuse_fd(self.host.as_fd())?;
         maps.safetimer_allow.reuse_fd(self.exemptions.as_fd())?;
+        for (own, new) in [
+            (&self.segments, &mut maps.safetimer_conns),
+            (&self.direct, &mut maps.safetimer_dsr),
+            (&self.inner, &mut maps.safetimer_inner),
+        ] {
+            own.iter().try_for_each(|it| new.reuse_fd(it.as_fd()))?;
+        }
         Ok(maps.safetimer_gates.reuse_fd(self.records.as_fd())?)
     }
 
@@ -146,8 +157,8 @@ impl Tables {
     }
 
     /// Mutes what this host itself sends from the address.
-    pub fn stand_by(&self, address: IpAddr) -> Result<()> {
-        write(&self.addresses, octets(address), types::service::default())
+    pub fn stand_by(&self, address: Scoped) -> Result<()> {
+        write(&self.addresses, address.key(), types::service::default())
     }
 
     /// Lets the address speak for as long as this gate is open, and mutes all of it afterwards.
@@ -157,18 +168,28 @@ impl Tables {
             link: holding.link,
             prefix: holding.cidr.prefix_len().into(),
         };
-        write(&self.addresses, octets(holding.cidr.addr()), service)
+        write(&self.addresses, holding.scoped().key(), service)?;
+        self.forget_direct(holding.scoped());
+        Ok(())
     }
 
-    pub fn forget(&self, address: IpAddr) {
-        bpf::remove(&self.addresses, octets(address));
+    pub fn forget(&self, address: Scoped) {
+        bpf::remove(&self.addresses, address.key());
+        self.forget_direct(address);
     }
 
-    pub fn addresses(&self) -> Result<Vec<(IpAddr, Option<Holding>)>> {
+    fn forget_direct(&self, address: Scoped) {
+        self.direct
+            .iter()
+            .for_each(|it| bpf::remove(it, address.key()));
+    }
+
+    pub fn addresses(&self) -> Result<Vec<(Scoped, Option<Holding>)>> {
         let entry = |key: [u8; 16]| {
             let service: types::service = read(&self.addresses, key)?;
-            let (address, link, prefix) = (from_kernel(key), service.link, service.prefix as u8);
-            let cidr = IpNet::new(address, prefix)?;
+            let (address, link, prefix) =
+                (Scoped::from_key(key), service.link, service.prefix as u8);
+            let cidr = IpNet::new(address.ip, prefix)?;
             let holding = (service.holder != 0).then_some(Holding { cidr, link });
             Ok((address, holding))
         };
@@ -176,8 +197,8 @@ impl Tables {
     }
 
     /// The token of the record that an address obeys, or zero on a standby.
-    pub(crate) fn holder(&self, address: IpAddr) -> Result<u64> {
-        Ok(read::<types::service>(&self.addresses, octets(address))?.holder)
+    pub(crate) fn holder(&self, address: Scoped) -> Result<u64> {
+        Ok(read::<types::service>(&self.addresses, address.key())?.holder)
     }
 
     /// The token of the record that the whole host obeys.

@@ -29,51 +29,56 @@ struct Slot {
     rival: Option<ClaimId>,
 }
 
+/// Memory for the slots of one claim. Little of it is touched unless the claim has many addresses.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Room(Vec<Slot>);
+
+impl Room {
+    pub fn new() -> Self {
+        Self(Vec::with_capacity(1 + MAX_ADDRESSES))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct SlotClaim {
     id: ClaimId,
     /// The role's comes first.
-    slots: [Slot; 1 + MAX_ADDRESSES],
-    len: usize,
+    slots: Vec<Slot>,
     pub outcome: Outcome,
 }
 
 impl SlotClaim {
-    pub fn new(id: ClaimId, role: Name, addresses: &Addresses, outcome: Outcome) -> Self {
-        let mut slots = [Slot {
-            key: SlotKey::role(role),
+    pub fn new(
+        Room(mut slots): Room,
+        (id, role): (ClaimId, Name),
+        addresses: &Addresses,
+        outcome: Outcome,
+    ) -> Self {
+        let keys = std::iter::once(SlotKey::role(role)).chain(addresses.iter().copied());
+        slots.extend(keys.map(|key| Slot {
+            key,
             votes: Votes::new(id.0),
             rival: None,
-        }; 1 + MAX_ADDRESSES];
-        for (slot, key) in slots[1..].iter_mut().zip(addresses.iter()) {
-            slot.key = *key;
-        }
-        let len = 1 + addresses.len();
-        Self {
-            id,
-            slots,
-            len,
-            outcome,
-        }
+        }));
+        Self { id, slots, outcome }
     }
 
-    fn slots(&self) -> &[Slot] {
-        &self.slots[..self.len]
+    pub fn into_room(mut self) -> Room {
+        self.slots.clear();
+        Room(self.slots)
     }
 
     /// The request for each slot.
     pub fn requests(&self, op: Op) -> impl Iterator<Item = Entry> {
-        (self.slots().iter()).map(move |slot| Entry::ask(op, slot.key, self.id.0))
+        (self.slots.iter()).map(move |slot| Entry::ask(op, slot.key, self.id.0))
     }
 
     pub fn votes(&self) -> impl Iterator<Item = &Votes> {
-        self.slots().iter().map(|slot| &slot.votes)
+        self.slots.iter().map(|slot| &slot.votes)
     }
 
     pub fn votes_mut(&mut self) -> impl Iterator<Item = &mut Votes> {
-        self.slots[..self.len]
-            .iter_mut()
-            .map(|slot| &mut slot.votes)
+        self.slots.iter_mut().map(|slot| &mut slot.votes)
     }
 
     pub fn proof(&self) -> Option<Proof> {
@@ -88,7 +93,7 @@ impl SlotClaim {
         answer: Entry,
         lease: (&Lease, Instant),
     ) -> Option<Proof> {
-        let slot = (self.slots[..self.len].iter_mut()).find(|slot| slot.key == answer.key)?;
+        let slot = (self.slots.iter_mut()).find(|slot| slot.key == answer.key)?;
         if answer.id != self.id.0 && answer.id != 0 {
             slot.rival = Some(ClaimId(answer.id));
         }
@@ -101,7 +106,7 @@ impl SlotClaim {
 
     /// The place of an address and the other claim that has it, though this one could have had the role.
     pub fn blocked_by(&self) -> Option<(usize, ClaimId)> {
-        let (role, addresses) = self.slots().split_first()?;
+        let (role, addresses) = self.slots.split_first()?;
         role.votes.proof()?;
         let mut lacking = addresses
             .iter()
@@ -112,12 +117,12 @@ impl SlotClaim {
 
     /// How many packets it takes to release the slots.
     pub fn release_packets(&self) -> usize {
-        self.len.div_ceil(RELEASES_PER_PACKET)
+        self.slots.len().div_ceil(RELEASES_PER_PACKET)
     }
 
     /// Adds the releases of one of those packets. The role's slot is in the last.
     pub fn release(&self, part: usize, cause: Cause, packet: &mut Builder) {
-        let slots = self.slots().chunks(RELEASES_PER_PACKET).nth_back(part);
+        let slots = self.slots.chunks(RELEASES_PER_PACKET).nth_back(part);
         for slot in slots.into_iter().flatten() {
             assert!(packet.push_entries(&[Entry::release(slot.key, self.id.0, cause)], &[]));
         }

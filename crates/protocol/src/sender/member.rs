@@ -7,13 +7,13 @@ use safetimer_safety::quorum::{Tokens, Votes};
 use safetimer_safety::sent::{Departure, Departures};
 use safetimer_safety::{Lapse, Lease, Proof};
 
-use super::claim::{Outcome, SlotClaim};
+use super::claim::{Outcome, Room, SlotClaim};
 use super::contact::Contact;
 use super::mutes::Mutes;
-use crate::wire::{Builder, Entry, Op, Record, SlotKey};
+use crate::wire::{AddressGroup, Builder, Entry, Op, Record, SlotKey};
 use crate::{
-    Birth, Cause, Claim, Cluster, Deadline, Death, HostIndex, Instant, OwnClock, Report,
-    SenderSnapshot, Stand,
+    Birth, Cause, Claim, ClaimId, Cluster, Deadline, Death, HostIndex, Instant, Name, OwnClock,
+    Report, SenderSnapshot, Stand,
 };
 
 /// A muted member that hears no answers is listed in only so many heartbeats since its last proof.
@@ -32,8 +32,10 @@ pub(super) struct Member {
     /// These two serve `sent`.
     pub claim: Option<Claim>,
     pub departures: Departures,
-    /// These five serve `quorum`.
-    pub slot_claim: Option<SlotClaim>,
+    /// These six serve `quorum`.
+    slot_claim: Option<SlotClaim>,
+    /// Empty while the claim has it.
+    room: Room,
     key: SlotKey,
     votes: Votes,
     pub mutes: Mutes,
@@ -66,7 +68,7 @@ pub(super) enum Step {
 }
 
 impl Member {
-    pub fn new(cluster: &Cluster, birth: Birth, first_sequence: u64) -> Self {
+    pub fn new(cluster: &Cluster, birth: Birth, first_sequence: u64, room: Room) -> Self {
         Self {
             birth,
             lease: Lease::new(&cluster.timing, birth.born, birth.patience),
@@ -74,6 +76,7 @@ impl Member {
             claim: None,
             departures: Departures::default(),
             slot_claim: None,
+            room,
             key: SlotKey::member(birth.name),
             votes: Votes::new(birth.id.0),
             mutes: Mutes::default(),
@@ -99,9 +102,9 @@ impl Member {
     ) {
         (self.stand, self.announced) = (saved.stand, true);
         if cluster.is_quorum() {
-            let (addresses, won) = (&self.birth.addresses, Outcome::Won { reported: true });
-            let restore = |it: Claim| SlotClaim::new(it.id, it.role, addresses, won);
-            self.slot_claim = saved.claim.map(restore);
+            if let Some(claim) = saved.claim {
+                self.claim_slots(claim.id, claim.role, Outcome::Won { reported: true });
+            }
         } else {
             self.claim = saved.claim;
         }
@@ -110,6 +113,17 @@ impl Member {
         let claims = self.slot_claim.iter_mut().flat_map(SlotClaim::votes_mut);
         let all = std::iter::once(&mut self.votes).chain(claims);
         all.zip(tokens).for_each(|(it, tokens)| it.recall(tokens));
+    }
+
+    /// Does nothing if it has a claim already.
+    pub fn claim_slots(&mut self, id: ClaimId, role: Name, outcome: Outcome) {
+        let (room, addresses) = (&mut self.room, &self.birth.addresses);
+        let new = || SlotClaim::new(std::mem::take(room), (id, role), addresses, outcome);
+        self.slot_claim.get_or_insert_with(new);
+    }
+
+    pub fn into_room(self) -> Room {
+        self.slot_claim.map_or(self.room, SlotClaim::into_room)
     }
 
     /// Those for its name, and for each slot of a claim that has won.
@@ -212,7 +226,7 @@ impl Member {
         if !cluster.is_quorum() {
             // A rival must never see a claim without all of its addresses.
             let claim = self.claim.into_iter().flat_map(|claim| {
-                let addresses = self.birth.addresses.iter().copied().map(Record::Address);
+                let addresses = AddressGroup::split(&self.birth.addresses).map(Record::Addresses);
                 addresses.chain([Record::Claim { id, claim }])
             });
             let fits = packet.push_each(Some(id), records.iter().copied().chain(claim));
@@ -325,7 +339,7 @@ impl Member {
             }
             Outcome::Lost(_) => {
                 let blocked_by = claim.blocked_by();
-                self.slot_claim = None;
+                self.room = self.slot_claim.take()?.into_room();
                 Some(Step::Report(Report::Lost(id, blocked_by)))
             }
         }

@@ -17,7 +17,7 @@ use crate::{
     Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, OwnClock,
     Report, SenderSnapshot,
 };
-use claim::{Outcome, SlotClaim};
+use claim::{Outcome, Room};
 use contact::Answers;
 pub use contact::Contact;
 use member::{Member, Step};
@@ -33,6 +33,8 @@ pub struct Sender {
     builder: Builder,
     /// Indexed by slot. It grows within its capacity, so an idle host touches little of it.
     members: Vec<Option<Member>>,
+    /// One for each member that may yet be admitted.
+    rooms: Vec<Room>,
     heartbeats: Heartbeats,
     order: Order,
     host_key: SlotKey,
@@ -60,6 +62,7 @@ impl Sender {
             cluster,
             builder: Builder::default(),
             members: Vec::with_capacity(MAX_MEMBERS),
+            rooms: (0..MAX_MEMBERS).map(|_| Room::new()).collect(),
             heartbeats: Heartbeats::default(),
             order: Order::default(),
             next_beat: Instant::ZERO,
@@ -84,7 +87,11 @@ impl Sender {
             self.members.push(None);
             self.members.len() - 1
         });
-        self.members[slot] = Some(Member::new(&self.cluster, birth, self.header.sequence + 1));
+        let (first, room) = (
+            self.header.sequence + 1,
+            self.rooms.pop().unwrap_or_default(),
+        );
+        self.members[slot] = Some(Member::new(&self.cluster, birth, first, room));
         self.extra_beats = self.cluster.timing.lag() + 1;
         slot
     }
@@ -126,8 +133,7 @@ impl Sender {
                 let (timing, trip) = (self.cluster.timing, self.answers.trip(&self.cluster));
                 let outcome = Outcome::Open(now + timing.lease().min(timing.slack() + trip));
                 if let Some(member) = self.live_member(now, id) {
-                    let new = || SlotClaim::new(claim, role, &member.birth.addresses, outcome);
-                    member.slot_claim.get_or_insert_with(new);
+                    member.claim_slots(claim, role, outcome);
                     self.beat_soon();
                 }
             }
@@ -257,7 +263,7 @@ impl Sender {
             Step::Send => self.seal(Kind::Notice),
             Step::Report(report) => {
                 if matches!(report, Report::Ended(..)) {
-                    self.members[slot] = None;
+                    (self.rooms).extend(self.members[slot].take().map(Member::into_room));
                 }
                 Action::Report { slot, report }
             }

@@ -198,7 +198,7 @@ impl SentRule {
                     let age = Duration::from_millis(age_millis);
                     defend_name(view, now, kernel, arrival, (id, name, age));
                 }
-                Record::Address(key) if !addresses.push(key) => return,
+                Record::Addresses(group) if !group.keys().all(|key| addresses.push(key)) => return,
                 Record::Claim { id: member, claim } => {
                     let addresses = std::mem::take(&mut addresses);
                     // The member must be one whose death will be noticed, or its role is held for

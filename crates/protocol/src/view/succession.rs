@@ -1,7 +1,7 @@
 //! Who should hold a role next, under either rule. This is only policy: hosts may disagree about
 //! all of it, and the rule still lets just one of them win.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::directory::Directory;
@@ -54,6 +54,10 @@ pub(crate) struct Succession {
     own: BTreeMap<Incarnation, Own>,
     roles: BTreeMap<Name, Role>,
     pub maintenance: bool,
+    /// The roles whose addresses this host is cut off from. That outlasts an incarnation.
+    cut_off: BTreeSet<Name>,
+    /// Grows whenever a stand comes, changes or goes.
+    pub revision: u64,
     /// An earlier agent of this host may have just lost any role.
     defer_all_until: Instant,
     outputs: VecDeque<Output>,
@@ -75,6 +79,12 @@ impl Succession {
     /// This host's members that want or hold a role.
     pub fn own(&self) -> Vec<(Incarnation, Name)> {
         (self.own.iter().map(|(id, own)| (*id, own.candidacy.role))).collect()
+    }
+
+    /// The hosts whose members want or hold the role, and may be alive.
+    pub fn candidates(&self, role: Name) -> BTreeSet<HostIndex> {
+        let stands = self.stands.values().filter(|(_, it)| it.role == role);
+        stands.map(|(host, _)| *host).collect()
     }
 
     pub fn defer_all(&mut self, cluster: &Cluster, now: Instant) {
@@ -130,6 +140,7 @@ impl Succession {
             return false;
         }
         self.stands.insert(id, (host, stand));
+        self.revision += 1;
         let state = self.role_mut(stand.role);
         if stand.stance != Stance::Holding {
             return true;
@@ -157,6 +168,7 @@ impl Succession {
     ) -> Option<Name> {
         let own = self.own.remove(&id).is_some();
         let (_, stand) = self.stands.remove(&id)?;
+        self.revision += 1;
         let state = self.role_mut(stand.role);
         state.holder.take_if(|(_, holder)| *holder == id)?;
         state.vacant_since = now;
@@ -188,7 +200,17 @@ impl Succession {
             },
         ) in self.own.clone()
         {
-            if (self.stand_of(id)).is_some_and(|stand| stand.stance == Stance::Holding) {
+            let (promoting, cut_off) =
+                (candidacy.promoting, self.cut_off.contains(&candidacy.role));
+            if let Some(stand) = self.stand_of(id).filter(|it| it.stance == Stance::Holding) {
+                let present = Stand {
+                    promoting,
+                    cut_off,
+                    ..stand
+                };
+                if present != stand {
+                    self.publish(cluster, id, present);
+                }
                 self.consider_switchover(cluster, directory, id);
                 continue;
             }
@@ -196,6 +218,9 @@ impl Succession {
             let defer_until = state.defer_until.max(self.defer_all_until);
             let stance = if self.maintenance || blocked || now < ready_since {
                 Stance::Resting
+            } else if cut_off {
+                // A holder that few can reach is better than none.
+                state.holder.map_or(Stance::Deferring, |_| Stance::Resting)
             } else if state.holder.is_none() && now < defer_until {
                 wake = wake.min(defer_until);
                 Stance::Deferring
@@ -213,6 +238,8 @@ impl Succession {
                 priority: candidacy.priority,
                 stance,
                 preempts: now >= preempt_at,
+                promoting,
+                cut_off,
                 epoch: 0,
                 successor: 0,
             };
@@ -299,6 +326,35 @@ impl Succession {
             self.publish(cluster, id, Stand { successor, ..stand });
             self.outputs
                 .push_back(Output::Switchover { id, to, reason });
+        }
+    }
+
+    pub fn set_promoted(&mut self, id: Incarnation) {
+        self.own
+            .entry(id)
+            .and_modify(|it| it.candidacy.promoting = false);
+    }
+
+    /// See [`Node::set_cut_off`](crate::Node::set_cut_off).
+    pub fn set_cut_off(
+        &mut self,
+        cluster: &Cluster,
+        directory: &Directory,
+        role: Name,
+        better: Option<&[HostIndex]>,
+    ) {
+        let Some(better) = better else {
+            self.cut_off.remove(&role);
+            return;
+        };
+        self.cut_off.insert(role);
+        let mut hosts = self
+            .line(cluster, directory, role)
+            .into_iter()
+            .map(|(_, host, _)| host);
+        let holder = self.roles.get(&role).and_then(|it| it.holder);
+        if let (Some((_, id)), Some(to)) = (holder, hosts.find(|it| better.contains(it))) {
+            self.begin_switchover(cluster, directory, id, Some(to), SwitchoverReason::CutOff);
         }
     }
 

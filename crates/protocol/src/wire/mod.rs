@@ -10,7 +10,7 @@ mod record;
 
 pub use crate::addresses::SlotKey;
 pub use entry::{Entry, Op};
-pub use record::{Record, Span, Standing};
+pub use record::{AddressGroup, Record, Span, Standing};
 
 use bytes::{Reader, Writer};
 use safetimer_safety::Authentic;
@@ -21,6 +21,9 @@ pub const MAGIC: [u8; 4] = *b"STMR";
 pub const VERSION: u8 = 2;
 /// Never fragmented by the network, and small enough that drivers keep it in one piece.
 pub const MAX_PACKET: usize = 1024;
+
+/// The most that [`Builder::push_body`] takes.
+pub const MAX_BODY: usize = MAX_PACKET - HEADER - WORD;
 
 const HEADER: usize = 56;
 const WORD: usize = 8;
@@ -41,6 +44,15 @@ pub enum Kind {
     Question = 6,
     /// A question, answered likewise.
     Reply = 7,
+    /// About service addresses' clients and links. It has a body in place of records, and no verdict rests on it.
+    Aside = 8,
+}
+
+impl Kind {
+    /// What a packet claims to be, before it has been checked.
+    pub fn is_aside(bytes: &[u8]) -> bool {
+        bytes.get(MAGIC.len() + 1) == Some(&(Self::Aside as u8))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +130,17 @@ impl Builder {
     pub fn push_entries(&mut self, entries: &[Entry], records: &[Record]) -> bool {
         let words = entries.iter().flat_map(Entry::encode);
         self.push_words(words, records.iter().copied())
+    }
+
+    /// Makes these bytes all that follows the header, unless there are too many.
+    #[must_use]
+    pub fn push_body(&mut self, body: &[u8]) -> bool {
+        let fits = body.len() <= MAX_BODY;
+        if fits {
+            self.records[..body.len()].copy_from_slice(body);
+            (self.ids, self.records_len) = (0, body.len());
+        }
+        fits
     }
 
     fn push_words(
@@ -209,13 +232,14 @@ impl<'a> Packet<'a> {
             Some(5) => Kind::Ack,
             Some(6) => Kind::Question,
             Some(7) => Kind::Reply,
+            Some(8) => Kind::Aside,
             _ => return Err(Rejection::Version),
         };
         Self::read_rest(kind, authentic, Reader(&sealed[WORD..])).ok_or(Malformed)
     }
 
     /// With either of the cluster's keys.
-    pub(crate) fn open(bytes: &'a [u8], cluster: &Cluster) -> Result<Self, Rejection> {
+    pub fn open(bytes: &'a [u8], cluster: &Cluster) -> Result<Self, Rejection> {
         match (Self::decode(bytes, &cluster.key), &cluster.second_key) {
             (Err(Rejection::Unauthentic), Some(key)) => Self::decode(bytes, key),
             (outcome, _) => outcome,
@@ -254,8 +278,13 @@ impl<'a> Packet<'a> {
         std::iter::from_fn(words).map(Entry::decode)
     }
 
+    /// That of an aside, with any padding.
+    pub fn body(&self) -> Option<&'a [u8]> {
+        Some(self.records).filter(|_| self.header.kind == Kind::Aside)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Record> + use<'a> {
-        let mut input = Reader(self.records);
+        let mut input = Reader(self.body().map_or(self.records, |_| &[]));
         let framed = move || {
             let (kind, len) = (input.u8()?, input.u8()?);
             Some((kind, input.take(usize::from(len))?))

@@ -1,7 +1,7 @@
 //! The part of a packet that the agent reads: a kind, a length, then the fields.
 
 use super::bytes::{Reader, Writer};
-use crate::addresses::SlotKey;
+use crate::addresses::{ShortKey, SlotKey};
 use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Stance, Stand, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +14,8 @@ pub enum Record {
     },
     /// That incarnation wants, or holds, a role.
     Claim { id: Incarnation, claim: Claim },
-    /// The next claim in this packet also covers the service address that has this slot.
-    Address(SlotKey),
+    /// The next claim in this packet also covers these service addresses.
+    Addresses(AddressGroup),
     /// The sender has shut this incarnation's gate.
     Goodbye {
         id: Incarnation,
@@ -69,6 +69,35 @@ pub enum Record {
     Stopping { members: u64 },
 }
 
+/// Some of a claim's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressGroup {
+    keys: [ShortKey; Self::MOST],
+    len: usize,
+}
+
+impl AddressGroup {
+    const MOST: usize = 16;
+
+    pub fn split(keys: &[SlotKey]) -> impl Iterator<Item = Self> {
+        keys.chunks(Self::MOST).map(|chunk| Self {
+            keys: std::array::from_fn(|at| chunk.get(at).map_or([0; 5], |it| it.short())),
+            len: chunk.len(),
+        })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = SlotKey> {
+        (self.keys[..self.len].iter().copied()).map(SlotKey::from_short)
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let (found, mut keys) = (bytes.as_chunks().0, [[0; 5]; Self::MOST]);
+        keys.get_mut(..found.len())?.copy_from_slice(found);
+        let len = found.len();
+        Some(Self { keys, len })
+    }
+}
+
 /// The packet holds every change after `from`, up to `to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -101,8 +130,13 @@ const EPOCH_ASK: u8 = 11;
 const EPOCH_TELL: u8 = 12;
 const FLOOR_ASK: u8 = 13;
 const FLOOR_TELL: u8 = 14;
-const ADDRESS: u8 = 15;
+const ADDRESSES: u8 = 15;
 const STOPPING: u8 = 16;
+
+/// The flags of a stand.
+const PREEMPTS: u8 = 1;
+const PROMOTING: u8 = 2;
+const CUT_OFF: u8 = 4;
 
 impl Record {
     pub(super) fn encode(&self, buffer: &mut [u8]) -> Option<usize> {
@@ -122,9 +156,9 @@ impl Record {
                 out.put_all(&[&id.0.to_le_bytes(), &claim.id.0.to_le_bytes(), &holding])?;
                 (CLAIM, Some(&claim.role))
             }
-            Self::Address(key) => {
-                out.put_all(&[&key.0.to_le_bytes()])?;
-                (ADDRESS, None)
+            Self::Addresses(group) => {
+                out.put_all(&[group.keys[..group.len].as_flattened()])?;
+                (ADDRESSES, None)
             }
             Self::Goodbye { id, cause, name } => {
                 out.put_all(&[&id.0.to_le_bytes(), &[*cause as u8]])?;
@@ -140,7 +174,10 @@ impl Record {
             }
             Self::Stand { id, stand } => {
                 let words = [id.0, stand.epoch, stand.successor];
-                let bytes = [stand.priority, stand.stance as u8, stand.preempts.into()];
+                let flags = u8::from(stand.preempts) * PREEMPTS
+                    + u8::from(stand.promoting) * PROMOTING
+                    + u8::from(stand.cut_off) * CUT_OFF;
+                let bytes = [stand.priority, stand.stance as u8, flags];
                 put(&mut out, &words, &stand.version.to_le_bytes())?;
                 out.put_all(&[&bytes])?;
                 (STAND, Some(&stand.role))
@@ -213,6 +250,9 @@ impl Record {
 
     /// Bytes after the known fields are ignored, so that a later version can add some.
     pub(super) fn decode(kind: u8, mut body: Reader<'_>) -> Option<Self> {
+        if kind == ADDRESSES {
+            return AddressGroup::read(body.0).map(Self::Addresses);
+        }
         let first = body.u64()?;
         let (id, nonce) = (Incarnation(first), first);
         Some(match kind {
@@ -229,7 +269,6 @@ impl Record {
                 };
                 Self::Claim { id, claim }
             }
-            ADDRESS => Self::Address(SlotKey(first)),
             GOODBYE => Self::Goodbye {
                 id,
                 cause: Cause::from_code(body.u8()?),
@@ -243,18 +282,22 @@ impl Record {
                 cause: Cause::from_code(body.u8()?),
             },
             STAND => {
+                let (epoch, successor, version) = (body.u64()?, body.u64()?, body.u32()?);
+                let [priority, stance, flags] = body.array()?;
                 let stand = Stand {
-                    epoch: body.u64()?,
-                    successor: body.u64()?,
-                    version: body.u32()?,
-                    priority: body.u8()?,
-                    stance: match body.u8()? {
+                    epoch,
+                    successor,
+                    version,
+                    priority,
+                    stance: match stance {
                         1 => Stance::Deferring,
                         2 => Stance::Ready,
                         3 => Stance::Holding,
                         _ => Stance::Resting,
                     },
-                    preempts: body.u8()? != 0,
+                    preempts: flags & PREEMPTS != 0,
+                    promoting: flags & PROMOTING != 0,
+                    cut_off: flags & CUT_OFF != 0,
                     role: read_name(&mut body)?,
                 };
                 Self::Stand { id, stand }

@@ -115,7 +115,7 @@ impl<'a> Checker<'a> {
                 None => Err(round.explain(&format!("no answer in {}", Millis(self.check.timeout)))),
             },
             None if now < self.wake => return self.deadline,
-            None => match Round::begin(&self.check.command, self.account, variables) {
+            None => match Round::begin(self.check, self.account, variables) {
                 Ok(round) => {
                     (self.running, self.wake) = (Some(round), now + self.check.timeout);
                     return self.deadline;

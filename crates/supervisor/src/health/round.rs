@@ -11,6 +11,7 @@ use safetimer_kernel::process::{self, Account};
 use super::output;
 use super::runner::{self, Order};
 use crate::family;
+use crate::job::Check;
 use crate::variables::{self, Variables};
 
 /// Dropping one kills all of its processes.
@@ -21,10 +22,15 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn begin(text: &str, account: Option<&Account>, variables: &Variables) -> io::Result<Self> {
+    pub fn begin(
+        check: &Check,
+        account: Option<&Account>,
+        variables: &Variables,
+    ) -> io::Result<Self> {
         let output = output::create()?;
         let order = Order {
-            text: text.into(),
+            text: check.command.clone(),
+            no_net_admin: check.no_net_admin,
             ids: account.map(Account::ids),
         };
         let mut command = Command::new("/proc/self/exe");

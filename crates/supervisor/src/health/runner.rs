@@ -13,8 +13,8 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use safetimer_kernel::clock;
 use safetimer_kernel::process::{self, Account, Ids};
+use safetimer_kernel::{clock, privileges};
 use safetimer_protocol::Instant;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,8 @@ pub struct Order {
     pub text: String,
     /// The supervisor has looked the user up, because a directory server may be slow or down.
     pub ids: Option<Ids>,
+    #[serde(default)]
+    pub no_net_admin: bool,
 }
 
 /// Returns the check's exit code, as a shell would report it.
@@ -62,6 +64,9 @@ pub fn run_check() -> u8 {
 /// `None` if the supervisor has given the check up.
 fn supervise(tail: &mut Tail) -> Result<Option<ExitStatus>> {
     let order: Order = serde_json::from_str(&std::env::var(CHECK)?)?;
+    if order.no_net_admin {
+        privileges::give_up_net_admin()?;
+    }
     let signals = Signals::catch()?;
     set_child_subreaper(true)?;
     // The pipe stays open here, so it is readable only when it has data.

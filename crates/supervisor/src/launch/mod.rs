@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use safetimer_kernel::process::{self, Account};
 
 use crate::job::Job;
-use crate::variables::{self, HOOK, NEST, Variables};
+use crate::variables::{self, HOOK, NEST, NO_NET_ADMIN, Variables};
 pub use waiting::launch;
 
 /// The hidden subcommand of this program that calls [`launch`].
@@ -27,6 +27,7 @@ pub struct Launcher {
     child: Child,
     channel: Option<UnixStream>,
     runs_containers: bool,
+    no_net_admin: bool,
 }
 
 impl Launcher {
@@ -49,6 +50,7 @@ impl Launcher {
         Ok(Self {
             child,
             channel: Some(channel),
+            no_net_admin: job.no_net_admin,
             runs_containers: job.terms.host_scope.is_none()
                 && runtimes::are_used(&job.command, job.on_promote.as_deref()),
         })
@@ -68,6 +70,7 @@ impl Launcher {
         let channel = self.channel.take()?;
         variables.extend(hook.map(|hook| (HOOK, hook.into())));
         variables.extend(self.runs_containers.then(|| (NEST, String::new())));
+        variables.extend(self.no_net_admin.then(|| (NO_NET_ADMIN, String::new())));
         let _its_exit_is_noticed = variables::send(&channel, &variables);
         hook.map(|_| channel)
     }

@@ -9,14 +9,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Pid};
-use safetimer_kernel::{nesting, process};
+use safetimer_kernel::{nesting, privileges, process};
 
 use super::runtimes;
 use crate::exit_code::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::notices::say;
 use crate::script;
 use crate::title;
-use crate::variables::{self, HOOK, NEST};
+use crate::variables::{self, HOOK, NEST, NO_NET_ADMIN};
 
 /// Waits on `fd` to be released, then becomes the command. It returns only on failure.
 pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
@@ -45,6 +45,9 @@ pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
         }
     }
     drop(channel);
+    if variables.remove(NO_NET_ADMIN).is_some() {
+        privileges::give_up_net_admin()?;
+    }
     let Some((program, arguments)) = command.split_first() else {
         loop {
             unistd::pause();

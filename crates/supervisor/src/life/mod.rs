@@ -139,7 +139,7 @@ impl<'a> Life<'a> {
         if !self.ready && (!self.job.terms.unready || self.processes.health.has_passed()) {
             self.ready = true;
             if self.job.terms.unready {
-                self.session.link.send(Request::Ready);
+                self.session.link.send(Request::Ready { promoted: false });
             }
             say!("standing by for the role {role}");
         }
@@ -160,7 +160,7 @@ impl<'a> Life<'a> {
             }
             // Until it hears this, the agent watches for a supervisor that is frozen.
             self.keep_deadline(now);
-            self.session.link.send(Request::Ready);
+            self.session.link.send(Request::Ready { promoted: false });
         }
     }
 
@@ -184,7 +184,11 @@ impl<'a> Life<'a> {
         let (health, promotion) = (&mut self.processes.health, &mut self.processes.promotion);
         let mut deadline = health.poll(now, &self.session.variables);
         if let Some(promotion) = promotion {
+            let was_running = promotion.is_unsettled();
             deadline = deadline.earlier(promotion.poll(now));
+            if was_running && !promotion.is_unsettled() {
+                self.session.link.send(Request::Ready { promoted: true });
+            }
         }
         let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);
         self.well_since = well.then(|| self.well_since.unwrap_or_else(clock::now));

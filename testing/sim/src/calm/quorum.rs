@@ -222,6 +222,7 @@ impl World {
         let (role, priority) = (self.service(id).role(), self.service(id).priority());
         let failure = self.calm.victim.filter(|it| it.host == host);
         let wanted = match (reason, failure.map(|it| it.failure)) {
+            (SwitchoverReason::CutOff, _) => false,
             (SwitchoverReason::Preempted, _) => {
                 let mut rivals = self.hosts[to].services.iter();
                 rivals.any(|it| it.role() == role && it.preempts(priority))

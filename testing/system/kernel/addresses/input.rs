@@ -12,12 +12,13 @@ fn bad_addresses_and_exemptions_are_refused_with_the_reason() -> Result<()> {
     let _holder = scene.hold("a")?;
     sh(scene.host("a"), "ip address add 198.51.100.50/24 dev eth0; ip link add off type bridge
         for n in 1 2; do ip link add twin$n type bridge; ip address add 192.0.2.$n/24 dev twin$n; done")?;
-    let many: String = (1..=33)
+    let many: String = (1..=129)
         .map(|n| format!("--address 10.0.0.{n}/24 "))
         .collect();
     let exemptions = format!("--scope host {}", "--exempt ssh ".repeat(33));
     let cases = [
-        ("--address 198.51.100.7", "needs a prefix length"),
+        ("--address 198.51.100.7/", "up to 32"),
+        ("--address 198.51.100.7/24%nic9", "no interface named"),
         ("--address web/24", "not an IP address"),
         ("--address 198.51.100.7/33", "up to 32"),
         ("--address 198.51.100.7/0", "must not be 0"),
@@ -39,7 +40,7 @@ fn bad_addresses_and_exemptions_are_refused_with_the_reason() -> Result<()> {
         ),
         ("--address 203.0.113.7/24 --interface off", "is down"),
         ("--address 2001:db8::7/64 --interface eth0", "IPv6 disabled"),
-        (&many, "at most 32 addresses"),
+        (&many, "at most 128 addresses"),
         ("--scope host --exempt http", "must be ssh, tcp:PORT"),
         ("--scope host --exempt tcp:0", "from 1 to 65535"),
         ("--scope host --exempt to:example", "neither an IP address"),

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use safetimer_kernel::sock_diag::enter_namespace;
 use safetimer_lab::{Builder, Family, Frame, Lab, Node, Process, now};
 
 use crate::harness::*;
@@ -58,6 +59,41 @@ pub fn connect(
 pub fn carried(cluster: &Cluster, text: &[u8]) -> Result<bool> {
     let has = |frame: &Frame| frame.bytes.windows(text.len()).any(|it| it == text);
     Ok(cluster.wire.frames()?.iter().any(has))
+}
+
+/// A container's network, at 10.88.0.2 behind a bridge of its host.
+pub struct Inside(Process);
+
+impl Inside {
+    pub fn start(host: &Node) -> Result<Self> {
+        let process = host.spawn(Command::new("unshare").args([
+            "--net",
+            "sh",
+            "-c",
+            "echo made; exec sleep 120",
+        ]))?;
+        says(&process, "made")?;
+        let pid = process.pid();
+        sh(
+            host,
+            &format!(
+                "echo 1 >/proc/sys/net/ipv4/ip_forward
+             ip link add pods up type bridge; ip address add 10.88.0.1/24 dev pods
+             ip link add pod type veth peer name eth0 netns {pid}; ip link set pod up master pods
+             nsenter --net --target {pid} sh -ec 'ip link set eth0 up; ip address add 10.88.0.2/24 dev eth0
+                ip route add default via 10.88.0.1'"
+            ),
+        )?;
+        Ok(Self(process))
+    }
+
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let inside = || {
+            enter_namespace(format!("/proc/{}/ns/net", self.0.pid()).as_ref())?;
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
 }
 
 /// Sends a datagram every 2 ms until it is dropped. No process gate covers it.

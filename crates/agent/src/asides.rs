@@ -1,0 +1,135 @@
+//! What agents tell each other about service addresses' clients and links. No verdict or lease rests
+//! on any of it, and any of it may be lost.
+
+use std::net::{IpAddr, UdpSocket};
+use std::sync::Arc;
+
+use safetimer_kernel::connections::Connection;
+use safetimer_kernel::routing::Mac;
+use safetimer_protocol::wire::{Builder, Header, Kind, MAX_BODY, Packet};
+use safetimer_protocol::{Cluster, HostIndex, Name};
+use serde::{Deserialize, Serialize};
+
+use crate::setup::Setup;
+
+/// The body of a packet, in postcard's encoding. New kinds go at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aside {
+    Update(Update),
+    Receipt(Receipt),
+    /// The sender has only now learned of the receiver, and may have no copy of its lists.
+    Follow,
+    Report(LinkName, Report),
+    /// This alone travels on the service address's own link.
+    Beacon(LinkName),
+}
+
+/// The present contents of some places in a holder's list of connections.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub list: u64,
+    pub role: Name,
+    pub sequence: u64,
+    pub places: Vec<(u32, Option<Connection>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub list: u64,
+    /// Random, so that a copy which has begun anew is noticed.
+    pub copy: u64,
+    pub sequences: Vec<u64>,
+}
+
+/// Hosts name and number their interfaces differently, so they know a link by an address on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LinkName {
+    pub role: Name,
+    pub address: IpAddr,
+    /// A role can have one link-local address on several links.
+    pub repeat: u8,
+}
+
+/// Whom a host hears on a link, from the worst to the best.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Level {
+    #[default]
+    Nobody,
+    Neighbour,
+    Gateway,
+}
+
+/// Someone on the link who may answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub address: IpAddr,
+    pub level: Level,
+}
+
+/// How the sender fares on a link.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub mac: Mac,
+    /// Whether the link needs a test, because the sender's heartbeats take another.
+    pub tests: bool,
+    pub hears_you: bool,
+    pub level: Level,
+    /// Who has earned it that level, unless another member has.
+    pub witness: Option<Target>,
+    /// Grows with each answer at that level.
+    pub answers: u32,
+    /// Its gateways and recent neighbours.
+    pub targets: Vec<Target>,
+}
+
+/// An authentic aside of this cluster, with its header.
+pub fn open(cluster: &Cluster, bytes: &[u8]) -> Option<(Header, Aside)> {
+    let packet = Packet::open(bytes, cluster).ok()?;
+    Some((packet.header, postcard::from_bytes(packet.body()?).ok()?))
+}
+
+/// It has a socket of its own, so that asides take neither the buffer nor the priority of heartbeats.
+pub struct Outbox {
+    setup: Arc<Setup>,
+    /// It is opened when first needed, and the host has its address.
+    socket: Option<UdpSocket>,
+    header: Header,
+    builder: Builder,
+}
+
+impl Outbox {
+    pub fn new(setup: &Arc<Setup>) -> Self {
+        let header = Header::template(&setup.cluster, setup.session);
+        Self {
+            setup: Arc::clone(setup),
+            socket: None,
+            header: Header {
+                kind: Kind::Aside,
+                ..header
+            },
+            builder: Builder::default(),
+        }
+    }
+
+    pub fn seal(&mut self, aside: &Aside) -> Vec<u8> {
+        let mut buffer = [0; MAX_BODY];
+        let body = postcard::to_slice(aside, &mut buffer).expect("asides are made to fit");
+        assert!(self.builder.push_body(body));
+        self.header.sequence += 1;
+        self.builder
+            .finish(&self.header, &self.setup.cluster.key)
+            .to_vec()
+    }
+
+    pub fn send(&mut self, to: HostIndex, aside: &Aside) {
+        if self.socket.is_none() {
+            let opened = UdpSocket::bind((self.setup.own_address(), 0));
+            self.socket = opened.ok().filter(|it| it.set_nonblocking(true).is_ok());
+        }
+        let (packet, to) = (
+            self.seal(aside),
+            (self.setup.addresses[to.0], self.setup.port),
+        );
+        let _lost = self.socket.as_ref().map(|it| it.send_to(&packet, to));
+    }
+}

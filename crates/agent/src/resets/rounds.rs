@@ -1,0 +1,118 @@
+//! A new holder's ACKs to the clients of earlier ones.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use safetimer_kernel::clock;
+use safetimer_kernel::connections::{Connection, Tickler};
+use safetimer_kernel::fence::Holding;
+use safetimer_protocol::Instant;
+
+use super::archive::Archive;
+use super::list::MAX_CONNECTIONS;
+
+/// The pause after each round, in milliseconds. Linux answers a connection's stray ACKs only twice a
+/// second, and the answers come here only once the network has learned of the move.
+const PAUSES: [u64; 7] = [20, 550, 1000, 2000, 4000, 8000, 15_000];
+/// This round also goes to those who have been sent a reset, in case that was lost.
+const THOROUGH: usize = 2;
+/// The answers to a batch fit in any NIC's ring, and leave room for heartbeats.
+const BATCH: usize = 128;
+const BREATH: Duration = Duration::from_micros(250);
+
+pub struct Rounds {
+    /// A link-local address can have several.
+    ticklers: BTreeMap<IpAddr, Vec<(u32, Option<Tickler>)>>,
+    /// What is left of the present round. The last goes first.
+    queue: Vec<Connection>,
+    /// Reset, or opened anew.
+    settled: HashSet<Connection>,
+    begun: usize,
+    total: usize,
+    pub due: Instant,
+}
+
+impl Rounds {
+    pub fn new(holdings: &[Holding]) -> Self {
+        let mut ticklers = BTreeMap::<_, Vec<_>>::new();
+        for it in holdings {
+            ticklers
+                .entry(it.cidr.addr())
+                .or_default()
+                .push((it.link, None));
+        }
+        Self {
+            ticklers,
+            queue: Vec::new(),
+            settled: HashSet::new(),
+            begun: 0,
+            total: 0,
+            due: Instant::ZERO,
+        }
+    }
+
+    /// Whether the failover has only just happened.
+    pub fn is_fresh(&self) -> bool {
+        self.begun <= THOROUGH
+    }
+
+    pub fn settle(&mut self, connection: Connection) {
+        if self.settled.len() < MAX_CONNECTIONS.min(2 * self.total) {
+            self.settled.insert(connection);
+        }
+    }
+
+    /// Sends a batch. Returns false once there is nothing more to do.
+    pub fn advance(&mut self, archive: &mut Archive) -> bool {
+        if self.queue.is_empty() {
+            self.begin_round(archive);
+        }
+        let sequence = fastrand::u32(..);
+        for connection in self
+            .queue
+            .drain(self.queue.len().saturating_sub(BATCH)..)
+            .rev()
+        {
+            for (link, tickler) in self
+                .ticklers
+                .get_mut(&connection.local)
+                .into_iter()
+                .flatten()
+            {
+                if tickler.is_none() {
+                    *tickler = Tickler::open(connection.local, *link).ok();
+                }
+                let _repeated_later = tickler.as_ref().map(|it| it.send(&connection, sequence));
+            }
+        }
+        let pause = match PAUSES.get(self.begun - 1) {
+            _ if !self.queue.is_empty() => BREATH,
+            Some(millis) => Duration::from_millis(*millis),
+            None => {
+                archive.forget(|it| self.ticklers.contains_key(&it.local));
+                return false;
+            }
+        };
+        self.due = clock::now() + pause;
+        true
+    }
+
+    /// It reads the archive afresh, for what the last holder has sent since.
+    fn begin_round(&mut self, archive: &Archive) {
+        let ours = |it: &Connection| self.ticklers.contains_key(&it.local) && it.remote != it.local;
+        self.queue = archive.connections().filter(ours).collect();
+        self.total = self.queue.len();
+        if self.begun != THOROUGH {
+            self.queue.retain(|it| !self.settled.contains(it));
+        }
+        if self.begun == THOROUGH + 1 && self.total > 0 {
+            log::info!(
+                "reset {} of the {} connections that earlier holders may have left open",
+                self.total - self.queue.len(),
+                self.total
+            );
+        }
+        self.begun += 1;
+    }
+}
