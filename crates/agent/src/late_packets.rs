@@ -16,12 +16,18 @@ use crate::mailbox::Waker;
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn keep(changes: &Changes, gates_shut: &Waker, engine: &Inbox) {
+    // A successor on this host is likely to come first, and to need the program again.
+    let mut removal = Instant::NEVER;
     loop {
         let sources = [changes.as_fd(), gates_shut.as_fd()];
-        let [changed, ended] = clock::wait(sources, Instant::NEVER);
+        let [changed, ended] = clock::wait(sources, removal);
         if ended {
             gates_shut.clear();
+            warn_of(engine, late::forget_ended());
+            removal = clock::now() + late::cost_of_removal();
+        } else if clock::now() >= removal {
             warn_of(engine, late::sweep());
+            removal = Instant::NEVER;
         }
         if changed {
             changes.acknowledge();

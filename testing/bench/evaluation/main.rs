@@ -6,6 +6,7 @@
 //! `--quick` makes a few short trials, and `--write` puts the tables and plots into the docs.
 
 mod blips;
+mod clients;
 mod detection;
 mod faults;
 mod load;
@@ -25,10 +26,11 @@ use safetimer_protocol::Rule;
 type Section = (&'static str, fn(&Report) -> Result<()>);
 
 const BINARY: &str = env!("CARGO_BIN_EXE_safetimer");
-const SECTIONS: [Section; 7] = [
+const SECTIONS: [Section; 8] = [
     ("detection", detection::measure),
     ("blips", blips::measure),
     ("rivals", rivals::measure),
+    ("clients", clients::measure),
     ("faults", faults::measure),
     ("overhead", overhead::measure),
     ("scale", scale::measure),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetimer_kernel::fence::{Fence, Holding, Owner, Scoped, Tables};
+use safetimer_kernel::fence::{Fence, Holding, Owner, Scoped, Tables, late};
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::{clock, topology};
 use safetimer_protocol::{Incarnation, Instant};
@@ -68,6 +68,8 @@ pub struct State {
     last_member: u64,
     pub services: Services,
     pub host: Host,
+    /// When the gate is to go, if nothing needs it by then.
+    removal: Option<Instant>,
     last_warning: String,
 }
 
@@ -83,6 +85,7 @@ impl State {
             last_member: 0,
             services: Services::new()?,
             host: Host::Free,
+            removal: None,
             last_warning: String::new(),
         })
     }
@@ -370,7 +373,11 @@ impl State {
         let is_declared = |address| self.members.values().any(|it| it.declares(address));
         self.services.prune(&tables, is_declared);
         let idle = self.members.is_empty() && self.services.is_empty() && self.host == Host::Free;
-        if let Some(Err(error)) = self.fence.take_if(|_| idle).map(Fence::remove) {
+        // A member that is being restarted would have to wait for the removal.
+        let put_off = || clock::now() + late::cost_of_removal();
+        self.removal = idle.then(|| self.removal.unwrap_or_else(put_off));
+        let is_due = self.removal.take_if(|it| *it <= clock::now()).is_some();
+        if let Some(Err(error)) = self.fence.take_if(|_| is_due).map(Fence::remove) {
             self.warn(format!(
                 "{error:#}; the gate that stays there mutes nothing"
             ));
@@ -384,6 +391,7 @@ impl State {
             self.release(member);
         }
         self.services.stop_lingering(|_| true);
+        self.removal = Some(Instant::ZERO);
         self.prune();
     }
 

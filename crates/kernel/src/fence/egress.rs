@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use libbpf_rs::ProgramHandle;
 
+use super::late;
 use super::tables::Tables;
 use crate::tc::{Entry, Hook, for_each_egress};
 
@@ -77,13 +78,14 @@ impl Twins {
         self.detach_all_but(hook, Some(ids[spare]))
     }
 
-    /// The program with our maps that runs first. Other agents' gates pass a packet on, so they may be
-    /// ahead of it, but nothing else may.
+    /// The program with our maps that runs first. Other agents' gates and the one for late packets
+    /// send no packet on its way, so they may be ahead of it, but nothing else may.
     fn leader(&mut self, attached: &[Entry]) -> Result<Option<Entry>> {
         for entry in attached {
             match self.tables_of(entry.program)? {
                 Some(tables) if tables == self.tables => return Ok(Some(*entry)),
                 Some(_) => {}
+                None if late::is_program(entry.program) => {}
                 None => break,
             }
         }

@@ -4,6 +4,7 @@
 //! but the links, so it outlives whoever attached it, and anyone finds it on loopback.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub const ABANDONED: Duration = Duration::from_secs(60);
 /// Keeps this process's threads from attaching a program each. Between processes that can still
 /// happen, and costs only a second program until it is empty.
 static LINKS: Mutex<()> = Mutex::new(());
+/// How many of them wait to enrol a member.
+static WAITING: AtomicUsize = AtomicUsize::new(0);
 
 fn with_links<T>(work: impl FnOnce() -> T) -> T {
     let _turn = LINKS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -39,12 +42,17 @@ fn with_links<T>(work: impl FnOnce() -> T) -> T {
 
 /// Call it before the gate first opens. It takes milliseconds.
 pub fn enrol(cgroup_id: u64, gate: &Gate) -> Result<()> {
-    let late = with_links(|| match Late::all()?.pop() {
-        Some(late) => Ok(late),
-        None => Late::load(),
+    WAITING.fetch_add(1, SeqCst);
+    let late = with_links(|| {
+        WAITING.fetch_sub(1, SeqCst);
+        Late::all()?.pop().map_or_else(Late::load, Ok)
     })?;
     gate.enter_in(&late.records, cgroup_id)?;
     with_links(|| late.cover())
+}
+
+pub(super) fn is_program(id: u32) -> bool {
+    ProgramHandle::from_prog_id(id).is_ok_and(|it| it.name() == PROGRAM)
 }
 
 /// Puts the program, if there is one, on the links that have appeared since.
@@ -52,9 +60,25 @@ pub fn cover() -> Result<()> {
     with_links(|| Late::all()?.iter().try_for_each(Late::cover))
 }
 
-/// Drops the packets that ended members have waiting, and forgets those members. The program goes
-/// with the last.
+/// [Forgets the members that have ended](forget_ended). The program goes with the last.
 pub fn sweep() -> Result<()> {
+    forget_ended()?;
+    with_links(|| {
+        Late::all()
+            .unwrap_or_default()
+            .iter()
+            .try_for_each(Late::remove_if_empty)
+    })
+}
+
+/// About how long it keeps the network lock to take a program off every link.
+pub fn cost_of_removal() -> Duration {
+    const GRACE_PERIOD: Duration = Duration::from_millis(20);
+    GRACE_PERIOD * nix::net::if_::if_nameindex().map_or(0, |it| it.iter().count() as u32)
+}
+
+/// Drops the packets that ended members have waiting, and forgets those members.
+pub fn forget_ended() -> Result<()> {
     let all = Late::all().unwrap_or_default();
     let ended = Vec::from_iter(all.iter().map(Late::ended));
     addresses::drop_unresolved().context("cannot drop the packets that wait for ARP")?;
@@ -62,7 +86,6 @@ pub fn sweep() -> Result<()> {
         for key in ended {
             bpf::remove(&late.records, key);
         }
-        with_links(|| late.remove_if_empty())?;
     }
     Ok(())
 }
@@ -126,12 +149,16 @@ impl Late {
         if !is_empty() {
             return Ok(());
         }
+        let is_wanted = || WAITING.load(SeqCst) > 0 || !is_empty();
         let removed = for_each_egress("ungate", |hook| {
+            if is_wanted() {
+                return Ok(());
+            }
             let attached = hook.list()?.into_iter();
             let mut ours = attached.filter(|it| it.program == self.program.id());
             Ok(ours.try_for_each(|it| hook.detach(it))?)
         });
-        // Another process may have entered a member meanwhile.
-        if is_empty() { removed } else { self.cover() }
+        // A member may have come meanwhile, also from another process.
+        if is_wanted() { self.cover() } else { removed }
     }
 }
