@@ -27,9 +27,10 @@ impl Changes {
         Ok(Self(socket))
     }
 
-    /// Call it before looking, so that no change is missed. Returns false if only routes were added,
-    /// or a routing daemon's own were deleted.
+    /// Call it before looking, so that no change is missed. Returns false if only routes other than a
+    /// default were added, or a routing daemon's own were deleted.
     pub fn acknowledge(&self) -> bool {
+        const PREFIX: usize = 17;
         const PROTOCOL: usize = 21;
         let mut matters = false;
         for _ in 0..4096 {
@@ -39,7 +40,7 @@ impl Changes {
                 break;
             }
             matters |= match u16::from_ne_bytes([start[4], start[5]]) {
-                libc::RTM_NEWROUTE => false,
+                libc::RTM_NEWROUTE => start[PREFIX] == 0,
                 libc::RTM_DELROUTE => start[PROTOCOL] <= libc::RTPROT_STATIC,
                 _ => true,
             };

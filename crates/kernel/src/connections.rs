@@ -49,6 +49,20 @@ pub fn census(is_wanted: impl Fn(IpAddr) -> bool) -> io::Result<Vec<Connection>>
     Ok(found)
 }
 
+/// Undoes what a [`Tickler`] has left in connection tracking. A client that came back from the same port
+/// would match that entry, and so get round NAT to its server.
+pub fn untrack(connections: &[Connection]) {
+    let ends = |it: &Connection| {
+        (
+            (it.local, it.local_port).into(),
+            (it.remote, it.remote_port).into(),
+        )
+    };
+    if !connections.is_empty() {
+        let _needs_a_module = conntrack::forget(connections.iter().map(ends));
+    }
+}
+
 /// Sends bare ACKs from one address. A client answers such an ACK with its own sequence numbers, and
 /// this host's kernel, which has no such connection, answers that with a reset.
 ///

@@ -1,14 +1,15 @@
-//! The TCP connections that NAT rewrites, by the layouts of `linux/netfilter/nfnetlink_conntrack.h`.
+//! Connection tracking's entries for TCP, by the layouts of `linux/netfilter/nfnetlink_conntrack.h`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::{fs, io};
 
-use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_core::{NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP};
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
 use crate::netlink::{Raw, attributes, field};
 
 const GET: u16 = 1 << 8 | 1;
+const DELETE: u16 = 1 << 8 | 2;
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
 const STATUS: u16 = 3;
@@ -20,9 +21,7 @@ const OPEN: std::ops::RangeInclusive<u8> = 2..=5;
 
 /// Visits each as its peer sees it: the end that NAT shows, and then the peer's own.
 pub fn each_rewritten(mut visit: impl FnMut(SocketAddr, SocketAddr)) -> io::Result<()> {
-    // To ask would load the modules.
-    let count = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
-    if !count.is_ok_and(|it| it.trim() != "0") {
+    if !is_in_use() {
         return Ok(());
     }
     Raw::open(NETLINK_NETFILTER)?.ask(GET, NLM_F_DUMP, &[0; 4], |message| {
@@ -38,6 +37,52 @@ pub fn each_rewritten(mut visit: impl FnMut(SocketAddr, SocketAddr)) -> io::Resu
             }
         }
     })
+}
+
+/// Deletes the entry that a packet from the first end to the second would match. If NAT rewrites the
+/// first end, there is none such.
+pub fn forget(ends: impl Iterator<Item = (SocketAddr, SocketAddr)>) -> io::Result<()> {
+    if !is_in_use() {
+        return Ok(());
+    }
+    let mut socket = Raw::open(NETLINK_NETFILTER)?;
+    for (from, to) in ends {
+        let address = |which: u16, end: SocketAddr| match end.ip() {
+            IpAddr::V4(it) => attribute(1 + which, &[&it.octets()]),
+            IpAddr::V6(it) => attribute(3 + which, &[&it.octets()]),
+        };
+        let port = |which: u16, end: SocketAddr| attribute(2 + which, &[&end.port().to_be_bytes()]);
+        let tcp = attribute(1, &[&[libc::IPPROTO_TCP as u8]]);
+        let addresses = attribute(1 | NLA_F_NESTED, &[&address(0, from), &address(1, to)]);
+        let ports = attribute(2 | NLA_F_NESTED, &[&tcp, &port(0, from), &port(1, to)]);
+        let family = if from.is_ipv4() {
+            libc::AF_INET
+        } else {
+            libc::AF_INET6
+        };
+        let tuple = attribute(ORIGINAL | NLA_F_NESTED, &[&addresses, &ports]);
+        let body = [&[family as u8, 0, 0, 0], &tuple[..]].concat();
+        let _there_was_none = socket.ask(DELETE, NLM_F_ACK, &body, |_| {});
+    }
+    Ok(())
+}
+
+/// To ask the kernel would load its modules.
+fn is_in_use() -> bool {
+    let count = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
+    count.is_ok_and(|it| it.trim() != "0")
+}
+
+fn attribute(kind: u16, parts: &[&[u8]]) -> Vec<u8> {
+    let value = parts.concat();
+    let mut bytes = [
+        &(4 + value.len() as u16).to_ne_bytes(),
+        &kind.to_ne_bytes(),
+        &value[..],
+    ]
+    .concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
 }
 
 fn find<'a>(nested: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {

@@ -38,11 +38,16 @@ fn add_addresses(fences: &Fences) {
     let _warned_of_elsewhere = realtime::raise_thread(priority::FAILOVER);
     loop {
         clock::wait([fences.grants.waker.as_fd()], Instant::NEVER);
-        fences.engaging.store(true, SeqCst);
         for (lease, answer) in fences.grants.collect() {
-            let _session_has_ended = answer.send(fences.change(|state| state.engage(&lease)));
+            let engage = |state: &mut State| {
+                // Only with the lock in hand, since its last holder may be waiting for the links.
+                fences.engaging.store(true, SeqCst);
+                let outcome = state.engage(&lease);
+                fences.engaging.store(false, SeqCst);
+                outcome
+            };
+            let _session_has_ended = answer.send(fences.change(engage));
         }
-        fences.engaging.store(false, SeqCst);
     }
 }
 

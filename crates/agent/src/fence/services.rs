@@ -158,17 +158,20 @@ impl Services {
         if self.all_held().all(|it| it.holder != holder) {
             return Ok(());
         }
-        let configured = addresses::configured()?;
-        let others = self.without_ours(configured.clone());
-        let all = self.all.values_mut().filter_map(|it| it.held.as_mut());
-        for held in all.filter(|it| it.holder == holder) {
-            held.keep(
-                links.of(held.holding)?,
-                (&configured, &others),
-                may_have_changed,
-            )?;
-        }
-        Ok(())
+        let mut attempt = || {
+            let configured = addresses::configured()?;
+            let others = self.without_ours(configured.clone());
+            let all = self.all.values_mut().filter_map(|it| it.held.as_mut());
+            all.filter(|it| it.holder == holder).try_for_each(|held| {
+                held.keep(
+                    links.of(held.holding)?,
+                    (&configured, &others),
+                    may_have_changed,
+                )
+            })
+        };
+        // Whatever has changed the host's addresses may still be at it.
+        attempt().or_else(|_| attempt()).or_else(|_| attempt())
     }
 
     /// Returns when the next announcement is due.

@@ -77,6 +77,11 @@ impl Judge {
     }
 
     pub fn handle_report(&mut self, from: HostIndex, report: Report) {
+        // A peer that is new, or has lost its witness, needs answers of ours to compare with.
+        let gist = |it: &Report| (it.level, it.hears_you);
+        if self.peer(from).map(gist) != Some(gist(&report)) {
+            self.hurry = HURRY;
+        }
         let peer = self.peers.entry(from).or_insert_with(|| Peer {
             report: Report::default(),
             reported: 0,

@@ -97,7 +97,11 @@ impl LinkTest {
     pub fn advance(&mut self, cluster: &Cluster, outbox: &mut Outbox) {
         let is_routine = !self.is_busy() || self.rounds.is_multiple_of(CALM);
         self.rounds = self.rounds.wrapping_add(1);
-        if is_routine && let Ok(link) = routing::link(self.link.index) {
+        // Frames that do not arrive may be meant for a MAC address that has changed.
+        let is_in_doubt = self.peers.keys().any(|it| self.judge.is_urgent(*it));
+        if (is_routine || is_in_doubt)
+            && let Ok(link) = routing::link(self.link.index)
+        {
             self.link = link;
         }
         let Some(mac) = self.link.mac else {

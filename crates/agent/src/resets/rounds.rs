@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use safetimer_kernel::clock;
-use safetimer_kernel::connections::{Connection, Tickler};
-use safetimer_kernel::fence::Holding;
+use safetimer_kernel::connections::{Connection, Tickler, untrack};
+use safetimer_kernel::fence::{Holding, Step};
 use safetimer_protocol::Instant;
 
 use super::archive::Archive;
@@ -28,9 +28,11 @@ pub struct Rounds {
     queue: Vec<Connection>,
     /// Reset, or opened anew.
     settled: HashSet<Connection>,
+    /// Those that no answer is expected for any more, until they are untracked.
+    finished: Vec<Connection>,
     begun: usize,
     total: usize,
-    pub due: Instant,
+    due: Instant,
 }
 
 impl Rounds {
@@ -46,6 +48,7 @@ impl Rounds {
             ticklers,
             queue: Vec::new(),
             settled: HashSet::new(),
+            finished: Vec::new(),
             begun: 0,
             total: 0,
             due: Instant::ZERO,
@@ -57,14 +60,26 @@ impl Rounds {
         self.begun <= THOROUGH
     }
 
-    pub fn settle(&mut self, connection: Connection) {
-        if self.settled.len() < MAX_CONNECTIONS.min(2 * self.total) {
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    pub fn handle_step(&mut self, connection: Connection, step: Step) {
+        if step != Step::Close && self.settled.len() < MAX_CONNECTIONS.min(2 * self.total) {
             self.settled.insert(connection);
+            self.finished
+                .extend((step == Step::Reset).then_some(connection));
         }
     }
 
-    /// Sends a batch. Returns false once there is nothing more to do.
-    pub fn advance(&mut self, archive: &mut Archive) -> bool {
+    /// Does what is due. Returns false once there is nothing more to do.
+    pub fn advance(&mut self, now: Instant, archive: &mut Archive) -> bool {
+        let goes_on = self.due > now || self.send_batch(archive);
+        untrack(&std::mem::take(&mut self.finished));
+        goes_on
+    }
+
+    fn send_batch(&mut self, archive: &mut Archive) -> bool {
         if self.queue.is_empty() {
             self.begin_round(archive);
         }
@@ -84,6 +99,9 @@ impl Rounds {
                     *tickler = Tickler::open(connection.local, *link).ok();
                 }
                 let _repeated_later = tickler.as_ref().map(|it| it.send(&connection, sequence));
+            }
+            if self.begun > PAUSES.len() || self.settled.contains(&connection) {
+                self.finished.push(connection);
             }
         }
         let pause = match PAUSES.get(self.begun - 1) {

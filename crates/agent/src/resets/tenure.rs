@@ -81,9 +81,9 @@ impl Tenure {
                 );
             }
         }
-        if let Some(rounds) = self.rounds.as_mut().filter(|_| step != Step::Close) {
-            rounds.settle(connection);
-        }
+        self.rounds
+            .iter_mut()
+            .for_each(|it| it.handle_step(connection, step));
     }
 
     pub fn handle_census(&mut self, census: &[Connection]) {

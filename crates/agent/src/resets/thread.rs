@@ -80,7 +80,7 @@ impl Thread {
             let batch = self
                 .tenures
                 .values()
-                .filter_map(|it| Some(it.rounds.as_ref()?.due))
+                .filter_map(|it| Some(it.rounds.as_ref()?.due()))
                 .min();
             let batch = batch.unwrap_or(Instant::NEVER);
             if clock::wait([orders, candidates], gather_until.min(batch)) == [false; 2] {
@@ -117,7 +117,7 @@ impl Thread {
         self.tenures.retain(|_, it| !it.is_over(now));
         let mut due = Instant::NEVER;
         for tenure in self.tenures.values_mut() {
-            (tenure.rounds).take_if(|it| it.due <= now && !it.advance(&mut self.archive));
+            (tenure.rounds).take_if(|it| !it.advance(now, &mut self.archive));
             due = due.min(tenure.send_updates(now, &mut self.outbox));
         }
         for (host, receipt) in self.archive.take_receipts() {

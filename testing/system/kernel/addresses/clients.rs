@@ -158,6 +158,35 @@ fn clients_of_a_container_are_reset_through_stateful_firewalls() -> Result<()> {
 }
 
 #[test]
+fn a_client_that_keeps_its_port_gets_back_to_the_container() -> Result<()> {
+    let served = Served::start("quorum", Family::V4)?;
+    let mut containers = Vec::new();
+    for host in ["a", "b"].map(|it| served.host(it)) {
+        let inside = Inside::start(host)?;
+        containers.push((
+            inside.enter(|| Ok(std::net::TcpListener::bind("10.88.0.2:80")?))?,
+            inside,
+        ));
+        sh(
+            host,
+            "nft 'table ip site { chain published { type nat hook prerouting priority -100; tcp dport 80 dnat to 10.88.0.2; }; }'",
+        )?;
+    }
+    let _members = served.pair(&[])?;
+    let fetch = format!("curl -sS --noproxy '*' --local-port 700 {}", served.address);
+    let again = format!("{fetch}; until {fetch}; do sleep 0.05; done");
+    let client = served
+        .lab
+        .switch()
+        .spawn(Command::new("sh").args(["-c", &again]))?;
+    served.knows_of("b", 1)?;
+    served.host("a").crash()?;
+    says(&client, "reset by peer")?;
+    containers[1].0.set_nonblocking(true)?;
+    eventually("it is back", || Ok(containers[1].0.accept().is_ok()))
+}
+
+#[test]
 fn redis_cli_and_curl_fail_at_once_when_the_commands_host_crashes() -> Result<()> {
     let served = Served::start("quorum", Family::V4)?;
     let address = served.address.to_string();

@@ -114,3 +114,26 @@ fn a_network_that_carries_only_ip_and_arp_is_judged_by_its_gateway() -> Result<(
     served.host("a").isolate_eth1()?;
     says(&standby, "holds the role").map(drop)
 }
+
+#[test]
+fn a_new_mac_address_is_no_dead_network() -> Result<()> {
+    let mut served = Served::on_second_network(smallest_lab("quorum"), "quorum", Family::V4)?;
+    served.scene.cidr += "%lan";
+    // Unlike a veth, it takes only the frames for its own MAC address.
+    for host in ["a", "b"] {
+        sh(
+            served.host(host),
+            "ip link add lan link eth1 up type macvlan; ip route add default via 192.0.2.254 dev lan onlink metric 9999",
+        )?;
+    }
+    let [holder, _standby] = served.pair(&[])?;
+    for number in 1..=2 {
+        sh(
+            served.host("a"),
+            &format!("ip link set lan address 02:00:00:00:77:0{number}"),
+        )?;
+        served.takes_no_role("b", 3)?;
+    }
+    assert!(!holder.has_said("hand"));
+    Ok(())
+}

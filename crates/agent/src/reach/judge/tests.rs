@@ -144,6 +144,21 @@ fn a_network_that_filters_beacons_moves_nothing_when_others_come_and_go() {
 }
 
 #[test]
+fn a_lasting_split_does_not_slow_the_next_finding_down() {
+    for phase in 0..LEISURE {
+        let (mut link, carries) = (Link::new(2, true), |a, b| a != 0 && b != 0);
+        link.run(100 + phase, carries, |_, _| true);
+        // This is an upgrade, after which it may preempt in 16 rounds.
+        link.judges[0] = Link::new(2, true).judges.remove(0);
+        assert!(link.run(12, carries, |_, _| true)[0].is_some());
+
+        let mut link = Link::new(2, true);
+        link.run(100 + phase, |_, _| true, |_, _| false);
+        assert!(link.run(10 + LEISURE, carries, |_, _| false)[0].is_some());
+    }
+}
+
+#[test]
 fn light_loss_convicts_nobody() {
     let (mut link, mut random) = (Link::new(2, true), fastrand::Rng::with_seed(1));
     assert_eq!(
