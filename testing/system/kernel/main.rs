@@ -9,6 +9,7 @@ mod checks;
 mod control;
 mod fencing;
 mod floods;
+mod guides;
 mod harness;
 mod hooks;
 mod host_scope;
