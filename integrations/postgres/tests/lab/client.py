@@ -3,7 +3,7 @@
     client.py DEADLINE SERVICE [HOST...]
 
 DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
-has only libpq's own settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
+has libpq's default settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
 write, `stale ADDRESS`, and after each line of input an `audit` with the number of acknowledged rows
 that are missing.
 """
@@ -17,7 +17,6 @@ import time
 import psycopg2
 from psycopg2.extensions import POLL_OK, POLL_READ
 
-LIBPQ_ONLY = "tcp_user_timeout=300 keepalives_idle=1 keepalives_interval=1"
 deadline, service, *hosts = sys.argv[1:]
 acknowledged = []
 fresh_reads = dict.fromkeys([service, *hosts], 0)
@@ -29,8 +28,8 @@ def tell(text):
 
 
 class Session:
-    def __init__(self, address, patience, settings=""):
-        self.target = f"host={address} user=postgres dbname=postgres {settings}"
+    def __init__(self, address, patience):
+        self.target = f"host={address} user=postgres dbname=postgres"
         self.patience, self.connection = patience, None
 
     def wait(self):
@@ -59,8 +58,7 @@ class Session:
 
 
 def write():
-    patience = float(deadline)
-    session = Session(service, patience) if patience else Session(service, 3600, LIBPQ_ONLY)
+    session = Session(service, float(deadline) or 3600)
     for number in itertools.count(time.monotonic_ns() // 1000):
         if session.run(f"insert into numbers values ({number}) returning n"):
             acknowledged.append(number)

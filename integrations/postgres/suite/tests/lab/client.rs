@@ -20,7 +20,7 @@ pub struct Audit {
 }
 
 impl Client {
-    /// With a `deadline` of 0 seconds, it has only libpq's own settings.
+    /// With a `deadline` of 0 seconds, it has libpq's default settings.
     pub fn start(lab: &Lab, deadline: f64) -> Result<Self> {
         let mut command = Command::new("/usr/bin/python3");
         command

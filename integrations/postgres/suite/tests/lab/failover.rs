@@ -59,7 +59,7 @@ fn every_fault_there_and_back_with_the_write_outage() -> Result<()> {
     Cluster::play(Layout::Debian, DEFAULTS, |cluster, client| {
         let plain = Client::start(&cluster.lab, 0.0)?;
         println!("\nWrite outage in ms, there and back");
-        println!("{:18}{:>16}{:>16}", "", "with a deadline", "libpq alone");
+        println!("{:18}{:>16}{:>16}", "", "with a deadline", "default client");
         for fault in FAULTS {
             let there = fail_over(cluster, &[client, &plain], fault, "a")?;
             let back = fail_over(cluster, &[client, &plain], fault, "b")?;

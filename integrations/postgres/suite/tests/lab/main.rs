@@ -16,6 +16,7 @@ mod leftovers;
 mod promotion;
 mod rejoining;
 mod replay;
+mod resets;
 mod setup;
 mod systemd;
 
