@@ -2,6 +2,7 @@
 
 mod examples;
 mod launchers;
+mod sandbox;
 
 use std::ops::Deref;
 use std::path::Path;

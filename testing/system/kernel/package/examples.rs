@@ -1,9 +1,10 @@
-//! The manual's first examples, taken from its text.
+//! The manual's examples, taken from its text.
 
 use std::fs;
 use std::process::Command;
 
 use super::*;
+use crate::guides::page::Page;
 
 const SERVICE: &str = "192.0.2.100";
 const HOSTS: [&str; 3] = ["a", "b", "c"];
@@ -88,4 +89,24 @@ fn the_readme_fails_over_nginx() -> Result<()> {
 #[ignore = "`make test-package` runs it"]
 fn the_units_fail_over_nginx() -> Result<()> {
     serves_as_written("docs/guide/first-failover.md", "## Start the cluster")
+}
+
+/// `guides::` runs these files with the real daemons, but has a shell read them in place of systemd.
+#[test]
+#[ignore = "`make test-package` runs it"]
+fn the_unit_reads_the_guides_member_files() -> Result<()> {
+    let host = Machine::serving("")?;
+    host.sh(r"cd /usr/local/bin; mkdir /run/bird; ln -sf /bin/true curl
+          printf '#!/bin/sh\necho Established Reconfigured\n' >birdc; chmod +x birdc")?;
+    for (page, name) in [("haproxy", "one"), ("haproxy", "two"), ("bgp", "web")] {
+        let path = format!("/etc/safetimer/members/{name}.conf");
+        fs::write(host.path(&path), Page::read(page)?.file(&path)?)?;
+        host.sh(&format!("systemctl start safetimer-member@{name}"))?;
+    }
+    for address in ["198.51.100.100/24", "198.51.100.101/24", "203.0.113.100/32"] {
+        host.until(&format!("ip address show eth0 | grep {address}"))?;
+    }
+    host.until("grep -Ex 'bgp_med = [0-9]+;' /run/bird/web.med")?;
+    // That is what an empty epoch would give.
+    host.sh("grep -v 1000000000 /run/bird/web.med").map(drop)
 }
