@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test test-all lint test-model test-long-outage test-upgrade test-vm soak bench install deps test-deps
+.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-long-outage test-upgrade test-vm soak bench install deps test-deps
 
 build: binary
 
@@ -15,9 +15,19 @@ binary: deps
 demo: binary
 	$(SUDO) $(BINARY) demo
 
-# The kernel tests mostly wait, so more of them run at once than there are cores.
-test: lint test-model
-	$(CARGO_AS_ROOT) test --workspace --no-fail-fast -- --test-threads 4
+# The kernel tests mostly wait. So more of them run at once than there are cores, and the searches of the simulator and
+# of the models use the time that is left.
+SEARCHES := _every_check_holds _each_removal_does_the_harm
+test: lint
+	$(CARGO) test --workspace --no-run
+	$(MAKE) --keep-going --jobs 2 test-searches test-rest
+
+test-searches:
+	nice -n 19 testing/model/run
+	nice -n 19 $(CARGO) test --workspace --test simulate -- $(SEARCHES)
+
+test-rest:
+	$(CARGO_AS_ROOT) test --workspace --no-fail-fast -- --test-threads 4 $(SEARCHES:%=--skip %)
 
 # All that `.ci/run` leaves out. The suites run in turn, and one that fails does not stop the rest.
 test-all:

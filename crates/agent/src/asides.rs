@@ -4,13 +4,16 @@
 use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
 
-use safetimer_kernel::connections::Connection;
+use nix::sys::socket::{setsockopt, sockopt};
 use safetimer_kernel::routing::Mac;
 use safetimer_protocol::wire::{Builder, Header, Kind, MAX_BODY, Packet};
 use safetimer_protocol::{Cluster, HostIndex, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::setup::Setup;
+
+/// Packets for a host that has gone wait for ARP, and must not hold up those for the others.
+const SEND_BUFFER: usize = 4 << 20;
 
 /// The body of a packet, in postcard's encoding. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +33,9 @@ pub struct Update {
     pub list: u64,
     pub role: Name,
     pub sequence: u64,
-    pub places: Vec<(u32, Option<Connection>)>,
+    /// As `resets/places.rs` packs them.
+    #[serde(with = "serde_bytes")]
+    pub places: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +130,10 @@ impl Outbox {
         if self.socket.is_none() {
             let opened = UdpSocket::bind((self.setup.own_address(), 0));
             self.socket = opened.ok().filter(|it| it.set_nonblocking(true).is_ok());
+            let _the_default_then = self
+                .socket
+                .as_ref()
+                .map(|it| setsockopt(it, sockopt::SndBufForce, &SEND_BUFFER));
         }
         let (packet, to) = (
             self.seal(aside),

@@ -130,7 +130,7 @@ pub struct Run {
     #[arg(long)]
     pub preempt: bool,
     /// Stand by for this long before that
-    #[arg(long, value_name = "DUR", value_parser = span, requires = "preempt")]
+    #[arg(long, value_name = "DUR", value_parser = span_or_zero, requires = "preempt")]
     pub preempt_delay: Option<Duration>,
     /// Run the command all along as a warm standby, and this shell command on taking the role
     #[arg(long, value_name = "CMD")]
@@ -250,6 +250,13 @@ fn host(text: &str) -> Result<(Name, IpAddr), String> {
 fn count(text: &str) -> Result<u32> {
     let count = text.parse().ok().filter(|it| (1..=1000).contains(it));
     count.context("it must be a whole number from 1 to 1000")
+}
+
+fn span_or_zero(text: &str) -> Result<Duration> {
+    match config::parse_duration(text)? {
+        Duration::ZERO => Ok(Duration::ZERO),
+        _ => span(text),
+    }
 }
 
 fn span(text: &str) -> Result<Duration> {

@@ -1,5 +1,6 @@
 //! The TCP connections of service addresses: finding them, and making their clients speak up.
 
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::os::fd::AsRawFd;
@@ -8,6 +9,7 @@ use etherparse::PacketBuilder;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType, sockopt};
 use serde::{Deserialize, Serialize};
 
+use crate::address::octets;
 use crate::conntrack;
 use crate::sock_diag::{Table, state};
 
@@ -15,7 +17,7 @@ use crate::sock_diag::{Table, state};
 const SEND_BUFFER: usize = 8 << 20;
 const HOP_LIMIT: u8 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Connection {
     /// The service address.
     pub local: IpAddr,
@@ -32,6 +34,15 @@ impl Connection {
             local_port: local.port(),
             remote_port: remote.port(),
         }
+    }
+}
+
+/// Three words, where the derived one would feed a dozen pieces.
+impl Hash for Connection {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from_ne_bytes(octets(self.local)));
+        state.write_u128(u128::from_ne_bytes(octets(self.remote)));
+        state.write_u32(u32::from(self.local_port) << 16 | u32::from(self.remote_port));
     }
 }
 

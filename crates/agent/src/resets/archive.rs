@@ -6,6 +6,7 @@ use safetimer_kernel::connections::Connection;
 use safetimer_protocol::{HostIndex, Instant, Name};
 
 use super::list::MAX_CONNECTIONS;
+use super::places::unpack;
 use crate::asides::{Receipt, Update};
 
 /// A role that moves faster than its holders can finish keeps only so many lists.
@@ -72,10 +73,8 @@ impl Archive {
         }
         (copy.sequence, copy.heard) = (update.sequence, now);
         copy.unconfirmed.push(update.sequence);
-        for &(place, connection) in update
-            .places
-            .iter()
-            .filter(|(it, _)| (*it as usize) < MAX_CONNECTIONS)
+        for (place, connection) in
+            unpack(&update.places).filter(|(it, _)| (*it as usize) < MAX_CONNECTIONS)
         {
             let place = place as usize;
             copy.places.resize(copy.places.len().max(place + 1), None);

@@ -1,8 +1,9 @@
 //! A holder's connections. Each keeps its place, so that a copy needs only the places that change.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use safetimer_kernel::connections::Connection;
 use safetimer_protocol::Instant;
@@ -34,7 +35,7 @@ struct Entry {
 pub struct List {
     places: Vec<Option<Entry>>,
     index: HashTable<u32>,
-    /// Clients choose much of the key.
+    /// Clients choose much of the key, so it has a random seed.
     hasher: RandomState,
     free: Vec<u32>,
     /// When each is to be forgotten.

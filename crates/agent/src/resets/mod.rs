@@ -6,10 +6,12 @@
 //! one client its own timeout, and a stale one is harmless.
 
 mod archive;
+mod audience;
 mod census;
 mod handle;
 pub mod leftovers;
 mod list;
+mod places;
 mod rounds;
 mod stream;
 mod tenure;

@@ -1,9 +1,10 @@
 //! A new holder's ACKs to the clients of earlier ones.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use safetimer_kernel::clock;
 use safetimer_kernel::connections::{Connection, Tickler, untrack};
 use safetimer_kernel::fence::{Holding, Step};
@@ -47,7 +48,7 @@ impl Rounds {
         Self {
             ticklers,
             queue: Vec::new(),
-            settled: HashSet::new(),
+            settled: HashSet::default(),
             finished: Vec::new(),
             begun: 0,
             total: 0,

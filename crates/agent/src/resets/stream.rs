@@ -3,28 +3,49 @@
 //! An update says what some places hold now, so one that is lost is made up for by sending the same
 //! places again, whatever they hold by then.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use safetimer_kernel::connections::Connection;
 use safetimer_protocol::wire::MAX_BODY;
 use safetimer_protocol::{Instant, MAX_NAME};
 
 use super::list::List;
+use super::places::{LONGEST, Packer};
 use crate::asides::Receipt;
 
 /// The updates that may be on their way. They fit in any NIC's ring, and in the standby's own.
-const WINDOW: usize = 32;
+const WINDOW: usize = 64;
 /// An empty update finds out whether the standby still has its copy.
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 /// What is left of a packet for places, beside the role, two numbers and their lengths.
 const ROOM: usize = MAX_BODY - MAX_NAME - 24;
 
-pub type Places = Vec<(u32, Option<Connection>)>;
+/// Places in the order in which they changed, each at most once.
+#[derive(Default)]
+struct Changed {
+    order: VecDeque<u32>,
+    is_queued: Vec<bool>,
+}
+
+impl Changed {
+    fn extend(&mut self, places: &[u32]) {
+        for &place in places {
+            self.is_queued
+                .resize(self.is_queued.len().max(place as usize + 1), false);
+            if !std::mem::replace(&mut self.is_queued[place as usize], true) {
+                self.order.push_back(place);
+            }
+        }
+    }
+
+    fn pop(&mut self) -> Option<u32> {
+        (self.order.pop_front()).inspect(|it| self.is_queued[*it as usize] = false)
+    }
+}
 
 #[derive(Default)]
 pub struct Stream {
-    changed: BTreeSet<u32>,
+    changed: Changed,
     /// Every place from here on has yet to be sent too. That must not hold up the changes.
     unsent: u32,
     /// The end of those places, once it is known.
@@ -33,6 +54,8 @@ pub struct Stream {
     on_the_way: VecDeque<(u64, Instant, Vec<u32>)>,
     copy: Option<u64>,
     silent_until: Instant,
+    /// Whether an update has timed out since the last receipt.
+    is_unanswered: bool,
 }
 
 impl Stream {
@@ -46,6 +69,7 @@ impl Stream {
     }
 
     pub fn handle_receipt(&mut self, receipt: &Receipt) {
+        self.is_unanswered = false;
         if self
             .copy
             .replace(receipt.copy)
@@ -66,62 +90,60 @@ impl Stream {
         now: Instant,
         list: &List,
         (sequence, patience): (u64, Duration),
-    ) -> Option<Places> {
-        self.give_up(|_, lost_at| lost_at <= now);
+    ) -> Option<Vec<u8>> {
+        self.is_unanswered |= self.give_up(|_, lost_at| lost_at <= now);
         let extent = *self.extent.get_or_insert(list.extent());
-        let is_due = !self.changed.is_empty() || self.unsent < extent || now >= self.silent_until;
-        if !is_due || self.on_the_way.len() >= WINDOW {
+        // Half of the window is kept for changes.
+        let end = if self.on_the_way.len() < WINDOW / 2 {
+            extent
+        } else {
+            self.unsent
+        };
+        let is_due =
+            !self.changed.order.is_empty() || self.unsent < end || now >= self.silent_until;
+        if !is_due || self.is_full() {
             return None;
         }
-        let (mut places, mut room) = (Places::new(), ROOM);
-        while room >= size(None) + 40 {
-            let place = match self.changed.pop_first() {
-                Some(place) => place,
-                None if self.unsent == extent => break,
-                None => {
-                    self.unsent += 1;
-                    self.unsent - 1
-                }
-            };
-            places.push((place, list.get(place)));
-            room -= size(list.get(place));
+        let (mut packer, mut sent, mut unsent) = (Packer::default(), Vec::new(), self.unsent..end);
+        while packer.bytes.len() + LONGEST <= ROOM
+            && let Some(place) = self.changed.pop().or_else(|| unsent.next())
+        {
+            packer.push(place, list.get(place));
+            sent.push(place);
         }
-        let sent = places.iter().map(|(it, _)| *it).collect();
         self.on_the_way.push_back((sequence, now + patience, sent));
-        self.silent_until = now + LONGEST_SILENCE;
-        Some(places)
+        (self.unsent, self.silent_until) = (unsent.start, now + LONGEST_SILENCE);
+        Some(packer.bytes)
     }
 
     /// When to poll again, once that has given nothing and if no receipt comes.
     pub fn next_poll(&self) -> Instant {
-        let lost_at = self.on_the_way.front().map(|(_, at, _)| *at);
-        match lost_at {
-            Some(at) if self.on_the_way.len() >= WINDOW => at,
-            _ => lost_at.unwrap_or(Instant::NEVER).min(self.silent_until),
-        }
-    }
-
-    fn give_up(&mut self, is_lost: impl Fn(u64, Instant) -> bool) {
-        while (self.on_the_way.front()).is_some_and(|(it, at, _)| is_lost(*it, *at)) {
-            self.changed.extend(
-                self.on_the_way
-                    .pop_front()
-                    .into_iter()
-                    .flat_map(|(.., it)| it),
-            );
-        }
-    }
-}
-
-/// The most bytes that a place takes in an update.
-fn size(connection: Option<Connection>) -> usize {
-    4 + connection.map_or(0, |it| {
-        if it.local.is_ipv4() && it.remote.is_ipv4() {
-            16
+        let lost_at = self
+            .on_the_way
+            .front()
+            .map_or(Instant::NEVER, |(_, at, _)| *at);
+        if self.is_full() {
+            lost_at
         } else {
-            40
+            lost_at.min(self.silent_until)
         }
-    })
+    }
+
+    /// A standby that may have gone gets one update at a time.
+    fn is_full(&self) -> bool {
+        self.on_the_way.len() >= if self.is_unanswered { 1 } else { WINDOW }
+    }
+
+    /// Returns whether any was lost.
+    fn give_up(&mut self, is_lost: impl Fn(u64, Instant) -> bool) -> bool {
+        let lost = self
+            .on_the_way
+            .iter()
+            .take_while(|(it, at, _)| is_lost(*it, *at))
+            .count();
+        (self.on_the_way.drain(..lost)).for_each(|(.., it)| self.changed.extend(&it));
+        lost > 0
+    }
 }
 
 #[cfg(test)]

@@ -57,10 +57,11 @@ impl Tenure {
         self.holdings.iter().map(|it| it.cidr.addr()).collect()
     }
 
-    pub fn set_peers(&mut self, peers: &BTreeSet<HostIndex>) {
-        self.streams.retain(|host, _| peers.contains(host));
+    pub fn set_peers(&mut self, peers: impl Iterator<Item = HostIndex> + Clone) {
+        self.streams
+            .retain(|host, _| peers.clone().any(|it| it == *host));
         for host in peers {
-            self.streams.entry(*host).or_default();
+            self.streams.entry(host).or_default();
         }
     }
 
@@ -106,7 +107,7 @@ impl Tenure {
         let mut next = self.list.forget_closed(now);
         let (changes, patience) = (
             self.list.take_changes(),
-            self.timeout.max(Duration::from_millis(50)),
+            self.timeout.max(Duration::from_millis(100)),
         );
         for (host, stream) in &mut self.streams {
             stream.note_changes(&changes);

@@ -1,6 +1,6 @@
 //! The loop of the `resets` thread.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,20 +12,20 @@ use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::{HostIndex, Instant};
 
 use super::archive::Archive;
+use super::audience::Audience;
 use super::census::Census;
 use super::handle::{Order, Resets};
 use super::list::MAX_CONNECTIONS;
 use super::rounds::Rounds;
 use super::tenure::Tenure;
 use crate::asides::{Aside, Outbox};
-use crate::candidates::Candidate;
 use crate::inbox::Inbox;
 use crate::quiesce::Activity;
 use crate::setup::Setup;
 use crate::threads::{lock, priority, spawn};
 
 /// Segments and asides gather for this long, so that a busy service wakes the thread no more often.
-const GATHER: Duration = Duration::from_millis(15);
+const GATHER: Duration = Duration::from_millis(25);
 const PRUNE_GAP: Duration = Duration::from_secs(5);
 
 pub fn start(
@@ -50,7 +50,7 @@ pub fn start(
             tenures: BTreeMap::new(),
             archive: Archive::default(),
             census: Census::default(),
-            candidates: Vec::new(),
+            audience: Audience::default(),
         };
         thread.run(&activity)
     })?)
@@ -67,7 +67,7 @@ struct Thread {
     tenures: BTreeMap<u64, Tenure>,
     archive: Archive,
     census: Census,
-    candidates: Vec<Candidate>,
+    audience: Audience,
 }
 
 impl Thread {
@@ -112,12 +112,17 @@ impl Thread {
             self.handle_aside(now, from, aside);
         }
         orders.into_iter().for_each(|it| self.obey(now, it));
-        self.follow_candidates();
+        if let Some(candidates) = self.resets.candidates.take() {
+            for host in self.audience.follow(now, &candidates) {
+                self.outbox.send(host, &Aside::Follow);
+            }
+        }
 
         self.tenures.retain(|_, it| !it.is_over(now));
         let mut due = Instant::NEVER;
         for tenure in self.tenures.values_mut() {
             (tenure.rounds).take_if(|it| !it.advance(now, &mut self.archive));
+            tenure.set_peers(self.audience.of(now, tenure.role));
             due = due.min(tenure.send_updates(now, &mut self.outbox));
         }
         for (host, receipt) in self.archive.take_receipts() {
@@ -213,26 +218,6 @@ impl Thread {
             }
             Aside::Follow => streams.for_each(|(_, it)| it.ask_soon()),
             Aside::Report(..) | Aside::Beacon(_) => {}
-        }
-    }
-
-    fn follow_candidates(&mut self) {
-        if let Some(candidates) = self.resets.candidates.take() {
-            let holders = |all: &[Candidate]| {
-                BTreeSet::from_iter(
-                    all.iter()
-                        .filter_map(|it| it.holder.filter(|host| it.peers.contains(host))),
-                )
-            };
-            for host in holders(&candidates).difference(&holders(&self.candidates)) {
-                self.outbox.send(*host, &Aside::Follow);
-            }
-            self.candidates = candidates;
-        }
-        for candidate in &self.candidates {
-            if let Some(tenure) = self.tenures.get_mut(&candidate.token) {
-                tenure.set_peers(&candidate.peers);
-            }
         }
     }
 

@@ -113,6 +113,19 @@ fn a_late_standby_and_reloads_on_both_hosts_miss_nobody() -> Result<()> {
 }
 
 #[test]
+fn a_member_that_was_away_for_the_whole_tenure_still_resets_its_clients() -> Result<()> {
+    let served = Served::start("quorum", Family::V4)?;
+    let [first, second] = served.pair(&[])?;
+    first.kill()?;
+    says(&second, "holds the role")?;
+    let clients = served.clients("b", 10)?;
+    served.knows_of("a", 10)?;
+    served.host("b").crash()?;
+    let _again = served.member("a", &[])?;
+    are_reset(&clients)
+}
+
+#[test]
 fn connections_that_have_ended_leave_the_list() -> Result<()> {
     let served = Served::start("quorum", Family::V6)?;
     let _members = served.pair(&[])?;

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use safetimer_kernel::connections::Connection;
 use safetimer_protocol::{HostIndex, Name};
 
 use super::*;
@@ -18,7 +19,7 @@ fn connection(number: u32) -> Connection {
     Connection {
         local: address(1),
         remote: address(number),
-        local_port: u16::MAX,
+        local_port: u16::from(number.is_multiple_of(5)),
         remote_port: u16::MAX,
     }
 }
