@@ -7,6 +7,8 @@
 
 enum { TCP_FIN = 1, TCP_SYN = 2, TCP_RST = 4 };
 
+enum { BARE_HEADER_WORDS = 5 };
+
 struct segment {
     __u64 holder; // The token of its record.
     struct address local;
@@ -27,7 +29,8 @@ static __always_inline void note_connection(const struct outgoing *out,
     if (network->next != NEXT_TCP || !read_bytes(out, network->payload, header, sizeof(header)))
         return;
     __u16 flags = bpf_ntohs(header[6]) & (TCP_FIN | TCP_SYN | TCP_RST);
-    if (!flags)
+    // A real SYN has options. One without is the agent's own, to a client of the last holder.
+    if (!flags || (flags == TCP_SYN && bpf_ntohs(header[6]) >> 12 == BARE_HEADER_WORDS))
         return;
     struct segment segment = {
         .holder = holder,

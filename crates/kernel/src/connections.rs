@@ -1,5 +1,6 @@
 //! The TCP connections of service addresses: finding them, and making their clients speak up.
 
+use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
@@ -10,8 +11,8 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType, so
 use serde::{Deserialize, Serialize};
 
 use crate::address::octets;
-use crate::conntrack;
 use crate::sock_diag::{Table, state};
+use crate::{conntrack, routing, sockets};
 
 /// Packets for neighbours that do not answer wait for seconds, and must not hold up the others.
 const SEND_BUFFER: usize = 8 << 20;
@@ -74,7 +75,26 @@ pub fn untrack(connections: &[Connection]) {
     }
 }
 
-/// Sends bare ACKs from one address. A client answers such an ACK with its own sequence numbers, and
+/// Ends those whose clients are on this host. In IPv6, such a client keeps its route to the last holder.
+pub fn abort_own<'a>(connections: impl Iterator<Item = &'a Connection>) -> io::Result<()> {
+    let own = HashSet::<IpAddr>::from_iter(routing::addresses()?.into_iter().map(|(it, _)| it));
+    let doomed = HashSet::<_>::from_iter(connections.filter(|it| own.contains(&it.remote)));
+    if !doomed.is_empty() {
+        sockets::destroy_connections(|it| doomed.contains(&Connection::new(it.remote, it.local)))?;
+    }
+    Ok(())
+}
+
+/// An empty segment, whose numbers are likely to be outside the client's window if they are random.
+#[derive(Clone, Copy, Debug)]
+pub struct Tickle {
+    pub sequence: u32,
+    pub acknowledged: u32,
+    /// A client's stateful firewall lets a SYN-ACK through whatever its numbers, as a repeat of the first.
+    pub syn: bool,
+}
+
+/// Sends [`Tickle`]s from one address. A client answers one with its own sequence numbers, and
 /// this host's kernel, which has no such connection, answers that with a reset.
 ///
 /// They go through the IP stack, so they pass the gate, and a stateful firewall here expects the answers.
@@ -104,8 +124,8 @@ impl Tickler {
         })
     }
 
-    /// It never blocks. `sequence` is likely to be outside the client's window if it is random.
-    pub fn send(&self, connection: &Connection, sequence: u32) -> io::Result<()> {
+    /// It never blocks.
+    pub fn send(&self, connection: &Connection, tickle: Tickle) -> io::Result<()> {
         let ip = match (connection.local, connection.remote) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 PacketBuilder::ipv4(from.octets(), to.octets(), HOP_LIMIT)
@@ -115,14 +135,13 @@ impl Tickler {
             }
             _ => return Err(io::ErrorKind::InvalidInput.into()),
         };
-        let tcp = ip
-            .tcp(
-                connection.local_port,
-                connection.remote_port,
-                sequence,
-                u16::MAX,
-            )
-            .ack(sequence);
+        let tcp = ip.tcp(
+            connection.local_port,
+            connection.remote_port,
+            tickle.sequence,
+            u16::MAX,
+        );
+        let tcp = if tickle.syn { tcp.syn() } else { tcp }.ack(tickle.acknowledged);
         let (len, mut packet) = (tcp.size(0), [0; 60]);
         tcp.write(&mut &mut packet[..], &[])
             .map_err(io::Error::other)?;

@@ -87,7 +87,7 @@ fn no_request_reaches_a_member_of_another_connection() -> Result<()> {
     }
     assert!(refusal(&cluster, r#"{"version":2,"request":"status"}"#)?.contains("version 1"));
     assert!(refusal(&cluster, &"[".repeat(4000))?.contains("one line of JSON"));
-    assert!(refusal(&cluster, &"x".repeat(5000))?.contains("at most 4096 bytes"));
+    assert!(refusal(&cluster, &"x".repeat(20_000))?.contains("at most 16384 bytes"));
     let usurper = cluster.spawn_as_nobody("a", &["run", "--name", "a", "--", "true"])?;
     assert_eq!(exit_code(&usurper)?, 125);
     assert_eq!(watch.verdicts("a"), ["alive"]);

@@ -150,7 +150,7 @@ fn its_own_failures_are_told_apart_from_the_commands(rule: &str) -> Result<()> {
             "no agent is listening",
         ),
         (&["--role", "db"], 125, "give a command"),
-        (&["--address", "db"], 125, "not an address"),
+        (&["--address", "db"], 125, "not an IP address"),
         (&["--priority", "5", "true"], 125, "--priority needs a role"),
         (&["--preempt", "true"], 125, "--preempt needs a role"),
         (&["--on-promote", ":", "true"], 125, "needs a role"),

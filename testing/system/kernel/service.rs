@@ -197,7 +197,7 @@ fn a_promote_hook_that_fails_or_hangs_ends_the_member(rule: &str) -> Result<()> 
         let options = [&["--name", name, "--hook-timeout", "1s"], &hooks[..]].concat();
         let run = db(&cluster, "a", &options, "sleep 120")?;
         assert_eq!(watch.wait("dead", name)?["cause"], "hook-failed");
-        for text in [why, "demoted: hook-failed", "backing off for 100 ms"] {
+        for text in [why, "demoted: hook-failed", "backing off for 3000 ms"] {
             says(&run, text)?;
         }
     }

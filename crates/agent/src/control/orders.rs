@@ -75,7 +75,7 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
             ));
         }
         Err(SwitchoverRefusal::NoStandby) => bail!(
-            "{} has a standby for {role} that is alive, ready and out of maintenance; \
+            "{} has a standby for {role} that is alive, ready, out of maintenance and not cut off; \
              `safetimer status` shows the standbys, and whether this host reaches the watchers",
             to.map_or("no other host".into(), |host| format!(
                 "nothing shows that {host}"

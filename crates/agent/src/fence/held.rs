@@ -59,7 +59,8 @@ impl Held {
         if !may_have_changed {
             return Ok(());
         }
-        let is_lost = !subnet::is_routed(self.holding, all);
+        let (is_bare, wide) = (present.cidr != cidr, subnet::widened(self.holding, others));
+        let (cidr, is_lost) = (wide.cidr, !subnet::is_routed(wide, all));
         if is_lost {
             log::warn!(
                 "putting the route to {} back on {}",
@@ -68,8 +69,8 @@ impl Held {
             );
         }
         // The route of one that has no subnet of the kernel's names a source, which may have changed.
-        if is_lost || present.cidr != cidr {
-            subnet::route(self.holding, others)
+        if is_lost || is_bare {
+            subnet::route(wide, others)
                 .with_context(|| format!("cannot route {} to {}", cidr.trunc(), self.link.name))?;
         }
         Ok(())

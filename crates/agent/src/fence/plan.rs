@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use safetimer_client::{Refusal, Terms};
 use safetimer_kernel::fence::{
-    Configured, Exemption, Holding, MAX_EXEMPTIONS, Scoped, ServiceAddress, addresses,
+    Configured, Exemption, Holding, MAX_EXEMPTIONS, Scoped, ServiceAddress, addresses, subnet,
 };
 use safetimer_kernel::routing::{self, Link};
 use safetimer_protocol::wire::SlotKey;
@@ -118,6 +118,8 @@ impl Plan {
                 "the address {} is given twice",
                 cidr.addr()
             );
+            check_against_link(holding, &link, others)
+                .with_context(|| format!("cannot use the address {cidr}"))?;
             let is_in_the_way = |it: &&Configured| {
                 it.scoped() == holding.scoped()
                     && (it.link == holding.link || !addresses::is_on_dead_end(it))
@@ -173,6 +175,16 @@ fn check(setup: &Setup, cidr: IpNet) -> Result<()> {
         !(address.is_unspecified() || address.is_loopback() || address.is_multicast()),
         "it is not one that a host can have on a network"
     );
+    if let Some(host) = setup.addresses.iter().position(|it| *it == address) {
+        let host = setup.cluster.name(HostIndex(host));
+        bail!("[hosts] gives it to {host}; a service needs an address of its own");
+    }
+    Ok(())
+}
+
+/// Refuses slips that would take the host's or the link's other traffic.
+fn check_against_link(holding: Holding, link: &Link, others: &[Configured]) -> Result<()> {
+    let (cidr, address) = (subnet::widened(holding, others).cidr, holding.cidr.addr());
     if let (IpNet::V4(subnet), IpAddr::V4(ipv4)) = (cidr, address) {
         let ends = [subnet.network(), subnet.broadcast()];
         let at_an_end = subnet.prefix_len() < 31 && ends.contains(&ipv4);
@@ -181,10 +193,18 @@ fn check(setup: &Setup, cidr: IpNet) -> Result<()> {
             "it is its subnet's network or broadcast address"
         );
     }
-    if let Some(host) = setup.addresses.iter().position(|it| *it == address) {
-        let host = setup.cluster.name(HostIndex(host));
-        bail!("[hosts] gives it to {host}; a service needs an address of its own");
-    }
+    ensure!(
+        cidr.prefix_len() >= cidr.max_prefix_len() / 4
+            || others.iter().any(|it| it.cidr.trunc() == cidr.trunc()),
+        "all of {} would be routed to {}; check its prefix length",
+        cidr.trunc(),
+        link.name
+    );
+    ensure!(
+        routing::default_gateway(address, link.index) != Some(address),
+        "it is this host's gateway on {}",
+        link.name
+    );
     Ok(())
 }
 

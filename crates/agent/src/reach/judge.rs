@@ -218,6 +218,12 @@ impl Judge {
         self.is_beaten_by(host) && is_current(&self.peers[&host])
     }
 
+    /// Whether anything is amiss on this host's side, even if that is too little to convict it.
+    pub fn is_troubled(&self) -> bool {
+        let is_amiss = |it: &Peer| it.report.level > self.level || self.apart_for < CALM;
+        self.peers.values().any(|it| it.is_apart() && is_amiss(it))
+    }
+
     /// Whether this peer seems to be the one that is cut off.
     pub fn beats(&self, host: HostIndex) -> bool {
         self.peers

@@ -7,6 +7,7 @@
 mod handle;
 mod judge;
 mod link;
+mod probation;
 mod targets;
 mod thread;
 

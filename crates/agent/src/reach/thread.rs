@@ -12,6 +12,7 @@ use safetimer_protocol::{HostIndex, Instant, Name};
 use super::handle::{Reach, round};
 use super::judge::{CALM, MEMORY};
 use super::link::LinkTest;
+use super::probation::Probation;
 use crate::asides::{LinkName, Outbox};
 use crate::candidates::Candidate;
 use crate::fence::Fences;
@@ -45,7 +46,7 @@ struct Role {
     holdings: Vec<Holding>,
     /// Since when it has had no member here.
     left: Option<Instant>,
-    cut_off: bool,
+    probation: Probation,
 }
 
 impl Role {
@@ -96,7 +97,16 @@ impl Thread {
                 .roles
                 .values()
                 .filter_map(|it| Some(it.left? + round * MEMORY));
-            let next = self.links.values().map(due).chain(forgetting).min();
+            // With no peer left there are no rounds, and a probation still has to end.
+            let on_probation = self.roles.values().any(|it| it.probation.is_cut_off);
+            let review = on_probation.then(|| clock::now() + round * CALM);
+            let next = self
+                .links
+                .values()
+                .map(due)
+                .chain(forgetting)
+                .chain(review)
+                .min();
             clock::wait(sources.map(AsFd::as_fd), next.unwrap_or(Instant::NEVER));
             let (now, roles) = (clock::now(), self.roles.len());
             let candidates = reach.candidates.take();
@@ -106,7 +116,7 @@ impl Thread {
                 .for_each(|it| self.set_candidates(now, it));
             self.roles.retain(|role, it| {
                 let is_kept = it.left.is_none_or(|it| now < it + round * MEMORY);
-                if !is_kept && it.cut_off {
+                if !is_kept && it.probation.is_cut_off {
                     self.engine.post(Message::CutOff(*role, None));
                 }
                 is_kept
@@ -133,7 +143,7 @@ impl Thread {
                 .collect()
                 .into_iter()
                 .for_each(|it| self.hang_up(it));
-            self.conclude();
+            self.conclude(now);
         }
     }
 
@@ -147,7 +157,11 @@ impl Thread {
             .into_iter()
             .map(|it| (self.fences.holdings_of(it.token), it));
         for (holdings, candidate) in found.filter(|(it, _)| !it.is_empty()) {
-            let cut_off = self.roles.get(&candidate.role).is_some_and(|it| it.cut_off);
+            let probation = self
+                .roles
+                .get(&candidate.role)
+                .map(|it| it.probation)
+                .unwrap_or_default();
             let left = None;
             self.roles.insert(
                 candidate.role,
@@ -155,7 +169,7 @@ impl Thread {
                     candidate,
                     holdings,
                     left,
-                    cut_off,
+                    probation,
                 },
             );
         }
@@ -191,7 +205,7 @@ impl Thread {
         }
     }
 
-    fn conclude(&mut self) {
+    fn conclude(&mut self, now: Instant) {
         let (cluster, mut directors) = (&self.setup.cluster, BTreeMap::new());
         for (name, role) in &mut self.roles {
             let Candidate { holder, peers, .. } = &role.candidate;
@@ -213,8 +227,8 @@ impl Thread {
                     && !tests.iter().any(|it| it.judge.beats(*host))
             };
             let better = Vec::from_iter(peers.iter().copied().filter(is_better));
-            let has_changed =
-                std::mem::replace(&mut role.cut_off, beaten.is_some()) != beaten.is_some();
+            let is_troubled = tests.iter().any(|it| it.judge.is_troubled());
+            let has_changed = role.probation.note(now, beaten.is_some(), is_troubled);
             match beaten {
                 Some((test, peer)) if has_changed => log::warn!(
                     "this host is cut off on {}, where {name} has an address and {} still gets answers; \
@@ -228,8 +242,10 @@ impl Thread {
                 _ => {}
             }
             if has_changed || (role.candidate.holds && !better.is_empty()) {
-                self.engine
-                    .post(Message::CutOff(*name, beaten.map(|_| better)));
+                self.engine.post(Message::CutOff(
+                    *name,
+                    role.probation.is_cut_off.then_some(better),
+                ));
             }
         }
         self.fences.set_directors(directors);

@@ -1,4 +1,4 @@
-//! A new holder's ACKs to the clients of earlier ones.
+//! A new holder's packets to the clients of earlier ones.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use safetimer_kernel::clock;
-use safetimer_kernel::connections::{Connection, Tickler, untrack};
+use safetimer_kernel::connections::{Connection, Tickle, Tickler, abort_own, untrack};
 use safetimer_kernel::fence::{Holding, Step};
 use safetimer_protocol::Instant;
 
@@ -15,7 +15,7 @@ use super::list::MAX_CONNECTIONS;
 
 /// The pause after each round, in milliseconds. Linux answers a connection's stray ACKs only twice a
 /// second, and the answers come here only once the network has learned of the move.
-const PAUSES: [u64; 7] = [20, 550, 1000, 2000, 4000, 8000, 15_000];
+const PAUSES: [u64; 7] = [10, 550, 1000, 2000, 4000, 8000, 15_000];
 /// This round also goes to those who have been sent a reset, in case that was lost.
 const THOROUGH: usize = 2;
 /// The answers to a batch fit in any NIC's ring, and leave room for heartbeats.
@@ -84,12 +84,10 @@ impl Rounds {
         if self.queue.is_empty() {
             self.begin_round(archive);
         }
-        let sequence = fastrand::u32(..);
-        for connection in self
-            .queue
-            .drain(self.queue.len().saturating_sub(BATCH)..)
-            .rev()
-        {
+        let tickles = tickles(self.begun - 1);
+        let first = self.queue.len().saturating_sub(BATCH / tickles.len());
+        for connection in self.queue.drain(first..).rev() {
+            let is_settled = self.settled.contains(&connection);
             for (link, tickler) in self
                 .ticklers
                 .get_mut(&connection.local)
@@ -99,9 +97,11 @@ impl Rounds {
                 if tickler.is_none() {
                     *tickler = Tickler::open(connection.local, *link).ok();
                 }
-                let _repeated_later = tickler.as_ref().map(|it| it.send(&connection, sequence));
+                for tickle in &tickles[..if is_settled { 1 } else { tickles.len() }] {
+                    let _repeated_later = tickler.as_ref().map(|it| it.send(&connection, *tickle));
+                }
             }
-            if self.begun > PAUSES.len() || self.settled.contains(&connection) {
+            if self.begun > PAUSES.len() || is_settled {
                 self.finished.push(connection);
             }
         }
@@ -125,13 +125,39 @@ impl Rounds {
         if self.begun != THOROUGH {
             self.queue.retain(|it| !self.settled.contains(it));
         }
-        if self.begun == THOROUGH + 1 && self.total > 0 {
-            log::info!(
-                "reset {} of the {} connections that earlier holders may have left open",
-                self.total - self.queue.len(),
-                self.total
-            );
+        if self.begun == 1 && !self.queue.is_empty() {
+            let _they_time_out = abort_own(self.queue.iter());
+        }
+        let answered = self.total - self.queue.len();
+        if self.begun == THOROUGH + 1 && answered > 0 {
+            log::info!("reset {answered} connections that earlier holders had left open");
         }
         self.begun += 1;
     }
+}
+
+/// What each client gets in a round. A bare ACK does for most, and readies this host's own firewall for
+/// the answer. A firewall at the other end takes a SYN-ACK if the peer is the client, and otherwise only
+/// an ACK whose two numbers both seem old.
+fn tickles(round: usize) -> Vec<Tickle> {
+    const HALF: u32 = 1 << 31;
+    let (sequence, acknowledged) = (fastrand::u32(..), fastrand::u32(..));
+    let tickle = |(first, second, syn): (u32, u32, bool)| Tickle {
+        sequence: sequence ^ first,
+        acknowledged: acknowledged ^ second,
+        syn,
+    };
+    let all = [
+        (0, 0, false),
+        (0, 0, true),
+        (0, HALF, false),
+        (HALF, 0, false),
+        (HALF, HALF, false),
+    ];
+    let chosen = if round < THOROUGH {
+        round..round + 1
+    } else {
+        0..all.len()
+    };
+    all.map(tickle)[chosen].into()
 }

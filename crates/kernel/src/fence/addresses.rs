@@ -80,7 +80,7 @@ pub fn remove(holding: Holding, all: &[Configured]) -> io::Result<()> {
     for (cidr, link) in places {
         delete(Message::DelAddress(message(cidr, link)))?;
     }
-    subnet::unroute(holding)
+    subnet::unroute(subnet::widened(holding, all))
 }
 
 pub fn is_on_dead_end(address: &Configured) -> bool {

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::route::{
@@ -12,6 +13,26 @@ use netlink_packet_route::route::{
 use super::holding::{Configured, Holding};
 use crate::netlink::{delete, request};
 use crate::routing;
+
+/// An address that has no subnet of its own relies on the host's that it is in.
+pub fn widened(holding: Holding, others: &[Configured]) -> Holding {
+    let Holding { cidr, link } = holding;
+    let is_around = |it: &&Configured| {
+        it.link == link && it.cidr.addr() != cidr.addr() && it.cidr.contains(&cidr.addr())
+    };
+    let longest = others
+        .iter()
+        .filter(is_around)
+        .map(|it| it.cidr.prefix_len())
+        .max();
+    match longest.filter(|_| cidr.prefix_len() == cidr.max_prefix_len()) {
+        Some(prefix) => Holding {
+            cidr: IpNet::new_assert(cidr.addr(), prefix),
+            link,
+        },
+        None => holding,
+    }
+}
 
 /// Adds the route, or brings its source up to date. `others` are the host's own addresses.
 pub fn route(holding: Holding, others: &[Configured]) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Clients with default settings learn at once that their server has gone.
 
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
 use anyhow::Result;
@@ -29,6 +29,46 @@ fn a_silent_crash_resets_idle_waiting_and_sending_clients(rule: &str) -> Result<
         }
         are_reset(&clients)?;
         served.clients("b", 1)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn peers_behind_their_own_firewall_and_on_the_next_holder_are_reset_too() -> Result<()> {
+    for family in FAMILIES {
+        let served = Served::start("quorum", family)?;
+        let (switch, to) = (served.lab.switch(), (served.address, SERVICE_PORT));
+        sh(
+            switch,
+            "nft 'table inet own { chain in { type filter hook input priority 0; ct state invalid drop; }; }'",
+        )?;
+        let _members = served.pair(&[])?;
+        let mut clients = served.clients("a", 40)?;
+        // Here the holder is the client.
+        let listener = listen(switch, served.address.is_ipv6())?;
+        let dial = format!(
+            "curl -s --noproxy '*' --interface {} telnet://{}",
+            served.address,
+            SocketAddr::new(switch.address(), SERVICE_PORT)
+        );
+        let _dials = served.shell(
+            "a",
+            &format!("for it in 1 2 3 4 5 6 7 8; do sleep 60 | {dial} & done; wait"),
+        )?;
+        for _ in 0..8 {
+            let peer = listener.accept()?.0;
+            peer.set_read_timeout(Some(PATIENCE))?;
+            clients.push((peer.try_clone()?, peer));
+        }
+        let mut own = served.host("b").enter(|| Ok(TcpStream::connect(to)?))?;
+        own.set_read_timeout(Some(PATIENCE))?;
+        served.knows_of("b", 49)?;
+        served.host("a").crash()?;
+        are_reset(&clients)?;
+        assert_ne!(
+            own.read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::WouldBlock
+        );
     }
     Ok(())
 }

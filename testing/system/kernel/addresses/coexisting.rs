@@ -57,6 +57,24 @@ fn the_route_to_a_subnet_outlasts_renewal_and_pruning() -> Result<()> {
 }
 
 #[test]
+fn an_address_with_no_prefix_length_keeps_the_hosts_subnet_routed() -> Result<()> {
+    for family in FAMILIES {
+        let mut served = Served::on_second_network(smallest_lab("quorum"), "quorum", family)?;
+        served.scene.cidr = served.address.to_string();
+        let (a, holder) = (served.host("a"), served.member("a", &[])?);
+        says(&holder, "holds the role")?;
+        sh(a, "ip route flush dev eth1; ip -6 route flush dev eth1")?;
+        let client = a.eth1().and_then(|it| it.gateway).unwrap().0;
+        eventually("it is routed", || routes_directly(a, &client.to_string()))?;
+        holder.kill()?;
+        eventually("the route is gone", || {
+            Ok(!routes_directly(a, &client.to_string())?)
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_direct_routing_standby_answers_only_once_the_holder_passes_clients_on() -> Result<()> {
     let served = Served::start("quorum", Family::V4)?;
     let (a, b, address) = (served.host("a"), served.host("b"), served.address);

@@ -25,6 +25,9 @@ fn bad_addresses_and_exemptions_are_refused_with_the_reason() -> Result<()> {
         ("--address ::ffff:198.51.100.7/120", "in its own form"),
         ("--address 224.0.0.18/24", "not one that a host can have"),
         ("--address 198.51.100.255/24", "broadcast address"),
+        ("--address 198.51.100.0", "broadcast address"),
+        ("--address 198.51.100.7/2", "check its prefix length"),
+        ("--address 198.51.100.254/24", "this host's gateway on eth0"),
         ("--address 198.51.100.2/24", "[hosts] gives it to b"),
         (
             "--address 198.51.100.7/24 --address 198.51.100.7/32",

@@ -137,3 +137,20 @@ fn a_new_mac_address_is_no_dead_network() -> Result<()> {
     assert!(!holder.has_said("hand"));
     Ok(())
 }
+
+#[test]
+fn a_member_on_a_lossy_link_gives_way_once_and_does_not_preempt() -> Result<()> {
+    let served = Served::on_second_network(smallest_lab("quorum"), "quorum", Family::V4)?;
+    let holder = served.member(
+        "a",
+        &["--priority", "200", "--preempt", "--preempt-delay", "0s"],
+    )?;
+    says(&holder, "holds the role")?;
+    let standby = served.member("b", &[])?;
+    sh(served.host("a"), "nft 'table netdev bad {
+        chain in { type filter hook ingress device eth1 priority 0; numgen random mod 100 < 85 drop; }; }'")?;
+    says(&standby, "holds the role")?;
+    served.takes_no_role("a", 15)?;
+    assert!(!standby.has_said("hand"));
+    Ok(())
+}
