@@ -21,12 +21,13 @@ fn a_silent_crash_resets_idle_waiting_and_sending_clients(rule: &str) -> Result<
     for family in FAMILIES {
         let served = Served::start(rule, family)?;
         let _members = served.pair(&[])?;
-        let clients = served.clients("a", 200)?;
+        let mut clients = served.clients("a", 200)?;
         served.knows_of("b", 200)?;
         served.host("a").crash()?;
-        for (_, client) in &clients[..50] {
-            (&*client).write_all(b"into the void")?;
-        }
+        // On a slow machine the reset can come first, and the write then takes the error.
+        let sends = |(_, client): &(_, TcpStream)| (&*client).write_all(b"into the void").map_err(|it| it.kind());
+        let senders = clients.split_off(150).into_iter();
+        clients.extend(senders.filter(|it| sends(it) != Err(ErrorKind::ConnectionReset)));
         are_reset(&clients)?;
         served.clients("b", 1)?;
     }
@@ -69,6 +70,7 @@ fn peers_behind_their_own_firewall_and_on_the_next_holder_are_reset_too() -> Res
             own.read(&mut [0]).unwrap_err().kind(),
             ErrorKind::WouldBlock
         );
+        assert_eq!(served.count("b", "listed")?, 0);
     }
     Ok(())
 }
