@@ -1,7 +1,7 @@
 # The PostgreSQL recipe. It shares the client libraries' linters and Python style.
 POSTGRES := integrations/postgres
 POSTGRES_RUFF := --no-cache --config $(POSTGRES)/ruff.toml $(POSTGRES)
-POSTGRES_VERSIONS ?= 15 16 17 18
+POSTGRES_VERSIONS ?= 14 15 16 17 18
 POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --test lab -- \
 	--ignored --nocapture
 
@@ -20,7 +20,7 @@ install-postgres: build-postgres
 	$(SUDO) install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system $(POSTGRES)/systemd/*
 
 lint-postgres: client-deps
-	clang-format --dry-run --Werror $(POSTGRES)/guard/*.c
+	clang-format --dry-run --Werror $(POSTGRES)/guard/*
 	$(LINTERS)/bin/ruff format --check $(POSTGRES_RUFF)
 	$(LINTERS)/bin/ruff check $(POSTGRES_RUFF)
 	MYPYPATH=clients/python/src $(LINTERS)/bin/mypy --strict --cache-dir $(CLIENTS)/mypy \

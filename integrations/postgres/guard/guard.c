@@ -7,25 +7,21 @@
 // The server gives up a whole reload for one error in any of the operator's files, and has no hook
 // that runs before that. So this module is also in LD_PRELOAD, and takes the standby's name from
 // the recipe's file as each process opens it.
-//
-// One build serves every supported version, and needs no server headers, because it uses none of
-// the server's structures. What it does use is declared here, and tested on each version.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "server.h"
+
 // From utils/guc.h: GucContext and GucSource.
 enum { CONTEXT_POSTMASTER = 1, CONTEXT_SIGHUP = 2 };
 enum { SOURCE_CLIENT = 9, SOURCE_OVERRIDE = 10, SOURCE_SESSION = 13 };
 
-// Programs that lack these come before the server, and load this too: `setpriv`, or any wrapper.
-#define SERVER extern __attribute__((weak))
 SERVER char *ConfigFileName;
 SERVER void (*ClientAuthentication_hook)(void *port, int status);
 SERVER bool IsInParallelMode(void);
@@ -106,6 +102,7 @@ static void on_authentication(void *port, int status) {
     // This is RESET. It brings the rank down to that of a client, whose own options come next.
     SetConfigOption("synchronous_commit", NULL, CONTEXT_SIGHUP, SOURCE_SESSION);
     share_reserved_connections();
+    guard_against_cancels(port);
 }
 
 void _PG_init(void) {

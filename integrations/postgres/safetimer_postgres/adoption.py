@@ -11,7 +11,7 @@ from . import files
 from .configuration import NO_TARGET, SUPPORTED, VERSIONS
 from .orders import become_owner, run_as
 from .record import Part, Record, Store
-from .server import DATABASE_USER, GRANT_CONNECT, Server, major_version
+from .server import DATABASE_USER, GRANT_CONNECT, Server, major_version, output
 from .settings import Settings
 from .trouble import TroubleError, say
 
@@ -127,8 +127,17 @@ def check_cluster(server: Server, empty_unlogged: bool) -> None:
 
 def check_configuration(server: Server) -> None:
     options = server.configure()
-    # To work this out, the server checks its settings and loads its libraries, as at a start.
-    server.setting("shared_memory_size", *options)
+    if server.version() >= 15:
+        # To work this out, the server checks its settings and loads its libraries, as at a start.
+        server.setting("shared_memory_size", *options)
+    else:
+        # With nowhere to listen, it gives up just after that.
+        deaf = ("--listen_addresses=", "--unix_socket_directories=")
+        legible = ("--lc_messages=C", "--log_destination=stderr")
+        where = ("-D", server.settings.config_dir, *NO_TARGET)
+        done = server.attempt("postgres", *where, *options, *deaf, *legible, limit=60)
+        if "no socket created" not in done.stderr:
+            output("postgres", done)
     if int(server.setting("max_wal_senders", *options)) < 2:
         raise TroubleError("a standby needs wal_level = replica, and max_wal_senders of 2 or more")
     if not server.setting("unix_socket_directories", *options).startswith("/"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .trouble import TroubleError
 
-VERSIONS = range(15, 19)
+VERSIONS = range(14, 19)
 SUPPORTED = f"only {VERSIONS[0]} to {VERSIONS[-1]} are supported"
 
 # postgresql.conf can override these.
@@ -46,7 +46,7 @@ def quoted(text: object) -> str:
 
 
 def refuse_unsupported(bin_dir: str, banner: str) -> None:
-    """`banner` is from `postgres --version`. In another version, guard.c's constants may differ."""
+    """`banner` is from `postgres --version`. In another version, guard/'s constants may differ."""
     found = re.search(r"\(PostgreSQL\) (\d+)", banner)
     if not found:
         raise TroubleError(f"{bin_dir}/postgres does not tell its version: {banner.strip()}")
@@ -71,7 +71,7 @@ def text(config_dir: str, libraries: str, standby: str) -> str:
 
 
 def open_guard() -> int:
-    """A descriptor of guard/guard.c as built. It is in memory, because /var may be `noexec`."""
+    """A descriptor of guard/ as built. It is in memory, because /var may be `noexec`."""
     descriptor = os.memfd_create("safetimer-guard")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(resources.files("safetimer_postgres").joinpath("guard.so").read_bytes())

@@ -4,13 +4,14 @@ import signal
 from dataclasses import replace
 
 from . import rejoin
-from .history import Kinship
+from .history import Kinship, format_lsn
 from .life import Life, OverError
 from .partner import STALL
 from .policy import CLONE, Status, Step, decide, is_behind
 from .record import Part
 from .senders import COPY_PREFIX
 from .settings import Settings
+from .standing import Standing
 from .tenure import Tenure
 from .trouble import TroubleError, say
 from .upstream import Upstream
@@ -60,6 +61,8 @@ def take_step(life: Life) -> None:
         life.save(replace(record, alone=False, forced=False))
     old_copy = life.store.is_old_copy() or is_behind(life.peer.status, peer)
     step, reason = decide(life.store.record, old_copy, peer)
+    unopposed, _ = decide(life.store.record, old_copy, peer and replace(peer, candidate=False))
+    life.peer.status = replace(life.peer.status, could_resume=unopposed is Step.STAND)
     if step is Step.STAND and may_have_strayed(life):
         life.report("waiting", STRAYED)
         life.pause(RETRY)
@@ -112,7 +115,8 @@ def join(life: Life, step: Step, reason: str, primary: Status) -> None:
     try:
         prepare(life, step, reason, primary, upstream)
     except (TroubleError, OSError) as error:
-        life.report("stuck", f"{error}" if step is Step.COPY else f"{error}; {CLONE}")
+        will_copy = step is Step.COPY or life.store.record.part is Part.REWINDING
+        life.report("stuck", f"{error}" if will_copy else f"{error}; {CLONE}")
         life.pause(RETRY)
     else:
         follow(life, upstream, primary)
@@ -131,6 +135,9 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
         server.bar_primary()
         if upstream.kinship(Wal(server)) is Kinship.OVERRAN:
             rejoin.rewind(server, life.store, upstream.conninfo)
+            # pg_rewind does not look. The record still says that the rewind has not finished.
+            if (missing := Wal(server).first_missing()) is not None:
+                raise TroubleError(f"the primary no longer has the WAL at {format_lsn(missing)}")
     elif step is Step.COPY:
         life.report("copying", reason)
         name = f"{COPY_PREFIX}{life.member.incarnation}"
@@ -140,6 +147,7 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
     if (found := upstream.kinship(wal)) is not Kinship.ANCESTOR:
         raise TroubleError(f"{server.data} {found.value}")
     wal.add_history(upstream.history, upstream.history_file)
+    rejoin.drop_slots(server)
     record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
     life.save(replace(record, part=Part.STANDBY, stamp=0))
 
@@ -158,13 +166,13 @@ def follow(life: Life, upstream: Upstream, primary: Status) -> None:
             return
         refuse_promotion_by_hand(life)
         if heard and life.peer.accept_vouch(heard):
+            life.unarchived = (heard.status.unarchived, upstream.history.timeline)
             break
         slow = life.clock.now() - began > SLOW_START
         hint = f"; if PostgreSQL's log shows that it cannot, {CLONE}" if slow else ""
         life.report("catching-up", f"it cannot be promoted yet{hint}")
         life.pause(0.1)
     life.stand()
-    life.report("standby", "it has every acknowledged commit")
     stand_by(life, primary)
 
 
@@ -172,16 +180,24 @@ def stand_by(life: Life, primary: Status) -> None:
     # A primary that has failed must lose the role before its standby gives up on it.
     patience = STALL + life.settings.stall_ms / 1000 + 2 * life.member.timeout
     vouched_at, last = life.clock.now(), None
+    standing = Standing(life.member.incarnation)
     while not life.granted:
         refuse_promotion_by_hand(life)
+        if obstacle := standing.obstacle():
+            life.report("standby-blocked", f"it has every acknowledged commit, but {obstacle}")
+        else:
+            life.report("standby", "it has every acknowledged commit")
         heard = life.peer.heard()
         if heard and heard.status.incarnation == primary.incarnation:
             if heard.status.vouches_for != life.member.incarnation:
                 raise OverError("replication has stalled, and the primary must go on alone")
             if heard is not last:
+                life.unarchived = (heard.status.unarchived, life.unarchived[1])
                 vouched_at, last = life.clock.now(), heard
         elif heard and heard.status.candidate:
             raise OverError("the other host is taking the role")
+        elif heard and heard.status.could_resume and standing.in_maintenance:
+            raise OverError("this host is in maintenance, so the last primary must resume")
         elif life.clock.now() - vouched_at > patience and not life.peer_is_dead(
             primary.incarnation
         ):

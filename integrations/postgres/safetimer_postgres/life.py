@@ -42,6 +42,8 @@ class Life:
         record = self.store.record
         self.peer = Peer(settings, Status(self.member.incarnation, record.lineage, record.epoch))
         self.granted = False
+        # The last word of the primary that it has followed, on its archive, and its timeline.
+        self.unarchived = ("", 0)
         self.epoch: int | None = None
         self._waker = threading.Event()
         self._stopping = False

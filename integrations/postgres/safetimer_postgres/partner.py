@@ -15,6 +15,8 @@ QUERY = """select json_build_object(
   'flushed', pg_current_wal_flush_lsn() - '0/0',
   'names', current_setting('synchronous_standby_names'),
   'waiting', (select count(*) from pg_stat_activity where wait_event = 'SyncRep'),
+  'slots', (select json_agg(slot_name order by slot_name) from pg_replication_slots
+    where not temporary),
   'standbys', (select json_object_agg(application_name, json_build_array(
       least(coalesce(flush_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0',
       least(coalesce(replay_lsn, '0/0'), coalesce(sent_lsn, '0/0')) - '0/0') order by backend_start)
@@ -32,13 +34,13 @@ class Replication:
     names: str
     standbys: dict[str, list[int]]
     waiting: int = 0
+    slots: tuple[str, ...] = ()
 
     @staticmethod
     def parse(text: str) -> "Replication":
         table = json.loads(text)
-        return Replication(
-            table["flushed"], table["names"], table["standbys"] or {}, table["waiting"]
-        )
+        standbys, slots = table["standbys"] or {}, tuple(table["slots"] or ())
+        return Replication(table["flushed"], table["names"], standbys, table["waiting"], slots)
 
 
 class Primary(Protocol):

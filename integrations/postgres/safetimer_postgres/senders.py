@@ -26,4 +26,4 @@ class Senders:
         """It can take two calls, since a sender blocks again as it tells its receiver why."""
         for pid, incarnation in self._incarnations.items():
             if self._is_dead(incarnation):
-                self._server.signal_sender(pid, signal.SIGTERM)
+                self._server.signal_child(pid, b" walsender ", signal.SIGTERM)

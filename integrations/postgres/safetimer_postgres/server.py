@@ -198,12 +198,12 @@ class Server:
         if self.process:
             self.process.send_signal(number)
 
-    def signal_sender(self, pid: int, number: int) -> None:
-        """Does nothing unless that process is still one of this server's WAL senders."""
+    def signal_child(self, pid: int, kind: bytes, number: int) -> None:
+        """Does nothing unless that process is still this server's, with `kind` in its title."""
         with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
             parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
             title = Path(f"/proc/{pid}/cmdline").read_bytes()
-            if self.process and int(parent) == self.process.pid and b" walsender " in title:
+            if self.process and int(parent) == self.process.pid and kind in title:
                 signal.pidfd_send_signal(handle.fileno(), number)
 
     def stop(self, *, cleanly: bool, meanwhile: Callable[[], None] = lambda: None) -> None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import safetimer
 
-from . import senders
+from . import archive, senders
 from .life import Life
 from .partner import QUERY, STALL, Partner, Replication
 from .record import Part
@@ -21,6 +21,7 @@ from .wal import Wal
 LOOK_INTERVAL = 1.0
 STAMP_INTERVAL = 10.0
 GRANT_RETRY = 10.0
+SLOTS_NAMED = 5
 OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
   where datname = 'postgres' and privilege_type = 'CONNECT'
   and grantee = '{DATABASE_USER}'::regrole"""
@@ -32,6 +33,7 @@ class Tenure:
         # When the whole network fails, this host must be muted before it blames its standby.
         self._partner = Partner(self, max(STALL, LOOK_INTERVAL + 2 * life.member.timeout))
         self._freezes = life.clock.freezes
+        self._archive = archive.Archive(life.server)
 
     def serve(self) -> None:
         life = self._life
@@ -56,7 +58,7 @@ class Tenure:
                 vouches_for=self._partner.vouches_for(),
             )
             state = "primary" if self._partner.vouches_for() else "primary-alone"
-            life.report(state, self._partner.describe() + complaint)
+            life.report(state, self._partner.describe() + complaint + self._archive.hole)
             life.pause(0.1)
 
     def _promote(self) -> None:
@@ -73,11 +75,14 @@ class Tenure:
                 timeline=0,
             )
         )
+        # The server may yet finish a file, and this host may crash before it has.
+        self._archive.inherit(*life.unarchived)
         life.server.promote()
         life.report("promoting", "the server is replaying the last of its WAL")
         while life.server.phase() != "ready":
             life.pause(0.02)
         life.server.bar_primary()
+        self._archive.inherit(*life.unarchived)
         life.save(replace(life.store.record, timeline=Wal(life.server).current))
 
     def _grant_connect(self) -> None:
@@ -94,9 +99,12 @@ class Tenure:
 
     def _look(self) -> str:
         try:
-            table, *rows = self._life.server.sql(QUERY, senders.QUERY).splitlines()
+            answer = self._life.server.sql(QUERY, archive.QUERY, senders.QUERY)
         except TroubleError as error:
             return f"; {error}"
+        table, archiver, *rows = answer.splitlines()
+        unarchived = self._archive.observe(archiver, self._life.store.record.timeline)
+        self._life.peer.status = replace(self._life.peer.status, unarchived=unarchived)
         seen, heard = Replication.parse(table), self._life.peer.heard()
         now, freezes = self._life.clock.now(), self._life.clock.freezes
         if freezes != self._freezes:
@@ -105,7 +113,10 @@ class Tenure:
         self._partner.observe(now, seen, heard.status.incarnation if heard else "")
         self._life.senders.note(rows)
         self._life.senders.end_orphans()
-        return ""
+        if not seen.slots:
+            return ""
+        named = ", ".join(seen.slots[:SLOTS_NAMED]) + ", ..." * (len(seen.slots) > SLOTS_NAMED)
+        return f"; a failover or a switchover loses its replication slots ({named})"
 
     def wait_for_standby(self, name: str) -> None:
         self._life.server.wait_for_standby(name)

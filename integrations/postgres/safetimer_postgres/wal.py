@@ -120,6 +120,13 @@ class Wal:
             in_one_page = 0 < offset % self._page <= self._page - RECORD_HEADER
             yield Extent(names, offset, RECORD_HEADER + (0 if in_one_page else LONG_PAGE_HEADER))
 
+    def first_missing(self) -> int | None:
+        """The first gap between the start of replay and the newest file. The rest is streamed."""
+        history, (_, start) = self.history(), self._first_checkpoint()
+        present = {lsn for it in (*history.forks, history.timeline) for lsn in self._segments(it)}
+        needed = range(start - start % self._size, max(present, default=start + 1), self._size)
+        return next((it for it in needed if it not in present), None)
+
     def read(self, name: str, offset: int = 0, length: int = -1) -> bytes:
         """Empty if there is no such file."""
         with suppress(FileNotFoundError), (self._directory / name).open("rb") as file:

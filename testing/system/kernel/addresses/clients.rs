@@ -25,7 +25,11 @@ fn a_silent_crash_resets_idle_waiting_and_sending_clients(rule: &str) -> Result<
         served.knows_of("b", 200)?;
         served.host("a").crash()?;
         // On a slow machine the reset can come first, and the write then takes the error.
-        let sends = |(_, client): &(_, TcpStream)| (&*client).write_all(b"into the void").map_err(|it| it.kind());
+        let sends = |(_, client): &(_, TcpStream)| {
+            (&*client)
+                .write_all(b"into the void")
+                .map_err(|it| it.kind())
+        };
         let senders = clients.split_off(150).into_iter();
         clients.extend(senders.filter(|it| sends(it) != Err(ErrorKind::ConnectionReset)));
         are_reset(&clients)?;

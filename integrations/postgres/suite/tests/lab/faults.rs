@@ -69,6 +69,12 @@ impl Cluster {
                 left.iter().for_each(|id| _ = kill(*id, Signal::SIGKILL));
                 Ok(left.is_empty())
             })?;
+            // PostgreSQL takes a server that has not been reaped for one that runs.
+            let lock = fs::read_to_string(on.path("data/postmaster.pid")).unwrap_or_default();
+            if let Some(id) = lock.lines().next() {
+                let is_reaped = || Ok(!fs::exists(format!("/proc/{id}"))?);
+                eventually("the server has been reaped", is_reaped)?;
+            }
             self.mend(Fault::FrozenHost, name)?;
         }
         Ok(())

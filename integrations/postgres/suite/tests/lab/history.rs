@@ -195,17 +195,11 @@ fn a_primary_that_followed_the_archive_when_started_by_hand_does_not_resume() ->
         archive_a_trial(&cluster)?;
         a.sql("create table after_the_trial ()")?;
         cluster.crash(&["a"])?;
-        eventually("the old server has been reaped", || {
-            Ok(
-                a.shell("! test -e /proc/$(head -1 /mnt/data/postmaster.pid)")
-                    .is_ok(),
-            )
-        })?;
         // As `restore_command` leaves them. Crash recovery then prefers them to its own WAL.
         a.shell("cp -a /mnt/archive/* /mnt/data/pg_wal")?;
         a.pg_ctl("start -o '-h \"\" -c hot_standby=on'")?;
         eventually("it has followed the trial", || {
-            Ok(a.shell("grep -q 'waiting for WAL' /mnt/log").is_ok())
+            Ok(a.shell("grep -q 'ready to accept read' /mnt/log").is_ok())
         })?;
         ensure!(a.sql("select to_regclass('after_the_trial') is null")? == "t");
         a.pg_ctl("stop")?;

@@ -180,7 +180,7 @@ fn programs_of_an_unsupported_version_are_not_run() -> Result<()> {
         };
         let too_new = "echo 'postgres (PostgreSQL) 19beta1'";
         install(too_new)?;
-        b.refuses("run", "only 15 to 18")?;
+        b.refuses("run", "only 14 to 18")?;
 
         // They are replaced under a running unit.
         install(&format!("exec {bin}/postgres \"$@\""))?;
@@ -189,6 +189,6 @@ fn programs_of_an_unsupported_version_are_not_run() -> Result<()> {
         install(too_new)?;
         let start = now();
         cluster.inflict(Fault::KilledPostmaster, "b")?;
-        cluster.says("b", start, "only 15 to 18")
+        cluster.says("b", start, "only 14 to 18")
     })
 }

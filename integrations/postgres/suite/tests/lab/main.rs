@@ -7,7 +7,9 @@ mod faults;
 mod host;
 mod version;
 
+mod archive;
 mod blackout;
+mod cancels;
 mod connections;
 mod durability;
 mod failover;
@@ -18,6 +20,7 @@ mod rejoining;
 mod replay;
 mod resets;
 mod setup;
+mod slots;
 mod systemd;
 
 use std::path::{Path, PathBuf};

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use safetimer_lab::{Signal, now};
 
+use crate::PATIENCE;
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED};
 use crate::faults::Fault;
-use crate::host::{Layout, psql};
-use crate::{PATIENCE, eventually};
+use crate::host::Layout;
 
 const MAY_BE_BEHIND: &str = "may have committed alone";
 const REPLAYER: &str = "startup";
@@ -122,36 +122,31 @@ fn the_primary_goes_on_alone_only_when_its_standby_has_ended() -> Result<()> {
 
 #[test]
 #[ignore = "make test-postgres"]
-fn a_waiting_commit_is_hidden_unless_its_client_cancels_and_is_warned() -> Result<()> {
-    play(|cluster, _| {
-        let (a, b) = (cluster.on("a"), cluster.on("b"));
-        let waiting = "from pg_stat_activity where wait_event = 'SyncRep' and query ~ '[(]-'";
-        let visible = "select count(*) from numbers where n < 0";
-        // The standby can then neither confirm a commit nor end.
-        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
-        let insert = |n: i32| {
-            let script = psql(&format!("insert into numbers values ({n})"));
-            let writer = a.host.spawn(&a.command(&script))?;
-            let count = format!("select count(*) {waiting}");
-            eventually("the commit waits", || Ok(a.sql(&count)? == "1"))?;
-            anyhow::Ok(writer)
-        };
-        let cancelled = insert(-1)?;
-        ensure!(a.sql(visible)? == "0");
-        a.sql(&format!("select pg_cancel_backend(pid) {waiting}"))?;
-        let warning = "might not have been replicated";
-        cancelled.wait_for_line(|line| line.text.contains(warning), PATIENCE)?;
-        ensure!(a.sql(visible)? == "1");
+fn a_standby_that_loses_the_witness_as_the_primary_dies_takes_over_later() -> Result<()> {
+    play(|cluster, client| {
+        cluster.lab.blackout()?;
+        cluster.agent("b").wait_for_text("it is muted", PATIENCE)?;
+        client.fails()?;
+        // This also lets `b` reach the witness again.
+        cluster.crash(&["a"])?;
+        cluster.reaches("b", "primary-alone")
+    })
+}
 
-        // A fence cancels nothing, so it acknowledges nothing.
-        let fenced = insert(-2)?;
-        cluster.lab.partition(&["a"])?;
-        cluster.reaches("b", "primary-alone")?;
-        cluster.lab.heal()?;
-        ensure!(!fenced.wait(PATIENCE)?.success());
-        cluster.protects("b")?;
-        ensure!(b.sql(visible)? == "0");
-        Ok(())
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_in_maintenance_protects_nothing_and_lets_the_primary_come_back() -> Result<()> {
+    play(|cluster, client| {
+        let b = cluster.on("b");
+        b.shell("safetimer maintenance on")?;
+        cluster.reaches("b", "standby-blocked")?;
+        ensure!(b.order("status").is_err());
+        let start = now();
+        cluster.inflict(Fault::KilledPostmaster, "a")?;
+        cluster.says("a", start, "resuming")?;
+        client.commits()?;
+        b.shell("safetimer maintenance off")?;
+        cluster.protects("a")
     })
 }
 

@@ -72,7 +72,7 @@ fn a_failing_init_leaves_the_cluster_as_it_was() -> Result<()> {
         Ok(())
     };
     for (file, text, reason) in [
-        ("PG_VERSION", "19\n", "only 15 to 18"),
+        ("PG_VERSION", "19\n", "only 14 to 18"),
         (
             "PG_VERSION",
             if version::major() == "15" {
