@@ -20,7 +20,7 @@ enum { COMMIT = 0, ABORT = 2, PREPARE = 4, PRE_COMMIT = 5, PRE_PREPARE = 7 };
 typedef void utility_function(void *statement, const char *text, bool read_only, int context,
                               void *parameters, void *environment, void *destination, void *done);
 
-SERVER volatile sig_atomic_t QueryCancelPending;
+SERVER volatile sig_atomic_t QueryCancelPending, ClientConnectionLost, InterruptPending;
 SERVER volatile uint32_t InterruptHoldoffCount;
 SERVER utility_function *ProcessUtility_hook;
 SERVER utility_function standard_ProcessUtility;
@@ -39,6 +39,8 @@ static void hang_up(void) {
     int saved = errno;
     shutdown(client, SHUT_RDWR);
     errno = saved;
+    // The wait ignores these. Afterwards they keep a procedure or a pipeline from going on.
+    ClientConnectionLost = InterruptPending = true;
 }
 
 static void on_cancel(int signal) {

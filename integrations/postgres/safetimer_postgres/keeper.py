@@ -4,6 +4,7 @@ import signal
 from dataclasses import replace
 
 from . import rejoin
+from .archive import Archive
 from .history import Kinship, format_lsn
 from .life import Life, OverError
 from .partner import STALL
@@ -62,7 +63,9 @@ def take_step(life: Life) -> None:
     old_copy = life.store.is_old_copy() or is_behind(life.peer.status, peer)
     step, reason = decide(life.store.record, old_copy, peer)
     unopposed, _ = decide(life.store.record, old_copy, peer and replace(peer, candidate=False))
-    life.peer.status = replace(life.peer.status, could_resume=unopposed is Step.STAND)
+    is_needed = unopposed is Step.STAND and peer is not None and peer.state == "standby-blocked"
+    could_resume = is_needed and not may_have_strayed(life)
+    life.peer.status = replace(life.peer.status, could_resume=could_resume)
     if step is Step.STAND and may_have_strayed(life):
         life.report("waiting", STRAYED)
         life.pause(RETRY)
@@ -148,6 +151,7 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
         raise TroubleError(f"{server.data} {found.value}")
     wal.add_history(upstream.history, upstream.history_file)
     rejoin.drop_slots(server)
+    Archive(server).disown()
     record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
     life.save(replace(record, part=Part.STANDBY, stamp=0))
 

@@ -17,8 +17,8 @@ class Status:
     server's port, once that is a primary that can be followed. `vouches_for` is the incarnation
     that has every acknowledged commit, and will have for as long as it lives. `timeline` and
     `last_record` are where its WAL ended when its server was last seen stopped, if that is known.
-    It `could_resume` as primary if only the other host were no candidate. `unarchived` is the
-    oldest WAL file that a primary has yet to archive.
+    It `could_resume` as primary if only the other host were no candidate. `unarchived` says
+    what a primary has yet to archive.
     """
 
     incarnation: str

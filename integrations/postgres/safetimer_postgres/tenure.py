@@ -58,11 +58,13 @@ class Tenure:
                 vouches_for=self._partner.vouches_for(),
             )
             state = "primary" if self._partner.vouches_for() else "primary-alone"
-            life.report(state, self._partner.describe() + complaint + self._archive.hole)
+            life.report(state, self._partner.describe() + complaint + self._warn_of_hole())
             life.pause(0.1)
 
     def _promote(self) -> None:
         life, old = self._life, self._life.store.record
+        # Now in case this host crashes, and again for a file that the server has yet to finish.
+        self._archive.inherit(*life.unarchived)
         # This is on the disk before the first commit, and is what the other host will be told.
         life.save(
             replace(
@@ -75,8 +77,6 @@ class Tenure:
                 timeline=0,
             )
         )
-        # The server may yet finish a file, and this host may crash before it has.
-        self._archive.inherit(*life.unarchived)
         life.server.promote()
         life.report("promoting", "the server is replaying the last of its WAL")
         while life.server.phase() != "ready":
@@ -84,6 +84,10 @@ class Tenure:
         life.server.bar_primary()
         self._archive.inherit(*life.unarchived)
         life.save(replace(life.store.record, timeline=Wal(life.server).current))
+
+    def _warn_of_hole(self) -> str:
+        hole = self._archive.hole
+        return hole and f"; the archive lacks {hole}, so only later base backups get past that"
 
     def _grant_connect(self) -> None:
         """The first release's `init` did not."""
@@ -103,7 +107,7 @@ class Tenure:
         except TroubleError as error:
             return f"; {error}"
         table, archiver, *rows = answer.splitlines()
-        unarchived = self._archive.observe(archiver, self._life.store.record.timeline)
+        unarchived = self._archive.observe(archiver)
         self._life.peer.status = replace(self._life.peer.status, unarchived=unarchived)
         seen, heard = Replication.parse(table), self._life.peer.heard()
         now, freezes = self._life.clock.now(), self._life.clock.freezes

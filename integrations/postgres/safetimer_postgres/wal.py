@@ -121,8 +121,12 @@ class Wal:
             yield Extent(names, offset, RECORD_HEADER + (0 if in_one_page else LONG_PAGE_HEADER))
 
     def first_missing(self) -> int | None:
-        """The first gap between the start of replay and the newest file. The rest is streamed."""
-        history, (_, start) = self.history(), self._first_checkpoint()
+        """After a rewind, the first gap in the WAL up to the newest file. The rest is streamed."""
+        if not (self._server.data / "backup_label").exists():
+            return None
+        # Its first line is START WAL LOCATION, the redo point of the checkpoint.
+        label = (self._server.data / "backup_label").read_text(errors="replace")
+        history, start = self.history(), parse_lsn(label.split()[3])
         present = {lsn for it in (*history.forks, history.timeline) for lsn in self._segments(it)}
         needed = range(start - start % self._size, max(present, default=start + 1), self._size)
         return next((it for it in needed if it not in present), None)

@@ -14,10 +14,17 @@ const FORGIVEN: Duration = Duration::from_secs(600);
 pub struct Probation {
     length: Duration,
     troubled: Instant,
+    /// Since when it has fared better than the holder.
+    ahead_since: Option<Instant>,
     pub is_cut_off: bool,
 }
 
 impl Probation {
+    /// A holder that is worse off must have somebody to give way to.
+    pub fn compare_with_holder(&mut self, now: Instant, is_ahead: bool) {
+        self.ahead_since = is_ahead.then(|| self.ahead_since.unwrap_or(now));
+    }
+
     /// Returns whether that changes [`is_cut_off`](Self::is_cut_off).
     pub fn note(&mut self, now: Instant, is_beaten: bool, is_troubled: bool) -> bool {
         let was_cut_off = self.is_cut_off;
@@ -28,7 +35,9 @@ impl Probation {
         if is_beaten || (was_cut_off && is_troubled) {
             self.troubled = now;
         }
-        self.is_cut_off = is_beaten || (was_cut_off && now < self.troubled + self.length);
+        let is_needed = self.ahead_since.is_some_and(|it| now >= it + FIRST);
+        self.is_cut_off =
+            is_beaten || (was_cut_off && !is_needed && now < self.troubled + self.length);
         self.is_cut_off != was_cut_off
     }
 }
@@ -36,6 +45,20 @@ impl Probation {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn it_ends_early_for_a_host_that_stays_ahead_of_the_holder() {
+        let mut probation = Probation::default();
+        probation.note(Instant::ZERO, true, true);
+        let changes = [true, false, true, true]
+            .into_iter()
+            .zip(1..)
+            .map(|(is_ahead, second)| {
+                probation.compare_with_holder(Instant::ZERO + FIRST * second, is_ahead);
+                probation.note(Instant::ZERO + FIRST * second, false, true)
+            });
+        assert!(changes.eq([false, false, false, true]));
+    }
 
     #[test]
     fn trouble_prolongs_it_and_each_relapse_doubles_it() {

@@ -228,6 +228,9 @@ impl Thread {
             };
             let better = Vec::from_iter(peers.iter().copied().filter(is_better));
             let is_troubled = tests.iter().any(|it| it.judge.is_troubled());
+            let is_ahead =
+                holder.is_some_and(|holder| tests.iter().any(|it| it.judge.beats(holder)));
+            role.probation.compare_with_holder(now, is_ahead);
             let has_changed = role.probation.note(now, beaten.is_some(), is_troubled);
             match beaten {
                 Some((test, peer)) if has_changed => log::warn!(

@@ -54,13 +54,16 @@ fn the_archive_has_every_file_after_a_failover_and_a_switchover() -> Result<()> 
         let stored_unknown_to_b = finish_file("a")?.remove(1);
         a.shell(&format!("cp /mnt/data/pg_wal/{stored_unknown_to_b} {to}"))?;
         finish_file("a")?;
-        cluster.crash(&["a"])?;
-        cluster.reaches("b", "primary-alone")?;
-        has_all(finish_file("b")?)?;
-
+        // The archive stays down until `a` has been rewound, and so has copied the marks of `b`.
+        let held_on_b = cluster.on("b").path("held");
+        fs::write(&held_on_b, "")?;
+        cluster.crash_ahead_of_standby("a")?;
         fs::remove_file(a.path("held"))?;
         cluster.boot("a")?;
         cluster.protects("b")?;
+        fs::remove_file(held_on_b)?;
+        has_all(finish_file("b")?)?;
+
         finish_file("b")?;
         cluster.inflict(Fault::Switchover, "b")?;
         cluster.protects("a")?;

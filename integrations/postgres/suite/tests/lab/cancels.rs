@@ -1,6 +1,7 @@
 //! A client that gives up on a commit is never told that it succeeded.
 
 use anyhow::{Result, ensure};
+use safetimer_lab::Signal;
 
 use crate::cluster::{Cluster, RELAXED, Timing};
 use crate::host::{Layout, psql};
@@ -37,6 +38,23 @@ fn a_cancelled_commit_closes_its_connection_and_stays_unseen() -> Result<()> {
             "set statement_timeout = 50; insert into doubtful select 0 from pg_sleep(60)",
         ))?;
         ensure!(String::from_utf8(timed_out.stderr)?.contains("due to statement timeout"));
+
+        // A procedure must not go on once its commit has ended.
+        a.sql("create table steps (n int)")?;
+        b.signal("walreceiver", Signal::SIGSTOP)?;
+        let procedure =
+            "do 'begin for n in 1..9 loop insert into steps values (n); commit; end loop; end'";
+        let lost = a.attempt(&format!(
+            "PGOPTIONS=--statement_timeout=300 {}",
+            psql(procedure)
+        ))?;
+        b.signal("walreceiver", Signal::SIGCONT)?;
+        ensure!(lost.status.code() == Some(2));
+        eventually("it has ended", || {
+            Ok(a.sql("select count(*) from pg_stat_activity where query like 'do %'")? == "0")
+        })?;
+        ensure!(a.sql("select count(*) from steps")? == "1");
+        cluster.protects("a")?;
 
         // The standby can then neither confirm a commit nor end.
         cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
