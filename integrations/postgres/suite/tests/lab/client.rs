@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use safetimer_lab::{Lab, Process, now};
 
-use crate::cluster::SERVICE;
+use crate::cluster::{SERVICE, databases};
 use crate::{PATIENCE, repository};
 
 pub struct Client(Process);
@@ -22,11 +22,12 @@ pub struct Audit {
 impl Client {
     /// With a `deadline` of 0 seconds, it has libpq's default settings.
     pub fn start(lab: &Lab, deadline: f64) -> Result<Self> {
+        let address = |name| lab.host(name).address().to_string();
         let mut command = Command::new("/usr/bin/python3");
         command
             .arg(repository("integrations/postgres/tests/lab/client.py"))
             .args([&deadline.to_string(), SERVICE])
-            .args(["a", "b"].map(|name| lab.host(name).address().to_string()));
+            .args(databases(lab).into_iter().map(address));
         let client = Self(lab.switch().spawn(&command)?);
         client.commits()?;
         Ok(client)

@@ -1,4 +1,5 @@
-//! Database hosts `a` and `b`, and the witness `w`, set up as docs/guide/postgres.md says.
+//! Database hosts, with the witness `w` if their number is even, set up as docs/guide/postgres.md
+//! says.
 
 use std::cell::RefCell;
 use std::fs;
@@ -15,6 +16,8 @@ use crate::host::{Database, Layout, recipe};
 use crate::{PATIENCE, eventually};
 
 pub const SERVICE: &str = "198.51.100.100";
+pub const WITNESS: &str = "w";
+const PAIR: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Copy)]
 pub struct Timing {
@@ -39,6 +42,13 @@ pub struct Cluster {
     hosts: Deployment,
 }
 
+/// The database hosts, in the order in which `init` was given them.
+pub fn databases(lab: &Lab) -> Vec<&str> {
+    let names = lab.hosts().iter().map(|host| host.name());
+    names.filter(|name| *name != WITNESS).collect()
+}
+
+/// The other database host of a pair.
 pub fn other(name: &str) -> &'static str {
     if name == "a" { "b" } else { "a" }
 }
@@ -52,9 +62,15 @@ impl Deref for Cluster {
 }
 
 impl Cluster {
-    /// Hosts with PostgreSQL as its package leaves it, but stopped.
     pub fn installed(layout: Layout, timing: Timing) -> Result<Self> {
-        let lab = Lab::builder().hosts(["a", "b", "w"]).queues(1).build()?;
+        Self::installed_on(&PAIR, layout, timing)
+    }
+
+    /// Hosts with PostgreSQL as its package leaves it, but stopped.
+    pub fn installed_on(databases: &[&str], layout: Layout, timing: Timing) -> Result<Self> {
+        let witness = databases.len().is_multiple_of(2).then_some(WITNESS);
+        let names = databases.iter().copied().chain(witness);
+        let lab = Lab::builder().hosts(names).queues(1).build()?;
         let binary = crate::binary();
         let hosts = Deployment::new(lab, &binary);
         hosts.init("quorum", timing.timeout)?;
@@ -65,55 +81,84 @@ impl Cluster {
             crashed: RefCell::default(),
             services: RefCell::default(),
         };
-        for name in ["a", "b", "w"] {
+        for name in cluster.names() {
             cluster.on(name).prepare(&binary)?;
         }
-        cluster.on("a").create()?;
-        if layout == Layout::Debian {
-            cluster.on("b").create()?;
+        for name in cluster.installations() {
+            cluster.on(name).create()?;
         }
         Ok(cluster)
     }
 
-    pub fn init_arguments(&self) -> String {
-        let [a, b] = ["a", "b"].map(|name| self.lab.host(name).address());
-        let config = self.on("a").config_dir();
-        format!("init /mnt/{config} --hosts {a} {b} --address {SERVICE}/24 --state-dir /mnt/state")
+    pub fn databases(&self) -> Vec<&str> {
+        databases(&self.lab)
     }
 
-    /// Leaves `a` as the primary, and `b` with its settings but no part.
+    /// Every database host but this one.
+    pub fn others(&self, name: &str) -> Vec<&str> {
+        let all = self.databases().into_iter();
+        all.filter(|it| *it != name).collect()
+    }
+
+    /// The hosts that have a cluster before any is cloned.
+    fn installations(&self) -> Vec<&str> {
+        match self.layout {
+            Layout::Debian => self.databases(),
+            Layout::Plain => vec![self.databases()[0]],
+        }
+    }
+
+    pub fn init_arguments(&self) -> String {
+        let address = |name| self.lab.host(name).address().to_string();
+        let hosts = Vec::from_iter(self.databases().into_iter().map(address)).join(" ");
+        let config = self.on(self.databases()[0]).config_dir();
+        format!("init /mnt/{config} --hosts {hosts} --address {SERVICE}/24 --state-dir /mnt/state")
+    }
+
+    /// Leaves the first host as the primary, and the others with their settings but no part.
     pub fn start_first_host(&self, flags: &str) -> Result<()> {
         self.start_agents_on(&self.names())?;
-        let (a, b) = (self.on("a"), self.on("b"));
-        let advice = a.order(&format!("{} {flags}", self.init_arguments()))?;
+        let name = self.databases()[0];
+        let first = self.on(name);
+        let advice = first.order(&format!("{} {flags}", self.init_arguments()))?;
         let rules = advice.split_once('\n').context("no rules")?.1.to_owned() + "\n";
-        a.append("pg_hba.conf", &rules)?;
-        if self.layout == Layout::Debian {
-            b.append("pg_hba.conf", &rules)?;
+        for host in self.installations() {
+            self.on(host).append("pg_hba.conf", &rules)?;
         }
         let stall = format!("stall_ms = {}", self.timing.stall_ms);
-        let settings = fs::read_to_string(a.path("postgres.toml"))?;
-        for host in [a, b] {
-            let path = host.path("postgres.toml");
+        let settings = fs::read_to_string(first.path("postgres.toml"))?;
+        for host in self.databases() {
+            let path = self.on(host).path("postgres.toml");
             fs::write(path, settings.replace("stall_ms = 500", &stall))?;
         }
-        self.start("a")?;
-        self.reaches("a", "primary-alone")?;
-        a.sql("create table numbers (n bigint primary key)")?;
+        self.start(name)?;
+        self.reaches(name, "primary-alone")?;
+        first.sql("create table numbers (n bigint primary key)")?;
         Ok(())
     }
 
-    /// Runs `story` on a cluster in which `a` is primary and `b` in sync, and then audits it.
     pub fn play(
         layout: Layout,
         timing: Timing,
         story: impl FnOnce(&Self, &Client) -> Result<()>,
     ) -> Result<()> {
-        let cluster = Self::installed(layout, timing)?;
+        Self::play_on(&PAIR, layout, timing, story)
+    }
+
+    /// Runs `story` with the first host as primary and the others in sync, and then audits it.
+    pub fn play_on(
+        databases: &[&str],
+        layout: Layout,
+        timing: Timing,
+        story: impl FnOnce(&Self, &Client) -> Result<()>,
+    ) -> Result<()> {
+        let cluster = Self::installed_on(databases, layout, timing)?;
         cluster.explain(|| {
             cluster.start_first_host("")?;
-            cluster.clone_onto("b")?;
-            cluster.protects("a")?;
+            for name in &databases[1..] {
+                cluster.clone_onto(name)?;
+            }
+            cluster.protects(databases[0])?;
             let client = Client::start(&cluster.lab, timing.client_deadline)?;
             story(&cluster, &client)?;
             client.finds_nothing_wrong().map(drop)
@@ -170,7 +215,10 @@ impl Cluster {
     }
 
     pub fn clone_onto(&self, name: &str) -> Result<()> {
-        self.reaches(other(name), "primary-alone")?;
+        match self.others(name)[..] {
+            [only] => self.reaches(only, "primary-alone")?,
+            _ => drop(self.primary()?),
+        }
         self.on(name).order("clone")?;
         self.start(name)
     }
@@ -210,15 +258,39 @@ impl Cluster {
         })
     }
 
-    fn state(&self, name: &str) -> Result<Value> {
+    /// What `status --json` prints on that host.
+    pub fn status(&self, name: &str) -> Result<Value> {
         let output = self.on(name).attempt(&recipe("status --json"))?;
-        let mut status: Value = serde_json::from_slice(&output.stdout)?;
-        Ok(status["hosts"][usize::from(name == "b")]["state"].take())
+        Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// Waits until `primary` is that, with a standby that can succeed it.
+    /// The host's state, by its own `status`.
+    pub fn state(&self, name: &str) -> Result<String> {
+        let index = self.databases().iter().position(|it| *it == name);
+        let row = &self.status(name)?["hosts"][index.context("not a database host")?];
+        Ok(row["state"].as_str().context("no state")?.into())
+    }
+
+    /// Waits until a host is primary, with or without a standby. Hosts that are down are not asked.
+    pub fn primary(&self) -> Result<&str> {
+        let mut found = None;
+        eventually("a host is primary", || {
+            for name in self.databases() {
+                let claims = (self.last_words(name)).is_ok_and(|it| it.starts_with("primary"));
+                if claims && self.is_up(name)? && self.state(name)?.starts_with("primary") {
+                    found = Some(name);
+                }
+            }
+            Ok(found.is_some())
+        })?;
+        found.context("no primary")
+    }
+
+    /// Waits until `primary` is that, and every other database host can succeed it.
     pub fn protects(&self, primary: &str) -> Result<()> {
-        self.reaches(other(primary), "standby")?;
+        for name in self.others(primary) {
+            self.reaches(name, "standby")?;
+        }
         self.reaches(primary, "primary")?;
         self.on(primary).order("status").map(drop)
     }

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::signal::kill;
 use safetimer_lab::Signal;
 
-use crate::cluster::{Cluster, other};
+use crate::cluster::Cluster;
 use crate::eventually;
 
 pub const POSTMASTER: &str = "bin/postgres -D";
@@ -38,8 +38,24 @@ impl Cluster {
             Fault::KilledPostmaster => on.signal(POSTMASTER, Signal::SIGKILL),
             Fault::CrashedHost => self.crash(&[name]),
             Fault::Partition => self.lab.partition(&[name]),
-            Fault::Switchover => (self.on("w").shell("safetimer switchover postgres")).map(drop),
+            Fault::Switchover => {
+                let bystander = self.on(self.bystander(name)?);
+                bystander.shell("safetimer switchover postgres").map(drop)
+            }
         }
+    }
+
+    /// Whether commands can be run on the host: it has not crashed, and is not frozen.
+    pub fn is_up(&self, name: &str) -> Result<bool> {
+        let frozen = fs::read_to_string(self.lab.host(name).cgroup().join("cgroup.freeze"))?;
+        Ok(frozen.trim() == "0" && !self.crashed.borrow().iter().any(|it| it == name))
+    }
+
+    /// Another host that is up, which is the witness if there is one.
+    pub fn bystander(&self, name: &str) -> Result<&str> {
+        let mut hosts = self.names().into_iter();
+        let found = hosts.rfind(|it| *it != name && self.is_up(it).unwrap_or(false));
+        found.context("every other host is down")
     }
 
     pub fn mend(&self, fault: Fault, name: &str) -> Result<()> {
@@ -80,13 +96,17 @@ impl Cluster {
         Ok(())
     }
 
-    /// The primary crashes with a few MB of WAL that its standby lacks, and is succeeded.
+    /// The primary crashes with a few MB of WAL that its standbys lack, and is succeeded.
     pub fn crash_ahead_of_standby(&self, name: &str) -> Result<()> {
-        let (on, standby) = (self.on(name), other(name));
-        self.lab.cut(&[(name, standby), (standby, name)])?;
+        let (on, standbys) = (self.on(name), self.others(name));
+        let links = standbys.iter().flat_map(|it| [(name, *it), (*it, name)]);
+        self.lab.cut(&Vec::from_iter(links))?;
         on.write_wal(&format!("unreplicated_{name}"), 3)?;
         self.crash(&[name])?;
-        self.reaches(standby, "primary-alone")
+        match standbys[..] {
+            [only] => self.reaches(only, "primary-alone"),
+            _ => self.primary().map(drop),
+        }
     }
 
     fn cut_off_crashed(&self) -> Result<()> {
