@@ -141,6 +141,9 @@ pub struct Run {
     /// A hook that takes longer has failed
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "60s")]
     pub hook_timeout: Duration,
+    /// The longest pause after the service has failed
+    #[arg(long, value_name = "DUR", value_parser = span, default_value = "30s")]
+    pub max_backoff: Duration,
     /// In any planned stop, the time for the service to exit after SIGTERM, and for what it has
     /// written to TCP to be delivered, before it is fenced
     #[arg(long, value_name = "DUR", value_parser = span, default_value = "10s", overrides_with = "stop_timeout")]

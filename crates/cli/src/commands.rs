@@ -126,6 +126,7 @@ fn job(run: Run, places: Places) -> Result<Job> {
         on_promote: run.on_promote,
         on_demote: run.on_demote,
         hook_timeout: run.hook_timeout,
+        max_backoff: run.max_backoff,
         stop_timeout: run.stop_timeout,
         run_dir: places.run_dir,
         name: run.name,

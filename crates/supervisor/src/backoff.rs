@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 const FIRST_PENALTY: Duration = Duration::from_millis(100);
-const LONGEST_PENALTY: Duration = Duration::from_secs(30);
 /// A hook that calls an API fails on every host while that is down, and each try costs two calls.
 const FIRST_HOOK_PENALTY: Duration = Duration::from_secs(3);
 /// A service that has been well for this long starts afresh.
@@ -11,7 +10,7 @@ const LONG_LIFE: Duration = Duration::from_secs(30);
 /// For a command that never passed its check. What it depends on may come back at any moment.
 const LONGEST_IDLENESS: Duration = Duration::from_secs(1);
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
+pub const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Leaves most of the two seconds that a host has to recover in.
 const LONGEST_RETRY: Duration = Duration::from_millis(400);
 
@@ -39,6 +38,7 @@ pub struct Penalty {
 }
 
 pub struct Backoff {
+    longest: Duration,
     penalty: Duration,
     /// Failed checks do not add to this one.
     crash_penalty: Duration,
@@ -46,8 +46,9 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn new() -> Self {
+    pub fn new(longest: Duration) -> Self {
         Self {
+            longest,
             penalty: FIRST_PENALTY,
             crash_penalty: FIRST_PENALTY,
             retry: FIRST_RETRY,
@@ -64,12 +65,12 @@ impl Backoff {
     }
 
     pub fn penalty(&mut self, failure: Failure) -> Penalty {
-        let restrained = double(&mut self.penalty, LONGEST_PENALTY);
+        let restrained = double(&mut self.penalty, self.longest);
         let idle = match failure {
-            Failure::Crash => double(&mut self.crash_penalty, LONGEST_PENALTY),
+            Failure::Crash => double(&mut self.crash_penalty, self.longest),
             Failure::Hook => {
                 self.crash_penalty = self.crash_penalty.max(FIRST_HOOK_PENALTY);
-                double(&mut self.crash_penalty, LONGEST_PENALTY)
+                double(&mut self.crash_penalty, self.longest)
             }
             Failure::NeverWell => restrained.min(LONGEST_IDLENESS),
             Failure::Relapse => FIRST_PENALTY,
@@ -85,16 +86,28 @@ impl Backoff {
 }
 
 fn double(pause: &mut Duration, longest: Duration) -> Duration {
-    std::mem::replace(pause, (*pause * 2).min(longest))
+    std::mem::replace(pause, (*pause * 2).min(longest)).min(longest)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const LONGEST_PENALTY: Duration = Duration::from_secs(30);
+
+    #[test]
+    fn no_pause_passes_the_longest_that_is_asked_for() {
+        let longest = Duration::from_millis(250);
+        let mut backoff = Backoff::new(longest);
+        for failure in [Failure::Hook, Failure::Crash, Failure::Crash] {
+            let penalty = backoff.penalty(failure);
+            assert_eq!(penalty.idle.max(penalty.restrained), longest);
+        }
+    }
+
     #[test]
     fn penalties_double_until_a_long_healthy_life() {
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::new(LONGEST_PENALTY);
         let mut fail_after = |seconds| {
             backoff.credit(Duration::MAX, Duration::from_secs(seconds));
             backoff.penalty(Failure::Crash).idle.as_millis()
@@ -107,14 +120,14 @@ mod tests {
 
     #[test]
     fn retries_stay_frequent_and_cost_the_service_nothing() {
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::new(LONGEST_PENALTY);
         assert!((0..100).all(|_| backoff.retry() < Duration::from_millis(500)));
         assert_eq!(backoff.penalty(Failure::Crash).restrained, FIRST_PENALTY);
     }
 
     #[test]
     fn failed_checks_keep_a_member_from_others_roles_but_not_idle() {
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::new(LONGEST_PENALTY);
         for _ in 0..10 {
             backoff.penalty(Failure::Relapse);
         }

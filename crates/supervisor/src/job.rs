@@ -24,6 +24,7 @@ pub struct Job {
     pub on_promote: Option<String>,
     pub on_demote: Option<String>,
     pub hook_timeout: Duration,
+    pub max_backoff: Duration,
     pub stop_timeout: Duration,
     pub user: Option<String>,
     /// Whether the command does without `CAP_NET_ADMIN`.

@@ -9,7 +9,7 @@ use safetimer_kernel::clock;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Cause, Instant, Millis};
 
-use crate::backoff::{Backoff, Failure, Penalty};
+use crate::backoff::{Backoff, FIRST_RETRY, Failure, Penalty};
 use crate::exit_code::{FAILED, FENCED};
 use crate::health::{Health, Past};
 use crate::hooks;
@@ -50,7 +50,7 @@ impl<'a> Supervisor<'a> {
             account,
             signals,
             keepers,
-            backoff: Backoff::new(),
+            backoff: Backoff::new(job.max_backoff),
             past: Past::default(),
             notices: Notices::default(),
             has_joined: false,
@@ -182,7 +182,7 @@ impl<'a> Supervisor<'a> {
                 if now >= *self.refused_at.get_or_insert(now) + Duration::from_millis(patience) {
                     return Err(error.into());
                 }
-                return Ok(Backoff::new().retry());
+                return Ok(FIRST_RETRY);
             }
             _ if self.is_standby => {}
             _ => return Err(error.into()),
