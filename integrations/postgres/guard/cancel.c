@@ -8,7 +8,6 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <signal.h>
-#include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -21,12 +20,14 @@ typedef void utility_function(void *statement, const char *text, bool read_only,
                               void *parameters, void *environment, void *destination, void *done);
 
 SERVER volatile sig_atomic_t QueryCancelPending, ClientConnectionLost, InterruptPending;
+SERVER volatile sig_atomic_t ProcDiePending;
 SERVER volatile uint32_t InterruptHoldoffCount;
 SERVER utility_function *ProcessUtility_hook;
 SERVER utility_function standard_ProcessUtility;
 SERVER void RegisterXactCallback(void (*callback)(int event, void *argument), void *argument);
 SERVER uint32_t GetTopTransactionIdIfAny(void);
 SERVER void ProcessInterrupts(void);
+SERVER void SyncRepWaitForLSN(uint64_t lsn, bool commit);
 SERVER int CreateCommandTag(void *statement);
 SERVER const char *GetCommandTagName(int tag);
 
@@ -78,9 +79,18 @@ static void on_utility(void *statement, const char *text, bool read_only, int co
     next_utility(statement, text, read_only, context, parameters, environment, destination, done);
 }
 
-void guard_against_cancels(void *port) {
-    // The first field of a `Port` is its socket.
-    client = *(int *)port;
+void await_standbys(uint64_t lsn) {
+    begin_commit();
+    InterruptHoldoffCount++;
+    SyncRepWaitForLSN(lsn, false);
+    InterruptHoldoffCount--;
+    is_committing = false;
+    if (ProcDiePending)
+        hang_up();
+}
+
+void guard_against_cancels(int socket) {
+    client = socket;
     sigaction(SIGINT, NULL, &servers_action);
     struct sigaction action = servers_action;
     action.sa_handler = on_cancel;

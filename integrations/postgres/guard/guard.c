@@ -25,7 +25,6 @@ enum { SOURCE_CLIENT = 9, SOURCE_OVERRIDE = 10, SOURCE_SESSION = 13 };
 SERVER char *ConfigFileName;
 SERVER void (*ClientAuthentication_hook)(void *port, int status);
 SERVER bool IsInParallelMode(void);
-SERVER const char *GetConfigOption(const char *name, bool missing_ok, bool restrict_privileged);
 SERVER void SetConfigOption(const char *name, const char *value, int context, int source);
 
 typedef const void *(*magic_function)(void);
@@ -45,7 +44,7 @@ const void *Pg_magic_func(void) {
 }
 
 static void read_standby(FILE *file) {
-    char line[256] = "";
+    char line[512] = "";
     if (pread(fileno(file), line, sizeof line - 1, 0) < 0)
         return;
     char *end = strchr(line, '\n');
@@ -102,7 +101,12 @@ static void on_authentication(void *port, int status) {
     // This is RESET. It brings the rank down to that of a client, whose own options come next.
     SetConfigOption("synchronous_commit", NULL, CONTEXT_SIGHUP, SOURCE_SESSION);
     share_reserved_connections();
-    guard_against_cancels(port);
+    // The first field of a `Port` is its socket.
+    int client = *(int *)port;
+    if (status == 0)
+        refuse_unwanted_reader(client);
+    guard_against_cancels(client);
+    hold_back_replicas();
 }
 
 void _PG_init(void) {

@@ -88,7 +88,7 @@ def convert(settings: Settings, store: Store, empty_unlogged: bool) -> None:
             undo.callback((server.data / "standby.signal").unlink, missing_ok=True)
         server.bar_primary()
         undo.callback((state_dir / "record.json").unlink, missing_ok=True)
-        store.save(Record(Part.PRIMARY, secrets.token_hex(8), alone=True))
+        store.save(Record(Part.PRIMARY, secrets.token_hex(8)))
         # This cannot be undone, so it comes last. One line is one transaction.
         server.single_user(
             "set password_encryption = 'scram-sha-256'; "
@@ -117,16 +117,15 @@ def check_cluster(server: Server, empty_unlogged: bool) -> None:
         raise TroubleError(
             f"{server.data} must be a primary that was shut down cleanly; {unbar}start and stop it"
         )
-    forks = ("base/*/*_init", "pg_tblspc/*/*/*/*_init")
-    if not empty_unlogged and any(any(server.data.glob(pattern)) for pattern in forks):
+    if not empty_unlogged and server.has_unlogged_tables():
         raise TroubleError(
-            "every promotion empties unlogged tables, and this cluster has some; "
+            "every failover empties unlogged tables, and this cluster has some; "
             "make them logged, or pass --empty-unlogged"
         )
 
 
 def check_configuration(server: Server) -> None:
-    options = server.configure()
+    options = server.configure({})
     if server.version() >= 15:
         # To work this out, the server checks its settings and loads its libraries, as at a start.
         server.setting("shared_memory_size", *options)
@@ -138,7 +137,13 @@ def check_configuration(server: Server) -> None:
         done = server.attempt("postgres", *where, *options, *deaf, *legible, limit=60)
         if "no socket created" not in done.stderr:
             output("postgres", done)
-    if int(server.setting("max_wal_senders", *options)) < 2:
-        raise TroubleError("a standby needs wal_level = replica, and max_wal_senders of 2 or more")
+    hosts = len(server.settings.hosts)
+    # Each standby takes one to stream, and another to ask questions or to copy.
+    if int(server.setting("max_wal_senders", *options)) < (senders := 2 * (hosts - 1)):
+        raise TroubleError(
+            f"{hosts} hosts need wal_level = replica, and max_wal_senders of {senders} or more"
+        )
+    if hosts > 2 and int(server.setting("max_replication_slots", *options)) < hosts - 1:
+        raise TroubleError(f"{hosts} hosts need max_replication_slots of {hosts - 1} or more")
     if not server.setting("unix_socket_directories", *options).startswith("/"):
         raise TroubleError("unix_socket_directories must begin with a directory's absolute path")

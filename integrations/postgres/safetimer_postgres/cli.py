@@ -9,9 +9,10 @@ from pathlib import Path
 
 import safetimer
 
-from . import adoption, configuration, orders, settings
+from . import adoption, configuration, exporter, orders, settings
 from .keeper import keep
-from .peer import ask
+from .overview import Overview
+from .peer import ask_all
 from .settings import Settings
 from .trouble import TroubleError, say
 
@@ -27,16 +28,19 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     init = commands.add_parser("init", help="write the settings, and make this host the primary")
     init.add_argument("config_dir", type=Path, help="the directory of postgresql.conf")
-    init.add_argument("--hosts", nargs=2, required=True, metavar="ADDRESS")
+    init.add_argument("--hosts", nargs="+", required=True, metavar="ADDRESS", help="2 to 5")
     init.add_argument("--address", required=True, metavar="CIDR", help="the service address")
     init.add_argument("--bin-dir", type=Path, help="default: /usr/lib/postgresql/VERSION/bin")
     init.add_argument("--state-dir", type=Path, default=Path(Settings.state_dir))
     init.add_argument("--user", default=Settings.user, help="who owns the data")
     init.add_argument("--empty-unlogged", action="store_true", help="give up unlogged tables' rows")
+    init.add_argument("--standby-reads", action="store_true", help="let standbys serve reads")
     commands.add_parser("clone", help="order a copy of the primary; the old data is set aside")
     commands.add_parser("run", help="run this host's server under SafeTimer")
-    status = commands.add_parser("status", help="show both hosts; exit with 0 if protected")
+    status = commands.add_parser("status", help="show every host; exit with 0 if protected")
     status.add_argument("--json", action="store_true")
+    metrics = commands.add_parser("metrics", help="print lag and protection, for Prometheus")
+    metrics.add_argument("--listen", metavar="IP:PORT", help="serve them over HTTP instead")
     force = commands.add_parser("force", help="let this host be primary, whatever it may lack")
     force.add_argument("--accept-data-loss", action="store_true", required=True)
     commands.add_parser("keep")
@@ -46,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
 def init(options: argparse.Namespace) -> None:
     path: Path = options.settings
     if path.exists():
-        raise TroubleError(f"{path} exists; the second host needs `clone`, not `init`")
+        raise TroubleError(f"{path} exists; each further host needs `clone`, not `init`")
     config_dir = options.config_dir.resolve()
     data_dir, bin_dir = adoption.locate(config_dir, options.bin_dir, options.user)
     made = Settings(
@@ -57,12 +61,13 @@ def init(options: argparse.Namespace) -> None:
         bin_dir=str(bin_dir),
         state_dir=str(options.state_dir.absolute()),
         user=options.user,
+        standby_reads=options.standby_reads,
         password=secrets.token_hex(24),
     )
     made.sides()
     if not adoption.adopt(made, path, options.empty_unlogged):
         sys.exit(2)
-    print(f"Wrote {path}. Copy it to the other host, and put these in pg_hba.conf on both:")
+    print(f"Wrote {path}. Copy it to the other hosts, and put these in pg_hba.conf on all:")
     for host in made.hosts:
         network = f"{host}/{128 if ':' in host else 32}"
         print(f"host replication,postgres safetimer {network} scram-sha-256")
@@ -77,7 +82,8 @@ def run(chosen: Settings) -> None:
     command += ["--interface", chosen.interface] if chosen.interface else []
     # The hook only makes the standby a warm one. Unix sockets are not gated, so nothing lingers.
     command += ["--on-promote", "true", "--linger", "1ms", "--stop-timeout", "60s"]
-    command += ["--watchdog", f"{chosen.stall_ms}ms"]
+    # A standby ends on purpose whenever its primary changes, and must not be kept out for that.
+    command += ["--watchdog", f"{chosen.stall_ms}ms", "--max-backoff", "1s"]
     command += ["--", sys.executable, os.path.abspath(sys.argv[0]), "keep"]
     os.chdir("/")
     try:
@@ -86,21 +92,25 @@ def run(chosen: Settings) -> None:
         raise TroubleError("`safetimer` is not in PATH") from None
 
 
+def survey(chosen: Settings) -> Overview:
+    return Overview(chosen.hosts, ask_all(chosen, chosen.hosts))
+
+
 def status(chosen: Settings, as_json: bool) -> int:
-    silence = ("silent", "its service is stopped, has no majority, or is out of reach")
-    rows = []
-    for host in chosen.hosts:
-        told = ask(chosen, host)
-        state, detail = (told.state, told.detail) if told else silence
-        rows.append({"host": host, "state": state, "detail": detail})
-    protected = {row["state"] for row in rows} == {"primary", "standby"}
-    if as_json:
-        print(json.dumps({"version": 1, "protected": protected, "hosts": rows}))
-    else:
-        for row in rows:
-            detail = "".join(it if it.isprintable() else "?" for it in row["detail"])
-            print(f"{row['host']}  {row['state']}: {detail}")
-    return 0 if protected else 1
+    overview = survey(chosen)
+    print(json.dumps(overview.table()) if as_json else overview.text())
+    return 0 if overview.heirs() else 1
+
+
+def metrics(chosen: Settings, endpoint: str | None) -> int:
+    if endpoint is None:
+        print(survey(chosen).metrics(chosen.role), end="")
+        return 0
+    with exporter.listen(endpoint, lambda: survey(chosen).metrics(chosen.role)) as server:
+        if os.geteuid() == 0:
+            orders.become("nobody")
+        server.serve_forever()
+    return 0
 
 
 def dispatch(options: argparse.Namespace) -> int:
@@ -108,7 +118,7 @@ def dispatch(options: argparse.Namespace) -> int:
         if HANDED_DOWN not in os.environ:
             raise TroubleError("`keep` is started by `run`")
         return keep(settings.parse(os.environ[HANDED_DOWN]))
-    if options.command != "status" and os.geteuid() != 0:
+    if options.command not in ("status", "metrics") and os.geteuid() != 0:
         raise TroubleError(f"`{options.command}` needs root")
     if options.command == "init":
         init(options)
@@ -116,6 +126,8 @@ def dispatch(options: argparse.Namespace) -> int:
     chosen = settings.read(options.settings)
     if options.command == "status":
         return status(chosen, options.json)
+    if options.command == "metrics":
+        return metrics(chosen, options.listen)
     {"run": run, "clone": orders.clone, "force": orders.force}[options.command](chosen)
     print("This takes effect when safetimer-postgres.service is started.")
     return 0
@@ -127,3 +139,5 @@ def main() -> None:
     except (TroubleError, OSError, safetimer.Error) as error:
         say(str(error))
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

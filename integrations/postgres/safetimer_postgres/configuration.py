@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
@@ -15,6 +16,7 @@ DEFAULTS = """\
 listen_addresses = '*'
 wal_keep_size = '1GB'
 wal_receiver_status_interval = '1s'
+max_standby_streaming_delay = '1s'
 """
 
 # A point-in-time restore leaves these behind. With one, a standby ends or is promoted by itself.
@@ -24,8 +26,6 @@ NO_TARGET = tuple(f"--recovery_target{it}=" for it in ("", "_lsn", "_name", "_ti
 # No file and no ALTER SYSTEM can override these, since they are on the command line. None can be
 # set for a database or a role.
 FIXED = (
-    # A standby, and a server that has not finished its promotion, would give stale reads.
-    "hot_standby=off",
     "fsync=on",
     # A second fsync can succeed once the kernel has dropped the pages on which the first failed.
     "data_sync_retry=off",
@@ -34,10 +34,45 @@ FIXED = (
     "wal_log_hints=on",
     "restart_after_crash=off",
     "recovery_min_apply_delay=0",
-    "primary_slot_name=",
     # A promotion can have to wait this long.
     "wal_retrieve_retry_interval=100ms",
 )
+
+# A standby that takes connections stops if it has less of these than its primary had. Each comes
+# with its label in the control file.
+CAPACITIES = {
+    "max_connections": "max_connections setting",
+    "max_worker_processes": "max_worker_processes setting",
+    "max_wal_senders": "max_wal_senders setting",
+    "max_prepared_transactions": "max_prepared_xacts setting",
+    "max_locks_per_transaction": "max_locks_per_xact setting",
+}
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """How a standby runs.
+
+    One that is `hot` takes connections, of which guard/readers.c refuses those that are unwanted.
+    `capacities` are its primary's. With `feedback`, that keeps the rows which the standby needs.
+    """
+
+    timeline: int
+    conninfo: str = ""
+    slot: str = ""
+    hot: bool = False
+    feedback: bool = False
+    capacities: dict[str, int] = field(default_factory=dict)
+
+    def options(self) -> list[str]:
+        return [
+            # With `latest`, it would follow any that a restored backup had put in the archive.
+            f"--recovery_target_timeline={self.timeline}",
+            f"--primary_conninfo={self.conninfo}",
+            f"--primary_slot_name={self.slot}",
+            f"--hot_standby={'on' if self.hot else 'off'}",
+            *["--hot_standby_feedback=on"] * self.feedback,
+        ]
 
 
 def quoted(text: object) -> str:
@@ -58,15 +93,20 @@ def fixed(version: int) -> list[str]:
     return [*FIXED, *(["promote_trigger_file="] if version < 16 else [])]
 
 
-def text(config_dir: str, libraries: str, standby: str) -> str:
+def standby_names(standbys: list[str]) -> str:
+    """The `synchronous_standby_names` with which commits wait for all of them."""
+    names = ", ".join(f'"{it}"' for it in standbys)
+    return f"{len(standbys)} ({names})" if len(standbys) > 1 else names
+
+
+def text(config_dir: str, overrides: dict[str, object], standbys: list[str]) -> str:
     """The file that the server reads in place of postgresql.conf."""
-    names = f'"{standby}"' if standby else ""
     return (
         # guard.c reads this line, even when the server rejects the rest.
-        f"# Commits wait for: {names}\n"
+        f"# Commits wait for: {standby_names(standbys)}\n"
         f"{DEFAULTS}include {quoted(Path(config_dir, 'postgresql.conf'))}\n"
-        # Every reload would log an error if this differed from the command line.
-        f"shared_preload_libraries = {quoted(libraries)}\n"
+        # Every reload would log an error if these differed from the command line.
+        + "".join(f"{name} = {quoted(value)}\n" for name, value in overrides.items())
     )
 
 

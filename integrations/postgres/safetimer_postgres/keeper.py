@@ -3,23 +3,23 @@
 import signal
 from dataclasses import replace
 
-from . import rejoin
+from . import rejoin, slots
 from .archive import Archive
+from .configuration import Recovery
+from .following import Following
 from .history import Kinship, format_lsn
 from .life import Life, OverError
-from .partner import STALL
-from .policy import CLONE, Status, Step, decide, is_behind
+from .policy import CLONE, Status, Step, decide, find_primary, is_behind
+from .promotion import promote, start_again
 from .record import Part
 from .senders import COPY_PREFIX
 from .settings import Settings
-from .standing import Standing
 from .tenure import Tenure
 from .trouble import TroubleError, say
 from .upstream import Upstream
 from .wal import Wal
 
 RETRY = 5.0
-SLOW_START = 30.0
 SLOW_REPLAY = 2.0
 STRAYED = (
     "the server was started by hand and left its timeline, perhaps for one from the archive that "
@@ -55,27 +55,30 @@ def keep(settings: Settings) -> int:
 
 
 def take_step(life: Life) -> None:
-    heard = life.peer.heard()
-    peer, record = heard.status if heard else None, life.store.record
-    if peer and (peer.serves_on or (peer.epoch > record.epoch and not record.forced)):
-        # These claims must not come back when the other host is next silent.
-        life.save(replace(record, alone=False, forced=False))
-    old_copy = life.store.is_old_copy() or is_behind(life.peer.status, peer)
-    step, reason = decide(life.store.record, old_copy, peer)
-    unopposed, _ = decide(life.store.record, old_copy, peer and replace(peer, candidate=False))
-    is_needed = unopposed is Step.STAND and peer is not None and peer.state == "standby-blocked"
-    could_resume = is_needed and not may_have_strayed(life)
-    life.peer.status = replace(life.peer.status, could_resume=could_resume)
+    """Once the role is granted, this returns with the server as the primary."""
+    peers, record = life.gossip.peers(), life.store.record
+    primary = find_primary(peers)
+    if primary or (any(it.epoch > record.epoch for it in peers.values()) and not record.forced):
+        # These claims must not come back when the other hosts are next silent.
+        record = replace(record, heirs=tuple(life.settings.hosts), forced=False)
+        life.save(record)
+    is_outrun = any(is_behind(life.gossip.status, it) for it in peers.values())
+    old_copy = life.store.is_old_copy() or is_outrun
+    step, reason = decide(record, old_copy, life.host, peers)
+    blocked = {host for host, it in peers.items() if it.state == "standby-blocked"}
+    aside = {host: replace(peers[host], candidate=False) for host in blocked}
+    is_needed = blocked and decide(record, old_copy, life.host, peers | aside)[0] is Step.STAND
+    life.gossip.tell(could_resume=bool(is_needed) and not may_have_strayed(life))
     if step is Step.STAND and may_have_strayed(life):
         life.report("waiting", STRAYED)
         life.pause(RETRY)
     elif step is Step.STAND:
         resume(life, reason)
-    elif step is Step.WAIT or peer is None:
+    elif step is Step.WAIT or not primary:
         life.report("waiting", reason)
         life.pause(0.1)
     else:
-        join(life, step, reason, peer)
+        join(life, step, reason, primary, peers[primary])
 
 
 def may_have_strayed(life: Life) -> bool:
@@ -89,16 +92,22 @@ def may_have_strayed(life: Life) -> bool:
 
 def resume(life: Life, reason: str) -> None:
     def pause(seconds: float) -> None:
-        if (heard := life.peer.heard()) and heard.status.serves_on:
-            raise OverError("the other host has become primary")
+        if primary := find_primary(life.gossip.peers()):
+            raise OverError(f"{primary} has become primary")
         life.pause(seconds)
 
-    # Replay can take hours, and the other host must not be forced for want of a candidate.
-    life.peer.status = replace(life.peer.status, candidate=True)
+    # Replay can take hours, and no other host must be forced for want of a candidate.
+    life.gossip.tell(candidate=True)
     life.report("resuming", reason)
-    life.server.start("", Wal(life.server).history().timeline)
+    server = life.server
+    slots.remove(server, slots.OWN_PREFIX)
+    life.awaits_start = must_skip_recovery(life)
+    if not life.awaits_start:
+        # From version 16, only a hot standby starts with a logical slot.
+        hot = server.version() >= 16 and bool(slots.stored(server))
+        server.start(Recovery(Wal(server).history().timeline, hot=hot))
     began = life.clock.now()
-    while not life.server.can_be_promoted():
+    while not (life.awaits_start or server.can_be_promoted()):
         slow = life.clock.now() - began > SLOW_REPLAY
         if slow:
             life.report("resuming", f"{reason}; the server is replaying its WAL")
@@ -106,25 +115,40 @@ def resume(life: Life, reason: str) -> None:
     life.stand()
     while not life.granted:
         pause(0.1)
+    if life.awaits_start:
+        start_again(life)
+    else:
+        promote(life, None)
 
 
-def join(life: Life, step: Step, reason: str, primary: Status) -> None:
+def must_skip_recovery(life: Life) -> bool:
+    """Recovery empties unlogged tables, and a hot standby cannot lower max_connections.
+
+    Otherwise a new timeline is safer, since it shows up a primary that was restored.
+    """
+    server, record = life.server, life.store.record
+    is_as_left = not record.forced and record.timeline in (0, Wal(server).current)
+    gains = life.settings.standby_reads or slots.stored(server) or server.has_unlogged_tables()
+    return is_as_left and bool(gains) and server.control_state() == "shut down"
+
+
+def join(life: Life, step: Step, reason: str, host: str, primary: Status) -> None:
     try:
-        upstream = Upstream(life.server, life.other, primary.serves_on)
+        upstream = Upstream(life.server, host, primary.serves_on)
     except TroubleError as error:
         life.report("catching-up", f"it cannot log in to the primary's server: {error}")
         life.pause(1)
         return
     try:
         prepare(life, step, reason, primary, upstream)
+        following = Following(life, upstream, primary)
     except (TroubleError, OSError) as error:
         will_copy = step is Step.COPY or life.store.record.part is Part.REWINDING
         life.report("stuck", f"{error}" if will_copy else f"{error}; {CLONE}")
-        life.pause(RETRY)
-    else:
-        follow(life, upstream, primary)
-    if not life.granted:
+        life.pause(RETRY if life.gossip.heard(host) else 0)
         life.tell_position()
+    else:
+        promote(life, following.await_role())
 
 
 def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upstream) -> None:
@@ -150,65 +174,6 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
     if (found := upstream.kinship(wal)) is not Kinship.ANCESTOR:
         raise TroubleError(f"{server.data} {found.value}")
     wal.add_history(upstream.history, upstream.history_file)
-    rejoin.drop_slots(server)
     Archive(server).disown()
     record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
-    life.save(replace(record, part=Part.STANDBY, stamp=0))
-
-
-def follow(life: Life, upstream: Upstream, primary: Status) -> None:
-    """Returns with the role, or with the server stopped."""
-    conninfo = f"{upstream.conninfo} application_name={life.member.incarnation}"
-    life.server.start(conninfo, upstream.history.timeline)
-    began = heard_at = life.clock.now()
-    while True:
-        if heard := life.peer.heard():
-            heard_at = life.clock.now()
-        silent = life.clock.now() - heard_at > STALL
-        if silent or (heard and heard.status.incarnation != primary.incarnation):
-            life.server.stop(cleanly=False)
-            return
-        refuse_promotion_by_hand(life)
-        if heard and life.peer.accept_vouch(heard):
-            life.unarchived = (heard.status.unarchived, upstream.history.timeline)
-            break
-        slow = life.clock.now() - began > SLOW_START
-        hint = f"; if PostgreSQL's log shows that it cannot, {CLONE}" if slow else ""
-        life.report("catching-up", f"it cannot be promoted yet{hint}")
-        life.pause(0.1)
-    life.stand()
-    stand_by(life, primary)
-
-
-def stand_by(life: Life, primary: Status) -> None:
-    # A primary that has failed must lose the role before its standby gives up on it.
-    patience = STALL + life.settings.stall_ms / 1000 + 2 * life.member.timeout
-    vouched_at, last = life.clock.now(), None
-    standing = Standing(life.member.incarnation)
-    while not life.granted:
-        refuse_promotion_by_hand(life)
-        if obstacle := standing.obstacle():
-            life.report("standby-blocked", f"it has every acknowledged commit, but {obstacle}")
-        else:
-            life.report("standby", "it has every acknowledged commit")
-        heard = life.peer.heard()
-        if heard and heard.status.incarnation == primary.incarnation:
-            if heard.status.vouches_for != life.member.incarnation:
-                raise OverError("replication has stalled, and the primary must go on alone")
-            if heard is not last:
-                life.unarchived = (heard.status.unarchived, life.unarchived[1])
-                vouched_at, last = life.clock.now(), heard
-        elif heard and heard.status.candidate:
-            raise OverError("the other host is taking the role")
-        elif heard and heard.status.could_resume and standing.in_maintenance:
-            raise OverError("this host is in maintenance, so the last primary must resume")
-        elif life.clock.now() - vouched_at > patience and not life.peer_is_dead(
-            primary.incarnation
-        ):
-            raise OverError("the primary lives but is out of reach, and must go on alone")
-        life.pause(0.1)
-
-
-def refuse_promotion_by_hand(life: Life) -> None:
-    if life.server.phase() == "ready":
-        raise OverError("the standby was promoted without the role")
+    life.save(replace(record, part=Part.STANDBY, stamp=0, succession=primary.succession))

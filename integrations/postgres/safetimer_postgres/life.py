@@ -1,17 +1,16 @@
-"""One incarnation: its server, its record, and its ties to the agent and the other host."""
+"""One incarnation: its server, its record, and its ties to the agent and the other hosts."""
 
 import os
 import socket
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 import safetimer
 
 from . import senders
 from .clock import Clock
-from .peer import Peer
+from .peer import Gossip
 from .policy import Status
 from .record import Part, Record, Store
 from .server import Server
@@ -32,28 +31,31 @@ class Life:
         self.settings = settings
         self.clock = Clock()
         self.clock.start()
-        own, self.other = settings.sides()
+        self.host, self.others = settings.sides()
         self.store = Store(settings, wait=True)
         self.server = Server(settings, self.store.lock)
         self.server.refuse_stranger()
         self._agent = safetimer.Agent()
         self.member = self._agent.attach()
-        self.senders = senders.Senders(self.server, self.peer_is_dead)
+        self.senders = senders.Senders(self.server, self._is_dead_anywhere)
         record = self.store.record
-        self.peer = Peer(settings, Status(self.member.incarnation, record.lineage, record.epoch))
+        first_word = Status(self.member.incarnation, record.lineage, record.epoch)
+        self.gossip = Gossip(settings, first_word)
         self.granted = False
-        # The last word of the primary that it has followed, on its archive, and its timeline.
-        self.unarchived = ("", 0)
         self.epoch: int | None = None
+        # The latest holder that the agent has named.
+        self.holder: safetimer.Holder | None = None
         self._waker = threading.Event()
+        # It stands with its server stopped, or has only just started it.
+        self.awaits_start = False
         self._stopping = False
         self._writing_since: float | None = None
         self.tell_position()
-        self.peer.start(own, self.other)
+        self.gossip.start(self.host, self.others)
 
     def save(self, record: Record) -> None:
         self.store.save(record)
-        self.peer.status = replace(self.peer.status, lineage=record.lineage, epoch=record.epoch)
+        self.gossip.tell(lineage=record.lineage, epoch=record.epoch, succession=record.succession)
 
     def stamp(self) -> None:
         """Dates the data directory, which also shows that its disk still takes writes."""
@@ -62,52 +64,72 @@ class Life:
         self._writing_since = None
 
     def tell_position(self) -> None:
-        """Tells the other host where the stopped server's WAL ends. A new host has none."""
+        """Tells the other hosts where the stopped server's WAL ends. A new host has none."""
         timeline = last_record = 0
         try:
             timeline, last_record = Wal(self.server).position()
         except (TroubleError, OSError) as error:
             if self.store.record.part in (Part.PRIMARY, Part.STANDBY):
                 say(f"cannot tell where this host's WAL ends: {error}")
-        self.peer.status = replace(self.peer.status, timeline=timeline, last_record=last_record)
+        self.gossip.tell(timeline=timeline, last_record=last_record)
 
     def report(self, state: str, detail: str) -> None:
-        if (state, detail) != (self.peer.status.state, self.peer.status.detail):
-            self.peer.status = replace(self.peer.status, state=state, detail=detail)
+        if (state, detail) != (self.gossip.status.state, self.gossip.status.detail):
+            self.gossip.tell(state=state, detail=detail)
             say(f"{state}: {detail}")
 
     def pause(self, seconds: float) -> None:
-        """Ends early when the role is granted."""
+        """Ends early when the role is granted, here or elsewhere."""
         if self._waker.wait(seconds):
             self._waker.clear()
         if self.server.process and (code := self.server.process.poll()) is not None:
             raise OverError(f"PostgreSQL exited with code {code}")
 
-    def peer_is_dead(self, incarnation: str) -> bool:
+    def is_dead(self, host: str, incarnation: str) -> bool:
         with suppress(safetimer.Error):
-            return self._agent.check(self.settings.member(self.other), incarnation).is_dead
+            return self._agent.check(self.settings.member(host), incarnation).is_dead
         return False
+
+    def still_holds_role(self) -> bool:
+        with suppress(safetimer.Error):
+            return self.member.heartbeat()
+        return False
+
+    def watch_role(self) -> None:
+        threading.Thread(target=self._follow_holders, daemon=True).start()
 
     def stand(self) -> None:
         """Stands for the role. There is no way back but the end of the incarnation."""
-        self.peer.status = replace(self.peer.status, candidate=True)
+        self.gossip.tell(candidate=True)
         threading.Thread(target=self._feed_watchdog, daemon=True).start()
         threading.Thread(target=self._await_role, daemon=True).start()
 
     def stop(self) -> None:
         self._stopping = True
         # The postmaster may have had the same SIGTERM, and be waiting for its clients to leave.
-        primary = self.granted and self.server.phase() in ("ready", "stopping")
+        primary = self.granted and (self.server.is_primary() or self.server.phase() == "stopping")
         if primary:
             # Clients are still served meanwhile, and the shutdown then has little to write.
             with suppress(TroubleError):
                 self.server.sql("checkpoint", limit=30)
             with suppress(TroubleError):
-                self.senders.note(self.server.sql(senders.QUERY).splitlines())
+                self.senders.note(self.server.sql(senders.QUERY))
             with suppress(OSError):
                 self.store.stamp()
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
-        self.server.stop(cleanly=primary, meanwhile=self.senders.end_orphans)
+        self.server.stop(cleanly=primary, meanwhile=self.senders.end_all_but_standbys)
+
+    def _is_dead_anywhere(self, incarnation: str) -> bool:
+        return any(self.is_dead(host, incarnation) for host in self.others)
+
+    def _follow_holders(self) -> None:
+        while True:
+            with suppress(safetimer.Error), self._agent.watch() as events:
+                for event in events:
+                    if isinstance(event, safetimer.Holder) and event.role == self.settings.role:
+                        self.holder = event
+                        self._waker.set()
+            time.sleep(0.1)
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""
@@ -119,14 +141,15 @@ class Life:
                 if self._disk_has_hung(max(DISK_STALL, period)):
                     say(f"a write to {self.server.data} hangs, so the standby must take over")
                     return
-                if self._stopping or self.server.answers(period):
+                if self._stopping or self.awaits_start or self.server.answers(period):
                     line.sendto(b"WATCHDOG=1", address)
                 time.sleep(min(period / 5, 1))
 
     def _disk_has_hung(self, limit: float) -> bool:
         """With no standby to take over, ending the server would only add to the outage."""
-        since, heard = self._writing_since, self.peer.heard()
-        if since is None or not heard or heard.status.incarnation != self.peer.status.vouches_for:
+        since, own = self._writing_since, self.gossip.status
+        has_heir = any(own.vouches(it.incarnation) for it in self.gossip.peers().values())
+        if since is None or not has_heir:
             return False
         return self.clock.now() - since > limit
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import files
-from .peer import ask
+from .peer import ask_all
 from .record import Part, Record, Store
 from .server import Server, environment
 from .settings import Settings
@@ -43,21 +43,25 @@ def make_state_dir(settings: Settings) -> None:
         files.sync_directory(path.parent)
 
 
-def become_owner(settings: Settings) -> Store:
-    make_state_dir(settings)
-    owner = account(settings.user)
+def become(user: str) -> None:
+    owner = account(user)
     os.chdir("/")
-    os.initgroups(settings.user, owner.pw_gid)
+    os.initgroups(user, owner.pw_gid)
     os.setgid(owner.pw_gid)
     os.setuid(owner.pw_uid)
+
+
+def become_owner(settings: Settings) -> Store:
+    make_state_dir(settings)
+    become(settings.user)
     return Store(settings, wait=False)
 
 
 def clone(settings: Settings) -> None:
     store = become_owner(settings)
-    peer = ask(settings, settings.sides()[1])
-    if not peer or not peer.state.startswith("primary"):
-        raise TroubleError("the other host does not answer as a primary, so nothing can be copied")
+    peers = ask_all(settings, settings.sides()[1]).values()
+    if not (peer := next((it for it in peers if it.state.startswith("primary")), None)):
+        raise TroubleError("no other host answers as a primary, so nothing can be copied")
     # A half-rewound directory must stay marked as one.
     part = Part.REWINDING if store.record.part is Part.REWINDING else Part.COPY_ORDERED
     store.save(Record(part, peer.lineage, peer.epoch))
@@ -65,9 +69,9 @@ def clone(settings: Settings) -> None:
 
 def force(settings: Settings) -> None:
     store = become_owner(settings)
-    peer = ask(settings, settings.sides()[1])
-    if peer and peer.candidate:
-        raise TroubleError(f"the other host needs no force to be primary: it is {peer.state}")
+    for host, peer in ask_all(settings, settings.sides()[1]).items():
+        if peer.candidate:
+            raise TroubleError(f"{host} needs no force to be primary: it is {peer.state}")
     if store.record.part is Part.REWINDING:
         raise TroubleError("a rewind of this host's data did not finish, so it is not a database")
     Server(settings, store.lock).control_state()

@@ -1,4 +1,4 @@
-"""The two hosts ask each other for their status, in signed UDP datagrams."""
+"""The hosts ask each other for their status, in signed UDP datagrams."""
 
 import dataclasses
 import hmac
@@ -6,6 +6,7 @@ import json
 import secrets
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from .settings import Settings, datagram_socket
 
 INTERVAL = 0.1
 SILENCE = 1.0
-LARGEST = 4096
+LARGEST = 16384
 
 
 def signature(settings: Settings, body: bytes) -> bytes:
@@ -34,18 +35,30 @@ def unseal(settings: Settings, datagram: bytes) -> dict[str, Any]:
     return dict(json.loads(datagram[32:]))
 
 
-def ask(settings: Settings, host: str, asker: str = "", patience: float = SILENCE) -> Status | None:
-    """A status from after this call began. An `asker` that acts on it must give its incarnation."""
+def ask(
+    settings: Settings, host: str, asker: tuple[str, str] = ("", ""), patience: float = SILENCE
+) -> Status | None:
+    """A status from after this call began.
+
+    An `asker` that acts on it must give its host and its incarnation.
+    """
     nonce = secrets.token_hex(16)
     with datagram_socket(host) as line, suppress(OSError):
         line.settimeout(patience)
         line.connect((host, settings.port))
-        line.send(seal(settings, nonce=nonce, to=host, asker=asker))
+        line.send(seal(settings, nonce=nonce, to=host, origin=asker[0], asker=asker[1]))
         reply = unseal(settings, line.recv(LARGEST))
         if reply.get("answers") == nonce:
             known = {it.name for it in dataclasses.fields(Status)}
             return Status(**{name: reply[name] for name in known & reply.keys()})
     return None
+
+
+def ask_all(settings: Settings, hosts: list[str]) -> dict[str, Status]:
+    """Leaves out those that do not answer."""
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        answers = zip(hosts, pool.map(lambda it: ask(settings, it), hosts), strict=True)
+    return {host: status for host, status in answers if status}
 
 
 @dataclass(frozen=True)
@@ -54,48 +67,57 @@ class Heard:
     asked_at: float
 
 
-class Peer:
-    """Answers with this incarnation's `status`, and keeps asking for the other host's."""
+class Gossip:
+    """Answers with this incarnation's `status`, and keeps asking for the other hosts'."""
 
     def __init__(self, settings: Settings, status: Status) -> None:
         self.status = status
         self._settings = settings
         self._lock = threading.Lock()
-        self._askers: dict[str, float] = {}
-        self._heard: Heard | None = None
+        self._askers: dict[tuple[str, str], float] = {}
+        self._heard: dict[str, Heard] = {}
 
-    def start(self, own: str, other: str) -> None:
+    def start(self, own: str, others: list[str]) -> None:
         self._socket = datagram_socket(own)
         self._socket.bind((own, self._settings.port))
         threading.Thread(target=self._serve, args=(own,), daemon=True).start()
-        threading.Thread(target=self._poll, args=(other,), daemon=True).start()
+        for other in others:
+            threading.Thread(target=self._poll, args=(own, other), daemon=True).start()
         give_up = time.monotonic() + SILENCE
-        while not self._heard and time.monotonic() < give_up:
+        while len(self._heard) < len(others) and time.monotonic() < give_up:
             time.sleep(INTERVAL / 5)
 
-    def heard(self) -> Heard | None:
-        heard = self._heard
+    def tell(self, **changes: Any) -> None:
+        with self._lock:
+            self.status = dataclasses.replace(self.status, **changes)
+
+    def heard(self, host: str) -> Heard | None:
+        heard = self._heard.get(host)
         return heard if heard and time.monotonic() - heard.asked_at < SILENCE else None
 
-    def answer(self, asker: str) -> Status:
+    def peers(self) -> dict[str, Status]:
+        return {host: it.status for host in self._settings.hosts if (it := self.heard(host))}
+
+    def answer(self, origin: str, asker: str) -> Status:
         with self._lock:
             now = time.monotonic()
             self._askers = {it: at for it, at in self._askers.items() if now - at < 60}
             if asker:
-                self._askers[asker] = now
+                self._askers[origin, asker] = now
             return self.status
 
-    def accept_vouch(self, heard: Heard) -> bool:
+    def accept_vouch(self, host: str, heard: Heard) -> bool:
         """Becomes a candidate, if the primary's word is for this incarnation and is still good.
 
         It is not if the primary has since restarted and been told that this host is no candidate,
-        because it then goes on alone.
+        because it then goes on alone. An asker that does not name its host may be that one.
         """
         with self._lock:
-            since = {it for it, at in self._askers.items() if at >= heard.asked_at}
+            since = (it for it, at in self._askers.items() if at >= heard.asked_at)
+            rivals = {asker for origin, asker in since if origin in (host, "")}
             good = (
-                heard.status.vouches_for == self.status.incarnation
-                and since <= {heard.status.incarnation}
+                heard.status.vouches(self.status.incarnation)
+                and rivals <= {heard.status.incarnation}
                 and time.monotonic() - heard.asked_at < SILENCE
             )
             if good:
@@ -108,13 +130,14 @@ class Peer:
                 datagram, sender = self._socket.recvfrom(LARGEST)
                 question = unseal(self._settings, datagram)
                 if question.get("to") == own:
-                    status = dataclasses.asdict(self.answer(question["asker"]))
-                    reply = seal(self._settings, answers=question["nonce"], **status)
+                    status = self.answer(question.get("origin", ""), question["asker"])
+                    fields = dataclasses.asdict(status)
+                    reply = seal(self._settings, answers=question["nonce"], **fields)
                     self._socket.sendto(reply, sender)
 
-    def _poll(self, other: str) -> None:
+    def _poll(self, own: str, other: str) -> None:
         while True:
             asked_at = time.monotonic()
-            if status := ask(self._settings, other, self.status.incarnation, SILENCE / 2):
-                self._heard = Heard(status, asked_at)
+            if status := ask(self._settings, other, (own, self.status.incarnation), SILENCE / 2):
+                self._heard[other] = Heard(status, asked_at)
             time.sleep(INTERVAL)

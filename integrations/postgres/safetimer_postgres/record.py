@@ -27,28 +27,36 @@ class Record:
     """It never says that a standby is in sync: that belongs to one incarnation, and ends with it.
 
     A `lineage` names a history in which no acknowledged commit was given up, so `force` begins a
-    new one. `epoch` is the latest tenure that this host led or followed. A primary is `alone` while
-    no other host can be promoted. `stamp` dates the data directory. `timeline` is the one on which
-    it took commits as primary, if that is known.
+    new one. `epoch` is the latest tenure that this host led or followed, and `succession` the
+    latest that began with a failover or a switchover. A primary's `heirs` are the hosts that can
+    be promoted. `stamp` dates the data directory. `timeline` is the one on which it took commits
+    as primary, if that is known.
     """
 
     part: Part = Part.NONE
     lineage: str = ""
     epoch: int = 0
-    alone: bool = False
+    heirs: tuple[str, ...] = ()
     forced: bool = False
     stamp: int = 0
     timeline: int = 0
+    succession: int = 0
 
 
-def decode(text: str) -> Record:
-    table = {"timeline": 0, **json.loads(text)}
+def encode(record: Record) -> str:
+    return json.dumps({"version": 1, "alone": not record.heirs, **dataclasses.asdict(record)})
+
+
+def decode(text: str, hosts: list[str]) -> Record:
+    """A primary that was not alone, and names no heirs, may have been succeeded by any host."""
+    table = {"timeline": 0, "succession": 0, "heirs": hosts, **json.loads(text)}
     if table["version"] != 1:
         raise ValueError("this program reads only version 1")
-    values = {field.name: table[field.name] for field in dataclasses.fields(Record)}
-    values["part"] = Part(values["part"])
-    if any(type(values[field.name]) is not field.type for field in dataclasses.fields(Record)):
+    kinds = {it.name: it.type for it in dataclasses.fields(Record)} | {"part": str, "heirs": list}
+    if any(type(table[name]) is not kind for name, kind in (kinds | {"alone": bool}).items()):
         raise ValueError("a value has the wrong type")
+    heirs = () if table["alone"] else tuple(map(str, table["heirs"] or hosts))
+    values = {name: table[name] for name in kinds} | {"part": Part(table["part"]), "heirs": heirs}
     return Record(**values)
 
 
@@ -68,7 +76,7 @@ class Store:
         except BlockingIOError:
             raise TroubleError("stop safetimer-postgres.service on this host first") from None
         try:
-            self.record = decode(self._path.read_text())
+            self.record = decode(self._path.read_text(), settings.hosts)
         except FileNotFoundError:
             self.record = Record()
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -79,15 +87,18 @@ class Store:
 
     def save(self, record: Record) -> None:
         if record != self.record:
-            files.replace(self._path, json.dumps({"version": 1, **dataclasses.asdict(record)}))
+            files.replace(self._path, encode(record))
             self.record = record
 
     def stamp(self) -> None:
         """Makes every copy of the data directory that was taken until now recognisable as one."""
-        # The time of day only helps to date copies from the other host.
+        # The time of day only helps to date copies from other hosts.
         stamp = max(self.record.stamp, self._data_stamp(), int(time.time())) + 1
         files.replace(self._data / "safetimer.stamp", f"{stamp}\n")
         self.save(dataclasses.replace(self.record, stamp=stamp))
+        if (wal := self._data / "pg_wal").stat().st_dev != self._data.stat().st_dev:
+            # This copy is never read. Writing it shows that the other disk has not hung.
+            files.replace(wal / "safetimer.stamp", f"{stamp}\n")
 
     def is_old_copy(self) -> bool:
         return self._data_stamp() < self.record.stamp or (self._data / "backup_label").exists()

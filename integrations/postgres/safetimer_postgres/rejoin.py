@@ -27,15 +27,6 @@ def rewind(server: Server, store: Store, source: str) -> None:
     server.tool("pg_rewind", *arguments)
 
 
-def drop_slots(server: Server) -> None:
-    """Nobody can read from a standby's slots, so they would keep its WAL until the disk is full."""
-    for slot in sorted((server.data / "pg_replslot").iterdir()):
-        # The server removes what is left of one with this suffix.
-        doomed = slot.rename(slot.with_suffix(".tmp"))
-        shutil.rmtree(doomed)
-        say(f"dropped the replication slot {slot.stem}, which this host had as primary")
-
-
 def copy(server: Server, source: str) -> None:
     """Replaces the data directory with a base backup, and keeps the old one beside it."""
     data = server.data

@@ -1,5 +1,6 @@
 """The primary's WAL senders. A shutdown waits for each, even if its receiver's host has gone."""
 
+import json
 import signal
 from collections.abc import Callable
 
@@ -7,23 +8,35 @@ from .server import DATABASE_USER, Server
 
 # A base backup must not pass for the standby, whose name is the bare incarnation.
 COPY_PREFIX = "copy:"
-QUERY = f"""select pid, application_name from pg_stat_replication
-  where usename = '{DATABASE_USER}' and application_name not in ('', 'psql')"""
+QUERY = f"""select coalesce(json_object_agg(pid,
+    case usename when '{DATABASE_USER}' then application_name end), '{{}}')
+  from pg_stat_replication where application_name != 'psql'"""
 
 
 class Senders:
     def __init__(self, server: Server, is_dead: Callable[[str], bool]) -> None:
         self._server = server
         self._is_dead = is_dead
-        self._incarnations: dict[int, str] = {}
+        self._receivers: dict[str, str | None] = {}
 
-    def note(self, rows: list[str]) -> None:
+    def note(self, row: str) -> None:
         """Takes the result of `QUERY`, which a server that is shutting down no longer answers."""
-        pairs = (row.partition("|") for row in rows)
-        self._incarnations = {int(pid): name.removeprefix(COPY_PREFIX) for pid, _, name in pairs}
+        self._receivers = json.loads(row)
 
     def end_orphans(self) -> None:
         """It can take two calls, since a sender blocks again as it tells its receiver why."""
-        for pid, incarnation in self._incarnations.items():
-            if self._is_dead(incarnation):
-                self._server.signal_child(pid, b" walsender ", signal.SIGTERM)
+        for pid, name in self._receivers.items():
+            if name and self._is_dead(name.removeprefix(COPY_PREFIX)):
+                self._end(pid)
+
+    def end_all_but_standbys(self) -> None:
+        """Other replicas get the rest from the successor, and must not hold a switchover up."""
+        self.end_orphans()
+        for pid, name in self._receivers.items():
+            if name is None:
+                self._end(pid)
+
+    def _end(self, pid: str) -> None:
+        # One that is stopped would go on counting as a standby.
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            self._server.signal_child(int(pid), b" walsender ", number)

@@ -11,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import configuration, files
-from .configuration import NO_TARGET, quoted
+from .configuration import CAPACITIES, NO_TARGET, Recovery, quoted
 from .settings import Settings
 from .trouble import TroubleError
 
 DATABASE_USER = "safetimer"
 SIGNAL_SET_ASIDE = "standby.signal.safetimer"
+INVITATION = "readers-welcome"
 SSL_REQUEST = struct.pack("!II", 8, 80877103)
 
 # What is stored for the database `postgres`, or for a role, must not upset the recipe's sessions.
@@ -58,7 +59,8 @@ class Server:
         self._state = Path(settings.state_dir)
         self._guard = configuration.open_guard()
         self._inherited = (lock, self._guard)
-        self._libraries = ""
+        self._overrides: dict[str, object] = {}
+        self._is_hot = False
 
     def attempt(
         self, name: str, *arguments: object, script: str = "", limit: float = 0
@@ -79,9 +81,9 @@ class Server:
     def tool(self, name: str, *arguments: object, script: str = "", limit: float = 0) -> str:
         return output(name, self.attempt(name, *arguments, script=script, limit=limit))
 
-    def sql(self, *statements: str, limit: float = 2) -> str:
+    def sql(self, *statements: str, limit: float = 2, database: str = "postgres") -> str:
         port, directory = self._lock_file()[3:5]
-        target = f"host={quoted(directory)} port={quoted(port)} dbname=postgres"
+        target = f"host={quoted(directory)} port={quoted(port)} dbname={quoted(database)}"
         commands = [f"--command={statement}" for statement in statements]
         flags = ("-XAtqw", "--set=ON_ERROR_STOP=1")
         # Clients that are superusers can fill even the reserved slots.
@@ -153,43 +155,83 @@ class Server:
             if pid and Path("/proc", pid, "cwd").samefile(self.data):
                 raise TroubleError(f"PostgreSQL already runs on {self.data} as process {pid}")
 
-    def configure(self) -> list[str]:
+    def has_unlogged_tables(self) -> bool:
+        forks = ("base/*/*_init", "pg_tblspc/*/*/*/*_init")
+        return any(any(self.data.glob(pattern)) for pattern in forks)
+
+    def configure(self, capacities: dict[str, int]) -> list[str]:
         """Writes the server's configuration, and returns the options that go with it."""
         # The programs may have been replaced since `run` began.
         configuration.refuse_unsupported(self.settings.bin_dir, self.tool("postgres", "--version"))
         own = self.setting("shared_preload_libraries")
-        self._libraries = f"{own}{',' if own else ''}/proc/self/fd/{self._guard}"
-        self.wait_for_standby("")
+        libraries = f"{own}{',' if own else ''}/proc/self/fd/{self._guard}"
+        raised = {name: it for name, it in capacities.items() if it > int(self.setting(name))}
+        self._overrides = {"shared_preload_libraries": libraries, **raised}
+        self.wait_for_standbys([])
         options = configuration.fixed(self.version())
         options += [f"config_file={self._state}/postgresql.conf", f"data_directory={self.data}"]
-        options += [f"shared_preload_libraries={self._libraries}"]
+        options += [f"{name}={value}" for name, value in self._overrides.items()]
         return [f"--{option}" for option in options]
 
-    def start(self, conninfo: str, timeline: int) -> None:
-        """Starts a standby, which is the only way that the server is ever started."""
+    def start(self, recovery: Recovery) -> None:
+        """Starts a standby."""
         self.bar_primary()
-        # With `latest`, it would follow any timeline that a restored backup had put in the archive.
-        options = [*self.configure(), *NO_TARGET, f"--recovery_target_timeline={timeline}"]
-        options += [f"--primary_conninfo={conninfo}"]
+        capacities = {}
+        if recovery.hot:
+            control = self.control()
+            for name, label in CAPACITIES.items():
+                capacities[name] = max(int(control[label]), recovery.capacities.get(name, 0))
+        self._is_hot = recovery.hot
+        self._launch([*self.configure(capacities), *recovery.options()])
+
+    def start_as_primary(self) -> None:
+        """Only for the holder of the role. Call `bar_primary` once it is ready."""
+        options = self.configure({})
+        (self.data / "recovery.signal").unlink(missing_ok=True)
+        self.bar_primary()
+        (self.data / "standby.signal").rename(self.data / SIGNAL_SET_ASIDE)
+        self._launch(options)
+
+    def _launch(self, options: list[str]) -> None:
+        # These are for guard/readers.c.
+        told = {"SAFETIMER_POSTGRES_ADDRESS": self.settings.service_ip()}
+        if self.settings.standby_reads:
+            told["SAFETIMER_POSTGRES_READS"] = str(self._state / INVITATION)
+        (self._state / INVITATION).unlink(missing_ok=True)
         # With the agent dead, nothing else would end a fenced server, whose Unix socket is open.
         command = ["setpriv", "--pdeathsig", "QUIT"]
         command += [f"{self.settings.bin_dir}/postgres", "-D", self.settings.config_dir]
         self.process = subprocess.Popen(
-            command + options,
+            [*command, *NO_TARGET, *options],
             stdin=subprocess.DEVNULL,
-            env=self._environment("postgres"),
+            env=self._environment("postgres") | told,
             pass_fds=self._inherited,
         )
 
-    def wait_for_standby(self, name: str) -> None:
-        """Makes commits wait for the standby of that name, or for none if it is empty."""
-        text = configuration.text(self.settings.config_dir, self._libraries, name)
+    def invite_readers(self) -> None:
+        (self._state / INVITATION).touch()
+
+    def wait_for_standbys(self, names: list[str]) -> None:
+        """Makes commits wait for every standby of these names."""
+        text = configuration.text(self.settings.config_dir, self._overrides, names)
         files.replace(self._state / "postgresql.conf", text)
         self.signal(signal.SIGHUP)
 
     def can_be_promoted(self) -> bool:
-        """After a crash, the postmaster says `standby` long before it can be promoted."""
-        return self.phase() == "standby" and self.control_state() == "in archive recovery"
+        """After a crash, the postmaster says `standby` long before it can be promoted.
+
+        A hot one never says that, and may not get as far as `ready` without a primary.
+        """
+        runs = self.answers(0.1) if self._is_hot else self.phase() == "standby"
+        return runs and self.control_state() == "in archive recovery"
+
+    def is_primary(self) -> bool:
+        """A hot standby is `ready` too."""
+        if self.phase() != "ready" or not self._is_hot:
+            return self.phase() == "ready"
+        left_recovery = not (self.data / "standby.signal").exists()
+        self._is_hot = not (left_recovery and self.control_state() == "in production")
+        return not self._is_hot
 
     def promote(self) -> None:
         self.tool("pg_ctl", "promote", "--no-wait", "-D", self.data)

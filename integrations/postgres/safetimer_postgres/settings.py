@@ -1,4 +1,4 @@
-"""The settings file, which is the same on both database hosts."""
+"""The settings file, which is the same on every database host."""
 
 import codecs
 import ipaddress
@@ -12,6 +12,8 @@ from pathlib import Path
 from .trouble import TroubleError
 
 LARGEST_FILE = 65536
+MOST_HOSTS = 5
+KINDS = {list: "a list", int: "a number", bool: "true or false", str: "text"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +30,14 @@ class Settings:
     role: str = "postgres"
     port: int = 7469
     stall_ms: int = 500
+    standby_reads: bool = False
     password: str
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            kind = list if field.name == "hosts" else field.type
+            kind = next((it for it in KINDS if it is field.type), list)
             if type(getattr(self, field.name)) is not kind:
-                wanted = {"hosts": "a list"}.get(field.name, "a number" if kind is int else "text")
-                raise TroubleError(f"{field.name} must be {wanted}")
+                raise TroubleError(f"{field.name} must be {KINDS[kind]}")
         try:
             hosts = {ipaddress.ip_address(str(host)) for host in self.hosts}
             service = ipaddress.ip_interface(self.address).ip
@@ -44,7 +46,8 @@ class Settings:
         paths = (self.config_dir, self.data_dir, self.bin_dir, self.state_dir)
         for holds, rule in (
             (self.version == 1, "this program reads only version 1"),
-            (len(hosts) == len(self.hosts) == 2, "hosts must be two different addresses"),
+            (2 <= len(self.hosts) <= MOST_HOSTS, f"hosts must be 2 to {MOST_HOSTS} addresses"),
+            (len(hosts) == len(self.hosts), "hosts has one address twice"),
             (len({host.version for host in hosts}) == 1, "hosts must not mix IPv4 and IPv6"),
             ("/" in self.address, "address needs a prefix length, as in 192.0.2.100/24"),
             (service not in hosts, "address must not be one of hosts"),
@@ -77,12 +80,15 @@ class Settings:
     def member(self, host: str) -> str:
         return f"{self.role}@{host}"
 
-    def sides(self) -> tuple[str, str]:
-        """This host's address, and the other's."""
-        first, second = self.hosts
-        if is_local(first) == is_local(second):
-            raise TroubleError(f"this host must have exactly one of {first} and {second}")
-        return (first, second) if is_local(first) else (second, first)
+    def sides(self) -> tuple[str, list[str]]:
+        """This host's address, and the others'."""
+        own = [it for it in self.hosts if is_local(it)]
+        if len(own) != 1:
+            raise TroubleError(f"this host must have exactly one of {', '.join(self.hosts)}")
+        return own[0], [it for it in self.hosts if it not in own]
+
+    def service_ip(self) -> str:
+        return str(ipaddress.ip_interface(self.address).ip)
 
 
 def datagram_socket(host: str) -> socket.socket:

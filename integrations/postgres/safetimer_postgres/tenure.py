@@ -1,43 +1,37 @@
 """A host's time as primary."""
 
 import math
-import secrets
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
-import safetimer
-
-from . import archive, senders
+from . import archive, feeds, replication, senders, slots
 from .life import Life
-from .partner import QUERY, STALL, Partner, Replication
-from .record import Part
 from .server import DATABASE_USER, GRANT_CONNECT
+from .standbys import Standbys
 from .trouble import TroubleError, say
-from .wal import Wal
 
 LOOK_INTERVAL = 1.0
 STAMP_INTERVAL = 10.0
 GRANT_RETRY = 10.0
-SLOTS_NAMED = 5
 OWN_GRANT = f"""select true from pg_database, aclexplode(datacl)
   where datname = 'postgres' and privilege_type = 'CONNECT'
   and grantee = '{DATABASE_USER}'::regrole"""
+QUERIES = (replication.QUERY, archive.QUERY, senders.QUERY, feeds.QUERY, slots.COUNT)
 
 
 class Tenure:
     def __init__(self, life: Life) -> None:
         self._life = life
-        # When the whole network fails, this host must be muted before it blames its standby.
-        self._partner = Partner(self, max(STALL, LOOK_INTERVAL + 2 * life.member.timeout))
+        # When the whole network fails, this host must be muted before it blames a standby.
+        self._standbys = Standbys(self, LOOK_INTERVAL + 2 * life.member.timeout)
         self._freezes = life.clock.freezes
         self._archive = archive.Archive(life.server)
+        self._feeds = feeds.Feeds(life.server)
 
     def serve(self) -> None:
-        life = self._life
-        self._promote()
+        life, standbys = self._life, self._standbys
         port = life.server.port()
         threading.Thread(target=self._grant_connect, daemon=True).start()
         # pg_rewind takes the source's timeline from its last checkpoint.
@@ -46,44 +40,28 @@ class Tenure:
         complaint = ""
         while True:
             now = time.monotonic()
-            self._partner.declare_dead()
-            if now - looked_at >= (LOOK_INTERVAL if self._partner.vouches_for() else 0.2):
+            standbys.declare_dead()
+            if now - looked_at >= self._look_interval():
                 complaint, looked_at = self._look(), now
             if now >= next_stamp:
                 life.stamp()
                 next_stamp = now + STAMP_INTERVAL
-            life.peer.status = replace(
-                life.peer.status,
+            life.gossip.tell(
                 serves_on=port if checkpointed() else 0,
-                vouches_for=self._partner.vouches_for(),
+                vouches_for=" ".join(standbys.vouched().values()),
+                roster=standbys.roster,
+                roster_serial=standbys.roster_serial,
             )
-            state = "primary" if self._partner.vouches_for() else "primary-alone"
-            life.report(state, self._partner.describe() + complaint + self._warn_of_hole())
-            life.pause(0.1)
+            state = "primary" if standbys.vouched() else "primary-alone"
+            life.report(state, standbys.describe() + complaint + self._warn_of_hole())
+            life.pause(0.02 if standbys.is_held_up() else 0.05)
 
-    def _promote(self) -> None:
-        life, old = self._life, self._life.store.record
-        # Now in case this host crashes, and again for a file that the server has yet to finish.
-        self._archive.inherit(*life.unarchived)
-        # This is on the disk before the first commit, and is what the other host will be told.
-        life.save(
-            replace(
-                old,
-                part=Part.PRIMARY,
-                lineage=secrets.token_hex(8) if old.forced else old.lineage,
-                epoch=max(life.epoch or 0, old.epoch + 1),
-                alone=True,
-                forced=False,
-                timeline=0,
-            )
-        )
-        life.server.promote()
-        life.report("promoting", "the server is replaying the last of its WAL")
-        while life.server.phase() != "ready":
-            life.pause(0.02)
-        life.server.bar_primary()
-        self._archive.inherit(*life.unarchived)
-        life.save(replace(life.store.record, timeline=Wal(life.server).current))
+    def _look_interval(self) -> float:
+        if self._standbys.is_held_up():
+            return 0
+        peers = self._life.gossip.peers().values()
+        is_joined = any(it.state == "catching-up" for it in peers)
+        return LOOK_INTERVAL if self._standbys.is_settled() and not is_joined else 0.2
 
     def _warn_of_hole(self) -> str:
         hole = self._archive.hole
@@ -102,28 +80,36 @@ class Tenure:
                 time.sleep(GRANT_RETRY)
 
     def _look(self) -> str:
+        """Returns what to add to the state, if anything has failed."""
+        life, standbys = self._life, self._standbys
         try:
-            answer = self._life.server.sql(QUERY, archive.QUERY, senders.QUERY)
+            answer = life.server.sql(*QUERIES)
         except TroubleError as error:
             return f"; {error}"
-        table, archiver, *rows = answer.splitlines()
-        unarchived = self._archive.observe(archiver)
-        self._life.peer.status = replace(self._life.peer.status, unarchived=unarchived)
-        seen, heard = Replication.parse(table), self._life.peer.heard()
-        now, freezes = self._life.clock.now(), self._life.clock.freezes
+        table, archiver, receivers, own_slots, users_slots = answer.splitlines()
+        seen, peers = replication.Replication.parse(table), life.gossip.peers()
+        now, freezes = life.clock.now(), life.clock.freezes
         if freezes != self._freezes:
             self._freezes = freezes
-            self._partner.excuse(now)
-        self._partner.observe(now, seen, heard.status.incarnation if heard else "")
-        self._life.senders.note(rows)
-        self._life.senders.end_orphans()
-        if not seen.slots:
-            return ""
-        named = ", ".join(seen.slots[:SLOTS_NAMED]) + ", ..." * (len(seen.slots) > SLOTS_NAMED)
-        return f"; a failover or a switchover loses its replication slots ({named})"
+            standbys.excuse(now)
+        standbys.observe(now, seen, peers)
+        streaming = {host: it for host, it in peers.items() if it.incarnation in seen.streams}
+        life.gossip.tell(
+            unarchived=self._archive.observe(archiver),
+            lags={host: seen.lags(it.incarnation) for host, it in streaming.items()},
+            slots=int(users_slots),
+        )
+        life.senders.note(receivers)
+        life.senders.end_orphans()
+        wanted = [it.incarnation for it in peers.values() if it.wants_slot]
+        try:
+            self._feeds.provide(now, own_slots, wanted, standbys.names())
+        except TroubleError as error:
+            return f"; it cannot give each standby a replication slot: {error}"
+        return ""
 
-    def wait_for_standby(self, name: str) -> None:
-        self._life.server.wait_for_standby(name)
+    def wait_for_standbys(self, names: list[str]) -> None:
+        self._life.server.wait_for_standbys(names)
 
     def begin_checkpoints(self) -> Callable[[], bool]:
         ended = threading.Event()
@@ -140,13 +126,11 @@ class Tenure:
         threading.Thread(target=insist, daemon=True).start()
         return ended.is_set
 
-    def record_alone(self, alone: bool) -> None:
-        self._life.save(replace(self._life.store.record, alone=alone))
+    def record_heirs(self, hosts: list[str]) -> None:
+        self._life.save(replace(self._life.store.record, heirs=tuple(hosts)))
 
-    def is_dead(self, incarnation: str) -> bool:
-        return self._life.peer_is_dead(incarnation)
+    def is_dead(self, host: str, incarnation: str) -> bool:
+        return self._life.is_dead(host, incarnation)
 
     def still_holds_role(self) -> bool:
-        with suppress(safetimer.Error):
-            return self._life.member.heartbeat()
-        return False
+        return self._life.still_holds_role()

@@ -1,5 +1,8 @@
 """The primary's server, as the host that is about to follow it sees it."""
 
+import json
+
+from .configuration import CAPACITIES
 from .history import History, Kinship, history_name, kinship, parse_forks
 from .server import AS_SENDER, Server
 from .wal import Extent, Wal
@@ -10,8 +13,9 @@ PATIENCE = 30.0
 class Upstream:
     def __init__(self, server: Server, host: str, port: int) -> None:
         self._server = server
+        self.host = host
         self.conninfo = server.conninfo(host, port)
-        system, timeline, *_ = self._ask("replication=true", "IDENTIFY_SYSTEM").split("|")
+        system, timeline, *_ = self._run("replication=true", "IDENTIFY_SYSTEM").split("|")
         self.history_file = self._read(history_name(int(timeline)), 0, 1 << 29)
         self.history = History(system, int(timeline), parse_forks(self.history_file))
 
@@ -20,6 +24,27 @@ class Upstream:
         if found is Kinship.ANCESTOR and any(self._contradicts(wal, it) for it in wal.landmarks()):
             return Kinship.BRANCHED
         return found
+
+    def capacities(self) -> dict[str, int]:
+        values = self.ask(*(f"select current_setting('{it}')" for it in CAPACITIES))
+        return dict(zip(CAPACITIES, map(int, values.split()), strict=True))
+
+    def has_segment(self, segment: str) -> bool:
+        """Of any timeline."""
+        listed = "pg_ls_dir('pg_wal', true, false) name"
+        return bool(self.ask(f"select name from {listed} where substr(name, 9) = '{segment}'"))
+
+    def read_folders(self, folders: list[str], pattern: str) -> dict[str, bytes]:
+        """The files in these folders whose names match, by their paths in the data directory."""
+        content = "pg_read_binary_file(path, 0, (pg_stat_file(path, true)).size, true)"
+        found = self.ask(f"""select
+            coalesce(json_object_agg(path, encode({content}, 'hex')), '{{}}')
+          from unnest(array{folders}) folder, pg_ls_dir(folder, true, false) name,
+            concat(folder, '/', name) path where name ~ '{pattern}'""")
+        return {path: bytes.fromhex(it) for path, it in json.loads(found).items() if it}
+
+    def ask(self, *statements: str) -> str:
+        return self._run(AS_SENDER, *statements)
 
     def _contradicts(self, wal: Wal, extent: Extent) -> bool:
         """Two servers can write different WAL under one history, so the WAL itself is compared.
@@ -38,8 +63,9 @@ class Upstream:
         """Empty if there is no such file in its pg_wal."""
         size = f"least({length}, (pg_stat_file('pg_wal/{name}', true)).size)"
         content = f"pg_read_binary_file('pg_wal/{name}', {offset}, {size}, true)"
-        return bytes.fromhex(self._ask(AS_SENDER, f"select encode({content}, 'hex')"))
+        return bytes.fromhex(self.ask(f"select encode({content}, 'hex')"))
 
-    def _ask(self, options: str, command: str) -> str:
-        target = f"{self.conninfo} {options}"
-        return self._server.tool("psql", "-XAtw", target, "-c", command, limit=PATIENCE).strip()
+    def _run(self, options: str, *commands: str) -> str:
+        arguments = ["-XAtw", "--set=ON_ERROR_STOP=1", f"{self.conninfo} {options}"]
+        arguments += [f"--command={it}" for it in commands]
+        return self._server.tool("psql", *arguments, limit=PATIENCE).strip()

@@ -84,6 +84,18 @@ class Wal:
         timeline = self.history().timeline
         return timeline, self.last_record(timeline)
 
+    def oldest(self) -> int:
+        """Where the unbroken run of WAL files that ends with the newest begins."""
+        present = self._present()
+        start = max(present, default=0)
+        while start - self._size in present:
+            start -= self._size
+        return start
+
+    def last_segment(self) -> str:
+        """The name of the newest file, without its timeline."""
+        return self._file_name(0, max(self._present(), default=0))[8:]
+
     def last_record(self, timeline: int) -> int:
         """Where the last whole record in that timeline's files begins, or 0."""
         starts = self._segments(timeline)
@@ -126,8 +138,7 @@ class Wal:
             return None
         # Its first line is START WAL LOCATION, the redo point of the checkpoint.
         label = (self._server.data / "backup_label").read_text(errors="replace")
-        history, start = self.history(), parse_lsn(label.split()[3])
-        present = {lsn for it in (*history.forks, history.timeline) for lsn in self._segments(it)}
+        start, present = parse_lsn(label.split()[3]), self._present()
         needed = range(start - start % self._size, max(present, default=start + 1), self._size)
         return next((it for it in needed if it not in present), None)
 
@@ -184,6 +195,11 @@ class Wal:
             left_later = (it for it, fork in history.forks.items() if lsn < fork)
             return next(left_later, history.timeline), lsn
         return self._checkpoint_timeline, self._checkpoint
+
+    def _present(self) -> set[int]:
+        """The first LSN of each file that is in use, on any timeline of `history`."""
+        history = self.history()
+        return {lsn for it in (*history.forks, history.timeline) for lsn in self._segments(it)}
 
     def _segments(self, timeline: int) -> list[int]:
         """The first LSN of each file that is in use, newest first. Others await recycling."""

@@ -13,8 +13,8 @@ from safetimer_postgres.trouble import TroubleError
 class Files(unittest.TestCase):
     def setUp(self):
         self.dir = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        for name in ("data", "state"):
-            (self.dir / name).mkdir()
+        for name in ("data/pg_wal", "state"):
+            (self.dir / name).mkdir(parents=True)
         self.settings = settings(data_dir=f"{self.dir}/data", state_dir=f"{self.dir}/state")
 
     def read(self, raw):
@@ -43,7 +43,9 @@ class Files(unittest.TestCase):
             ("7469", "9" * 5000, "not TOML"),
             ('"192.0.2.2"', "2", "hosts"),
             ('"192.0.2.2"', '"db2"', "db2"),
-            ('"192.0.2.2"', '"127.0.0.1"', "two different"),
+            ('"192.0.2.2"', '"127.0.0.1"', "twice"),
+            (', "192.0.2.2"', "", "2 to 5"),
+            ("reads = false", "reads = 1", "true or false"),
             ("100/24", "100", "prefix length"),
             ("100/24", "2/24", "one of hosts"),
             ("/var/lib", "/srv/data", "outside data_dir"),
@@ -57,11 +59,18 @@ class Files(unittest.TestCase):
 
     def test_the_record_survives_and_has_one_user_at_a_time(self):
         store = Store(self.settings, wait=False)
-        store.save(Record(Part.PRIMARY, "x", 7, alone=True))
+        store.save(Record(Part.PRIMARY, "x", 7, heirs=("192.0.2.2",)))
         with self.assertRaisesRegex(TroubleError, "stop safetimer-postgres"):
             Store(self.settings, wait=False)
         os.close(store.lock)
         self.assertEqual(self.reopened().record, store.record)
+
+    def test_a_released_primary_that_was_not_alone_may_have_been_succeeded_by_any_host(self):
+        (self.dir / "state/record.json").write_text(
+            '{"version": 1, "part": "primary", "lineage": "x", "epoch": 7, "alone": false, '
+            '"forced": false, "stamp": 0}'
+        )
+        self.assertEqual(self.reopened().record.heirs, tuple(self.settings.hosts))
 
     def test_a_damaged_record_is_never_guessed_at(self):
         self.reopened().save(Record(Part.PRIMARY, "x", 7))

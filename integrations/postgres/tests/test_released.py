@@ -41,7 +41,7 @@ class Released(unittest.TestCase):
             part=Part.PRIMARY,
             lineage="5afe71e55afe71e5",
             epoch=1798600000007,
-            alone=True,
+            heirs=(),
             forced=True,
             stamp=1798611981,
         )

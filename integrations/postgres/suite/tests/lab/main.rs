@@ -16,10 +16,13 @@ mod failover;
 mod history;
 mod leftovers;
 mod promotion;
+mod reads;
 mod rejoining;
 mod replay;
+mod replicas;
 mod resets;
 mod setup;
+mod several;
 mod slots;
 mod systemd;
 

@@ -186,3 +186,46 @@ fn force_promotes_a_standby_that_is_behind_and_the_lost_commits_are_kept() -> Re
         Ok(())
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_that_is_cut_off_as_it_is_vouched_for_holds_no_commit_up() -> Result<()> {
+    play(|cluster, client| {
+        cluster.stop("b")?;
+        cluster.reaches("a", "primary-alone")?;
+        // The primary hears the standby's answers, and the standby soon hears none of its.
+        let start = now();
+        cluster.start("b")?;
+        cluster.says("b", start, "cannot be promoted yet")?;
+        let b = cluster.on("b");
+        b.shell(
+            "nft 'add table inet deaf; add chain inet deaf in { type filter hook input priority 0; }; \
+             add rule inet deaf in udp sport 7469 drop'",
+        )?;
+        cluster.says("a", start, "its standby is in sync")?;
+        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
+        client.fails()?;
+        client.commits()?;
+        b.shell("nft delete table inet deaf")?;
+        cluster.lab.heal()?;
+        cluster.protects("a")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_clean_restart_keeps_unlogged_tables() -> Result<()> {
+    play(|cluster, client| {
+        let a = cluster.on("a");
+        a.sql("create unlogged table cache as select 7")?;
+        cluster.stop("b")?;
+        cluster.stop("a")?;
+        cluster.start("a")?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        ensure!(a.sql("table cache")? == "7");
+        ensure!(a.path("data/standby.signal").exists());
+        cluster.crash(&["a"])?;
+        client.commits()
+    })
+}

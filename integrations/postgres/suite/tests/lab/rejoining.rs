@@ -108,3 +108,23 @@ fn a_fenced_primary_is_a_standby_even_when_started_by_hand() -> Result<()> {
         cluster.protects("b")
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_whose_wal_the_primary_has_recycled_takes_a_new_copy() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, _| {
+        let a = cluster.on("a");
+        cluster.stop("b")?;
+        a.sql("alter system set wal_keep_size = 0")?;
+        a.sql("select pg_reload_conf()")?;
+        for table in ["one", "two", "three"] {
+            a.write_wal(table, 1)?;
+            a.sql("select pg_switch_wal()")?;
+            a.sql("checkpoint")?;
+        }
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        ensure!(cluster.on("b").kept_directories()?.len() == 1);
+        Ok(())
+    })
+}

@@ -28,7 +28,7 @@ fn an_existing_database_is_adopted_and_given_back() -> Result<()> {
         // A new host has a cluster of its own, which is neither promoted nor replaced.
         let start = now();
         cluster.start("b")?;
-        cluster.says("b", start, "no part yet")?;
+        cluster.says("b", start, "no copy of the database yet")?;
         b.refuses("clone", "stop safetimer-postgres.service")?;
         cluster.agent("a").kill()?;
         cluster.says("a", start, "fenced")?;
@@ -36,7 +36,7 @@ fn an_existing_database_is_adopted_and_given_back() -> Result<()> {
             Ok(a.host.find("postgres: ").is_empty())
         })?;
         client.fails()?;
-        cluster.stays_down("b", &client, "no part yet")?;
+        cluster.stays_down("b", &client, "no copy of the database yet")?;
         cluster.start_agent("a")?;
         client.commits()?;
         cluster.stop("b")?;

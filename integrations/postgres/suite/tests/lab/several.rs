@@ -1,0 +1,125 @@
+//! More than one standby.
+
+use anyhow::{Result, ensure};
+use safetimer_lab::{Signal, now};
+
+use crate::client::Client;
+use crate::cluster::{Cluster, RELAXED};
+use crate::eventually;
+use crate::faults::Fault;
+use crate::host::Layout;
+
+fn play(hosts: &[&str], story: impl FnOnce(&Cluster, &Client) -> Result<()>) -> Result<()> {
+    Cluster::play_on(hosts, Layout::Plain, RELAXED, story)
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn with_one_standby_lost_the_other_still_protects() -> Result<()> {
+    play(&["a", "b", "c"], |cluster, client| {
+        let (start, a) = (now(), cluster.on("a"));
+        cluster.crash(&["b"])?;
+        client.commits()?;
+        ensure!(a.order("status")?.contains("1 more cannot yet"));
+        cluster.boot("b")?;
+        cluster.protects("a")?;
+        cluster.on("c").signal("walreceiver", Signal::SIGSTOP)?;
+        cluster.says("c", start, "replication has stalled")?;
+        client.commits()?;
+        cluster.protects("a")?;
+        ensure!(!cluster.has_said("a", start, "primary-alone")?);
+
+        cluster.stop("b")?;
+        client.commits()?;
+        cluster.inflict(Fault::KilledPostmaster, "a")?;
+        cluster.reaches("a", "standby")?;
+        cluster.start("b")?;
+        cluster.protects("c")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_that_was_ahead_of_the_successor_is_rewound() -> Result<()> {
+    play(&["a", "b", "c"], |cluster, client| {
+        let (start, a) = (now(), cluster.on("a"));
+        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
+        a.write_wal("only_on_c", 1)?;
+        cluster.crash(&["a"])?;
+        let primary = cluster.primary()?;
+        client.finds_nothing_wrong()?;
+        cluster.boot("a")?;
+        cluster.protects(primary)?;
+        // A slow machine may have made `b` give up before the crash.
+        ensure!(primary == "c" || cluster.has_said("c", start, "rewinding")?);
+        ensure!(cluster.on("c").kept_directories()?.is_empty());
+        cluster.on("a").shell(&format!(
+            "safetimer switchover postgres --to {}",
+            if primary == "c" { "b" } else { "c" }
+        ))?;
+        client.commits()
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_successor_commits_nothing_while_another_standby_could_succeed_it() -> Result<()> {
+    play(&["a", "b", "c"], |cluster, client| {
+        // Until its watchdog runs out, `c` is a candidate that does not learn of the switchover.
+        let start = now();
+        cluster.on("c").signal("postgres keep", Signal::SIGSTOP)?;
+        cluster
+            .on("a")
+            .shell("safetimer switchover postgres --to b")?;
+        cluster.says("b", start, "ready to accept connections")?;
+        let members = cluster.output("b", &["status", "--json"])?.1;
+        let status: serde_json::Value = serde_json::from_str(&members)?;
+        let mut members = status["members"].as_array().into_iter().flatten();
+        ensure!(
+            members.any(|it| it["host"] == "c" && it["verdict"] == "dead") || {
+                cluster.has_said("c", start, "fenced")?
+            }
+        );
+        ensure!(cluster.has_said("b", start, "waits for the standby")?);
+        client.commits()?;
+        cluster.protects("b")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn the_last_primary_needs_the_word_of_each_standby_that_it_still_had() -> Result<()> {
+    play(&["a", "b", "c"], |cluster, client| {
+        cluster.crash(&["a", "b", "c"])?;
+        cluster.boot("a")?;
+        cluster.boot("b")?;
+        cluster.stays_down("a", client, "may have been promoted")?;
+        cluster.boot("c")?;
+        cluster.protects("a")?;
+
+        cluster.crash(&["c"])?;
+        client.commits()?;
+        cluster.crash(&["a", "b"])?;
+        cluster.boot("a")?;
+        cluster.boot("b")?;
+        cluster.reaches("b", "standby")
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn five_hosts_survive_the_primary_and_a_standby_at_once() -> Result<()> {
+    play(&["a", "b", "c", "d", "e"], |cluster, client| {
+        cluster.crash(&["e"])?;
+        client.commits()?;
+        cluster.boot("e")?;
+        cluster.protects("a")?;
+        cluster.crash(&["a", "b"])?;
+        client.finds_nothing_wrong()?;
+        let primary = cluster.on(cluster.primary()?);
+        eventually("two standbys are in sync", || {
+            let metrics = primary.order("metrics")?;
+            Ok(metrics.contains("standbys_in_sync{role=\"postgres\"} 2"))
+        })
+    })
+}
