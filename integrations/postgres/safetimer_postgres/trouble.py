@@ -8,4 +8,5 @@ class TroubleError(Exception):
 
 
 def say(message: str) -> None:
-    print(f"safetimer-postgres: {message}", file=sys.stderr, flush=True)
+    # The server writes to the same pipe, so a line goes out in one piece.
+    print(f"safetimer-postgres: {message}\n", end="", file=sys.stderr, flush=True)

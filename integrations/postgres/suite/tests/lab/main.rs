@@ -18,6 +18,7 @@ mod leftovers;
 mod promotion;
 mod reads;
 mod rejoining;
+mod released;
 mod replay;
 mod replicas;
 mod resets;

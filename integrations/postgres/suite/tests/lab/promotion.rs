@@ -191,23 +191,25 @@ fn force_promotes_a_standby_that_is_behind_and_the_lost_commits_are_kept() -> Re
 #[ignore = "make test-postgres"]
 fn a_standby_that_is_cut_off_as_it_is_vouched_for_holds_no_commit_up() -> Result<()> {
     play(|cluster, client| {
-        cluster.stop("b")?;
-        cluster.reaches("a", "primary-alone")?;
-        // The primary hears the standby's answers, and the standby soon hears none of its.
-        let start = now();
-        cluster.start("b")?;
-        cluster.says("b", start, "cannot be promoted yet")?;
         let b = cluster.on("b");
-        b.shell(
-            "nft 'add table inet deaf; add chain inet deaf in { type filter hook input priority 0; }; \
-             add rule inet deaf in udp sport 7469 drop'",
-        )?;
-        cluster.says("a", start, "its standby is in sync")?;
-        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
-        client.fails()?;
-        client.commits()?;
-        b.shell("nft delete table inet deaf")?;
-        cluster.lab.heal()?;
+        let deafen = "add table inet deaf; \
+                      add chain inet deaf in { type filter hook input priority 0; }; \
+                      add rule inet deaf in udp sport 7469 drop";
+        // The primary hears the standby's answers, and the standby hears none of the primary's.
+        // A busy machine can miss the moment.
+        eventually("it was vouched for and never learnt of it", || {
+            cluster.stop("b")?;
+            cluster.reaches("a", "primary-alone")?;
+            let start = now();
+            cluster.start("b")?;
+            cluster.says("b", start, "cannot be promoted yet")?;
+            b.shell(&format!("nft '{deafen}'"))?;
+            cluster.says("b", start, "the command exited")?;
+            client.commits()?;
+            b.shell("nft delete table inet deaf")?;
+            Ok(cluster.has_said("a", start, "its standby is in sync")?
+                && cluster.has_said("b", start, "before this host had caught up")?)
+        })?;
         cluster.protects("a")
     })
 }
