@@ -15,9 +15,16 @@ def sync_directory(path: Path) -> None:
 def replace(path: Path, content: str | bytes) -> None:
     """Leaves either the old content or the new, readable by the owner alone."""
     draft = path.with_name(f"{path.name}.tmp")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    try:
+        write(draft, content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    draft.replace(path)
+    sync_directory(path.parent)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
-    sync_directory(path.parent)

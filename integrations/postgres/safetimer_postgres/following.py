@@ -6,6 +6,7 @@ The primary may have vouched for it at any moment, and then commits wait until i
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from . import slots
 from .carrier import Carrier
@@ -118,7 +119,8 @@ class Following:
 
     def _stand_by(self) -> None:
         life, host = self._life, self._upstream.host
-        standing = Standing(life.member.incarnation)
+        written = [life.server.data / "pg_wal", Path(life.settings.state_dir)]
+        standing = Standing(life.member.incarnation, written)
         while not life.granted:
             heard = self._listen()
             self._report(standing.obstacle())

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use safetimer_lab::{Signal, now};
 
-use crate::PATIENCE;
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED};
 use crate::faults::Fault;
 use crate::host::Layout;
+use crate::{PATIENCE, eventually};
 
 const MAY_BE_BEHIND: &str = "may have committed alone";
 const REPLAYER: &str = "startup";
@@ -229,5 +229,24 @@ fn a_clean_restart_keeps_unlogged_tables() -> Result<()> {
         ensure!(a.path("data/standby.signal").exists());
         cluster.crash(&["a"])?;
         client.commits()
+    })
+}
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_with_a_full_disk_protects_nothing() -> Result<()> {
+    play(|cluster, _| {
+        let b = cluster.on("b");
+        cluster.stop("b")?;
+        b.shell(
+            "cp -a /mnt/state /mnt/saved && mount -t tmpfs -o size=40m tmpfs /mnt/state && \
+             cp -a /mnt/saved/. /mnt/state",
+        )?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        b.shell("fallocate -l 39m /mnt/state/filler")?;
+        cluster.reaches("b", "standby-blocked")?;
+        b.shell("rm /mnt/state/filler")?;
+        cluster.protects("a")
     })
 }

@@ -1,10 +1,12 @@
 //! More than one standby.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use safetimer_lab::{Signal, now};
 
 use crate::client::Client;
-use crate::cluster::{Cluster, RELAXED};
+use crate::cluster::{Cluster, RELAXED, Timing};
 use crate::eventually;
 use crate::faults::Fault;
 use crate::host::Layout;
@@ -64,23 +66,19 @@ fn a_standby_that_was_ahead_of_the_successor_is_rewound() -> Result<()> {
 #[test]
 #[ignore = "make test-postgres"]
 fn a_successor_commits_nothing_while_another_standby_could_succeed_it() -> Result<()> {
-    play(&["a", "b", "c"], |cluster, client| {
-        // Until its watchdog runs out, `c` is a candidate that does not learn of the switchover.
+    let slow = Timing {
+        timeout: Duration::from_secs(4),
+        ..RELAXED
+    };
+    Cluster::play_on(&["a", "b", "c"], Layout::Plain, slow, |cluster, client| {
+        // Until it is proven dead, `c` is a candidate that has not learnt of the failover.
         let start = now();
-        cluster.on("c").signal("postgres keep", Signal::SIGSTOP)?;
-        cluster
-            .on("a")
-            .shell("safetimer switchover postgres --to b")?;
+        cluster.inflict(Fault::FrozenHost, "c")?;
+        cluster.inflict(Fault::KilledPostmaster, "a")?;
+        cluster.says("b", start, "waits for the standby")?;
+        ensure!(!cluster.has_said("b", start, "received promote request")?);
         cluster.says("b", start, "ready to accept connections")?;
-        let members = cluster.output("b", &["status", "--json"])?.1;
-        let status: serde_json::Value = serde_json::from_str(&members)?;
-        let mut members = status["members"].as_array().into_iter().flatten();
-        ensure!(
-            members.any(|it| it["host"] == "c" && it["verdict"] == "dead") || {
-                cluster.has_said("c", start, "fenced")?
-            }
-        );
-        ensure!(cluster.has_said("b", start, "waits for the standby")?);
+        cluster.mend(Fault::FrozenHost, "c")?;
         client.commits()?;
         cluster.protects("b")
     })
