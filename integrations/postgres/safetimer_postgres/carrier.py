@@ -17,6 +17,9 @@ from .wal import Wal
 INTERVAL = 1.0
 # A copy that cannot be advanced would keep its WAL until the disk was full.
 MOST_FAILURES = 60
+# Without these, decoding could skip transactions, or fail on a catalog that was rewritten.
+DECODING_AIDS = ["pg_logical/snapshots", "pg_logical/mappings"]
+BEFORE_OUR_WAL = "its reader has yet to pass the start of this host's WAL"
 PENDING = "it is about to restart for it"
 
 
@@ -30,17 +33,17 @@ class Carrier:
         self._upstream = upstream
         self._room = 0
         self._primary_is_full = self._can_decode = self._is_hot = False
-        self._copied: set[str] = set()
+        self._has_wal_for: set[str] = set()
         self._failures: dict[str, tuple[int, str]] = {}
         self._stopped = threading.Event()
 
-    def install(self) -> bool:
+    def install(self, primary_has_slots: bool) -> bool:
         """Replaces the stopped server's slots. Returns whether it must run as a hot standby."""
+        originals = self._originals() if primary_has_slots else {}
         slots.remove(self._server)
-        originals = self._originals()
-        for name, slot in originals.items():
-            if len(self._copied) < self._room and not self._obstacle(slot):
-                self._copy(name, slot)
+        wanted = [(name, it) for name, it in originals.items() if not self._obstacle(it)]
+        for name, slot in wanted[: self._room]:
+            self._copy(name, slot)
         self._is_hot = bool(originals) or self._server.settings.standby_reads
         return self._is_hot
 
@@ -49,8 +52,8 @@ class Carrier:
         return next((name for name, why in self.uncarried.items() if why == PENDING), "")
 
     def keep_up(self, primary_has_slots: threading.Event) -> None:
-        """Runs until `stop`."""
-        while not self._stopped.wait(INTERVAL):
+        """Runs until `stop`. The server must have caught up with the copies."""
+        while not self._stopped.is_set():
             if primary_has_slots.is_set() or slots.stored(self._server):
                 try:
                     self._follow()
@@ -59,6 +62,7 @@ class Carrier:
                     self._stopped.wait(INTERVAL * 5)
             else:
                 self.uncarried = {}
+            self._stopped.wait(INTERVAL)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -80,14 +84,11 @@ class Carrier:
             return "this host's wal_level is not `logical`"
         if self._primary_is_full:
             return "the primary's max_replication_slots leaves none for each standby"
-        if slot.restart < Wal(self._server).oldest():
-            return "its reader has yet to pass the start of this host's WAL"
-        return ""
+        return BEFORE_OUR_WAL if slot.restart < Wal(self._server).oldest() else ""
 
     def _copy(self, name: str, slot: Slot) -> None:
-        # Without the snapshot at which it restarts, decoding could skip transactions.
-        folders = [f"pg_replslot/{name}", *["pg_logical/snapshots"] * bool(slot.database)]
-        found = self._upstream.read_folders(folders, "^state$|[.]snap$")
+        folders = [f"pg_replslot/{name}", *DECODING_AIDS * bool(slot.database)]
+        found = self._upstream.read_folders(folders, "^state$|[.]snap$|^map-")
         if f"pg_replslot/{name}/state" not in found:
             return
         draft = self._server.data / "pg_replslot" / f"{name}.tmp"
@@ -98,11 +99,11 @@ class Carrier:
                 files.replace(target, content)
         draft.rename(draft.with_suffix(""))
         files.sync_directory(draft.parent)
-        self._copied.add(name)
         self.has_logical |= bool(slot.database)
 
     def _follow(self) -> None:
         if self._is_hot and self._server.phase() != "ready":
+            self.uncarried = dict.fromkeys(slots.stored(self._server), "its server is starting")
             return
         copies = slots.parse(self._server.sql(slots.QUERY)) if self._is_hot else {}
         originals = self._originals()
@@ -111,7 +112,7 @@ class Carrier:
             if name not in originals or not copy.can_stand_for(originals[name]) or is_hopeless:
                 self._change(f"pg_drop_replication_slot('{name}')")
                 del copies[name]
-        self._copied &= originals.keys()
+        self._has_wal_for &= copies.keys()
         self._failures = {name: it for name, it in self._failures.items() if name in originals}
         reasons = {name: self._carry(name, it, copies) for name, it in originals.items()}
         self.uncarried = {name: why for name, why in reasons.items() if why}
@@ -122,14 +123,14 @@ class Carrier:
         if name not in copies:
             if len(copies) >= self._room:
                 return "this host's max_replication_slots is too low"
-            if count >= MOST_FAILURES or (slot.database and name in self._copied):
+            if count >= MOST_FAILURES:
                 return f"its copy was given up, until this standby's unit is restarted: {why}"
             if slot.database or not self._is_hot:
                 return self._obstacle(slot) or PENDING
         try:
             if name not in copies:
                 self._change(f"pg_create_physical_replication_slot('{name}', {slot.restart > 0})")
-                copies[name] = slot
+                copies |= slots.parse(self._server.sql(slots.QUERY))
             elif slot.position > copies[name].position:
                 goal = f"least('{format_lsn(slot.position)}', pg_last_wal_replay_lsn())"
                 self._change(
@@ -141,6 +142,10 @@ class Carrier:
             self._failures[name] = (count + 1, str(error))
             return str(error)
         self._failures.pop(name, None)
+        if name not in self._has_wal_for and 0 < slot.restart < Wal(self._server).oldest():
+            return BEFORE_OUR_WAL
+        if name in copies and copies[name].restart <= slot.restart:
+            self._has_wal_for.add(name)
         return ""
 
     def _change(self, call: str, condition: str = "true", database: str = "") -> None:

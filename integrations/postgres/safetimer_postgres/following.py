@@ -3,10 +3,10 @@
 The primary may have vouched for it at any moment, and then commits wait until it has ended.
 """
 
+import shutil
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from . import slots
 from .carrier import Carrier
@@ -23,7 +23,9 @@ from .upstream import Upstream
 from .wal import Wal
 
 SLOW_START = 30.0
-GAP_CHECK = 3.0
+CHECK_INTERVAL = 3.0
+# A promotion copies a WAL file.
+ROOM = 32 << 20
 # Standbys restart for a new slot this far apart, so that one of them can always take over.
 TURN = 15.0
 
@@ -38,7 +40,7 @@ class Following:
         self._has_slots = threading.Event()
         self._carrier = Carrier(life.server, upstream)
         self._restart_at: float | None = None
-        hot, feedback = self._carrier.install(), self._carrier.has_logical
+        hot, feedback = self._carrier.install(primary.slots > 0), self._carrier.has_logical
         wants_slot, name = feedback or len(life.others) > 1, life.member.incarnation
         self._recovery = Recovery(
             upstream.history.timeline,
@@ -54,8 +56,9 @@ class Following:
         life.gossip.tell(wants_slot=bool(self._recovery.slot))
         life.watch_role()
         life.server.start(self._recovery)
-        threading.Thread(target=self._carrier.keep_up, args=(self._has_slots,), daemon=True).start()
         self._catch_up()
+        life.save(replace(life.store.record, untried_copy=False))
+        threading.Thread(target=self._carrier.keep_up, args=(self._has_slots,), daemon=True).start()
         life.stand()
         life.server.invite_readers()
         self._stand_by()
@@ -94,36 +97,55 @@ class Following:
             is_gone = heard and heard.status.incarnation != self._primary.incarnation
             if is_gone or now - self._heard_at > STALL:
                 raise OverError("the primary was lost before this host had caught up")
-            if heard and life.gossip.accept_vouch(host, heard):
+            full = self._full_disk() if self._healthy_standbys() else ""
+            if heard and not full and life.gossip.accept_vouch(host, heard):
                 return
-            if life.host in self._primary.lags:
-                checked_at = now
-            elif heard and now - checked_at > GAP_CHECK:
-                self._copy_if_wal_is_gone()
+            is_streaming = life.host in self._primary.lags
+            if heard and now - checked_at > CHECK_INTERVAL:
+                with suppress(TroubleError, OSError):
+                    self._restart_if_paused()
+                    if not is_streaming:
+                        self._copy_if_wal_is_gone()
                 checked_at = self._heard_at = life.clock.now()
-            is_idle = now - began > SLOW_START and life.host not in self._primary.lags
+            is_idle = now - began > SLOW_START and not is_streaming
             hint = f"; if PostgreSQL's log shows that it cannot, {CLONE}" if is_idle else ""
-            life.report("catching-up", f"it cannot be promoted yet{hint}")
+            life.report("catching-up", f"it cannot be promoted yet{f': {full}' if full else hint}")
             life.pause(0.1)
 
+    def _restart_if_paused(self) -> None:
+        """Replay pauses where a primary had more capacities. The control file then has them."""
+        is_open = self._recovery.hot and self._life.server.phase() == "ready"
+        if is_open and self._life.server.sql("select pg_is_wal_replay_paused()") == "t":
+            raise OverError("replay has paused, and the server must restart to go on")
+
     def _copy_if_wal_is_gone(self) -> None:
-        """With a `restore_command`, the server may yet find it in the archive."""
+        """The archive may yet have it. And a copy that was too slow once would be so again."""
         life = self._life
-        with suppress(TroubleError, OSError):
-            segment = Wal(life.server).last_segment()
-            if self._upstream.has_segment(segment) or life.server.setting("restore_command"):
-                return
-            if Wal(life.server).last_segment() == segment:
-                life.save(replace(life.store.record, part=Part.COPY_ORDERED))
-                raise OverError("the primary no longer has the WAL that this host needs")
+        segment = Wal(life.server).last_segment()
+        if self._upstream.has_segment(segment) or life.server.setting("restore_command"):
+            return
+        if Wal(life.server).last_segment() == segment and not life.store.record.untried_copy:
+            life.save(replace(life.store.record, part=Part.COPY_ORDERED))
+            raise OverError("the primary no longer has the WAL that this host needs")
+
+    def _full_disk(self) -> str:
+        for path in (self._life.server.data / "pg_wal", self._life.settings.state_dir):
+            if shutil.disk_usage(path).free < ROOM:
+                return f"the disk of {path} is full; free some space"
+        return ""
+
+    def _healthy_standbys(self) -> list[Status]:
+        return [it for it in self._life.gossip.peers().values() if it.state == "standby"]
 
     def _stand_by(self) -> None:
         life, host = self._life, self._upstream.host
-        written = [life.server.data / "pg_wal", Path(life.settings.state_dir)]
-        standing = Standing(life.member.incarnation, written)
+        standing = Standing(life.member.incarnation)
         while not life.granted:
             heard = self._listen()
-            self._report(standing.obstacle())
+            full = self._full_disk()
+            self._report(standing.obstacle() or full)
+            if full and self._healthy_standbys():
+                raise OverError(f"it leaves the role to the other standbys, since {full}")
             if heard and heard.status.incarnation == self._primary.incarnation:
                 if not heard.status.vouches(life.member.incarnation):
                     raise OverError(
@@ -141,8 +163,7 @@ class Following:
     def _has_lost_patience(self) -> bool:
         """A primary that has failed must lose the role before its standby gives up on it."""
         life = self._life
-        standbys = (it for it in life.gossip.peers().values() if it.state == "standby")
-        is_spare = any(it.hears_primary for it in standbys)
+        is_spare = any(it.hears_primary for it in self._healthy_standbys())
         patience = life.settings.stall_ms / 1000 + 2 * life.member.timeout
         return life.clock.now() - self._heard_at > patience + (SILENCE if is_spare else STALL)
 

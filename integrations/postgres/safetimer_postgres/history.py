@@ -76,6 +76,7 @@ class Kinship(Enum):
     ANCESTOR = "is in the primary's past"
     OVERRAN = "has WAL from after the primary's timeline began, which the primary lacks"
     BRANCHED = "has been a primary by itself, and may have taken writes that the primary lacks"
+    AHEAD = "has WAL that the primary lacks, as if the primary had been restored from a backup"
     UNRELATED = "is of another database system than the primary"
 
 

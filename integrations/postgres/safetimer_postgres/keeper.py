@@ -20,6 +20,7 @@ from .upstream import Upstream
 from .wal import Wal
 
 RETRY = 5.0
+LONGEST_RETRY = 60.0
 SLOW_REPLAY = 2.0
 STRAYED = (
     "the server was started by hand and left its timeline, perhaps for one from the archive that "
@@ -63,7 +64,7 @@ def take_step(life: Life) -> None:
         record = replace(record, heirs=tuple(life.settings.hosts), forced=False)
         life.save(record)
     is_outrun = any(is_behind(life.gossip.status, it) for it in peers.values())
-    old_copy = life.store.is_old_copy() or is_outrun
+    old_copy = life.store.is_old_copy() or (is_outrun and record.part is Part.PRIMARY)
     step, reason = decide(record, old_copy, life.host, peers)
     blocked = {host for host, it in peers.items() if it.state == "standby-blocked"}
     aside = {host: replace(peers[host], candidate=False) for host in blocked}
@@ -145,7 +146,9 @@ def join(life: Life, step: Step, reason: str, host: str, primary: Status) -> Non
     except (TroubleError, OSError) as error:
         will_copy = step is Step.COPY or life.store.record.part is Part.REWINDING
         life.report("stuck", f"{error}" if will_copy else f"{error}; {CLONE}")
-        life.pause(RETRY if life.gossip.heard(host) else 0)
+        # Each attempt at a copy costs the primary a checkpoint.
+        life.failed_copies += step is Step.COPY
+        life.pause(min(RETRY * max(1, life.failed_copies), LONGEST_RETRY))
         life.tell_position()
     else:
         promote(life, following.await_role())
@@ -176,4 +179,5 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
     wal.add_history(upstream.history, upstream.history_file)
     Archive(server).disown()
     record = replace(life.store.record, lineage=primary.lineage, epoch=primary.epoch)
+    record = replace(record, untried_copy=record.untried_copy or step is Step.COPY)
     life.save(replace(record, part=Part.STANDBY, stamp=0, succession=primary.succession))

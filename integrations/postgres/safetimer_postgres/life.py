@@ -42,6 +42,7 @@ class Life:
         first_word = Status(self.member.incarnation, record.lineage, record.epoch)
         self.gossip = Gossip(settings, first_word)
         self.granted = False
+        self.failed_copies = 0
         self.epoch: int | None = None
         # The latest holder that the agent has named.
         self.holder: safetimer.Holder | None = None

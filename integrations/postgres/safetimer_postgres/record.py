@@ -30,7 +30,7 @@ class Record:
     new one. `epoch` is the latest tenure that this host led or followed, and `succession` the
     latest that began with a failover or a switchover. A primary's `heirs` are the hosts that can
     be promoted. `stamp` dates the data directory. `timeline` is the one on which it took commits
-    as primary, if that is known.
+    as primary, if that is known. The data is an `untried_copy` until it has first been in sync.
     """
 
     part: Part = Part.NONE
@@ -41,6 +41,7 @@ class Record:
     stamp: int = 0
     timeline: int = 0
     succession: int = 0
+    untried_copy: bool = False
 
 
 def encode(record: Record) -> str:
@@ -49,7 +50,8 @@ def encode(record: Record) -> str:
 
 def decode(text: str, hosts: list[str]) -> Record:
     """A primary that was not alone, and names no heirs, may have been succeeded by any host."""
-    table = {"timeline": 0, "succession": 0, "heirs": hosts, **json.loads(text)}
+    optional = {"timeline": 0, "succession": 0, "untried_copy": False, "heirs": hosts}
+    table = {**optional, **json.loads(text)}
     if table["version"] != 1:
         raise ValueError("this program reads only version 1")
     kinds = {it.name: it.type for it in dataclasses.fields(Record)} | {"part": str, "heirs": list}

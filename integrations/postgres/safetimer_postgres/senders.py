@@ -23,11 +23,13 @@ class Senders:
         """Takes the result of `QUERY`, which a server that is shutting down no longer answers."""
         self._receivers = json.loads(row)
 
-    def end_orphans(self) -> None:
-        """It can take two calls, since a sender blocks again as it tells its receiver why."""
-        for pid, name in self._receivers.items():
-            if name and self._is_dead(name.removeprefix(COPY_PREFIX)):
-                self._end(pid)
+    def end_orphans(self) -> bool:
+        """Returns whether there were any.
+
+        It can take two calls, since a sender blocks again as it tells its receiver why.
+        """
+        own = ((pid, it.removeprefix(COPY_PREFIX)) for pid, it in self._receivers.items() if it)
+        return sum(self._end(pid) for pid, name in own if self._is_dead(name)) > 0
 
     def end_all_but_standbys(self) -> None:
         """Other replicas get the rest from the successor, and must not hold a switchover up."""
@@ -36,7 +38,7 @@ class Senders:
             if name is None:
                 self._end(pid)
 
-    def _end(self, pid: str) -> None:
+    def _end(self, pid: str) -> bool:
+        self._server.signal_child(int(pid), b" walsender ", signal.SIGTERM)
         # One that is stopped would go on counting as a standby.
-        for number in (signal.SIGTERM, signal.SIGCONT):
-            self._server.signal_child(int(pid), b" walsender ", number)
+        return self._server.signal_child(int(pid), b" walsender ", signal.SIGCONT)

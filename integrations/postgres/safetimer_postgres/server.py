@@ -240,13 +240,15 @@ class Server:
         if self.process:
             self.process.send_signal(number)
 
-    def signal_child(self, pid: int, kind: bytes, number: int) -> None:
-        """Does nothing unless that process is still this server's, with `kind` in its title."""
+    def signal_child(self, pid: int, kind: bytes, number: int) -> bool:
+        """False, and does nothing, unless that is this server's child with `kind` in its title."""
         with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
             parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
             title = Path(f"/proc/{pid}/cmdline").read_bytes()
             if self.process and int(parent) == self.process.pid and kind in title:
                 signal.pidfd_send_signal(handle.fileno(), number)
+                return True
+        return False
 
     def stop(self, *, cleanly: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
         if self.process:

@@ -13,25 +13,31 @@ USABLE = """wal_status is distinct from 'lost'
   and (database is null or confirmed_flush_lsn is not null and restart_lsn is not null)"""
 QUERY = f"""select coalesce(json_object_agg(slot_name, json_build_array(
     coalesce(database, ''), coalesce(plugin, ''), coalesce(restart_lsn, '0/0') - '0/0',
-    coalesce(confirmed_flush_lsn, restart_lsn, '0/0') - '0/0', {USABLE})), '{{}}')
+    coalesce(confirmed_flush_lsn, restart_lsn, '0/0') - '0/0', {USABLE},
+    database is null and (xmin is not null or catalog_xmin is not null))), '{{}}')
   from pg_replication_slots where {USERS}"""
 COUNT = f"select count(*) from pg_replication_slots where {USERS} and {USABLE}"
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A physical one has no `database`. It keeps WAL from `restart`, and is read to `position`."""
+    """A physical one has no `database`. It keeps WAL from `restart`, and is read to `position`.
+
+    It `pins_rows` if it is physical and holds vacuum back. Advancing a copy would never end that.
+    """
 
     database: str
     plugin: str
     restart: int
     position: int
     usable: bool
+    pins_rows: bool
 
     def can_stand_for(self, original: "Slot") -> bool:
         """One that keeps no WAL yet cannot be advanced."""
         alike = (self.database, self.plugin) == (original.database, original.plugin)
-        return alike and self.usable and bool(self.restart) == bool(original.restart)
+        is_sound = self.usable and not self.pins_rows
+        return alike and is_sound and bool(self.restart) == bool(original.restart)
 
 
 def parse(row: str) -> dict[str, Slot]:

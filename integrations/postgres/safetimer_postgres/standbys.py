@@ -73,7 +73,21 @@ class Standbys:
             # It may have held the role before it died. The heartbeat must come second.
             if not it.leaving and self._primary.is_dead(host, it.name):
                 it.leaving = self._primary.still_holds_role()
-        self._let_go(None)
+        if sum(not it.leaving for it in self._partners.values()) <= 1:
+            self.let_go()
+
+    def let_go(self) -> None:
+        """Stops waiting for those that leave.
+
+        WAL senders reload one by one, and meanwhile one that leaves can count in place of one that
+        stays. So it must have ended, or have nothing that they lack, unless only one stays.
+        """
+        staying = {host: it for host, it in self._partners.items() if not it.leaving}
+        if len(staying) < len(self._partners):
+            self._partners, self._seen_alone = staying, False
+            self._primary.record_heirs(list(self._heirs()))
+            self._primary.wait_for_standbys(self.names())
+            self._update_roster()
 
     def excuse(self, now: float) -> None:
         for it in self._partners.values():
@@ -86,7 +100,8 @@ class Standbys:
             is_spare = seen.stream(it.name).flushed < best
             it.watch(now, seen, self._haste if is_spare else max(STALL, self._haste))
             it.approach(seen, self._primary.begin_checkpoints)
-        self._let_go(seen)
+        if self._can_let_go(seen):
+            self.let_go()
         self._update_roster()
         self._promise(peers)
         self._admit(now, seen, peers)
@@ -106,23 +121,11 @@ class Standbys:
             self._remind_at = now + REMINDER
             self._primary.wait_for_standbys(self.names())
 
-    def _let_go(self, seen: Replication | None) -> None:
-        staying = {host: it for host, it in self._partners.items() if not it.leaving}
-        if len(staying) == len(self._partners):
-            return
-        # WAL senders reload one by one. Meanwhile, one that leaves can count in place of one that
-        # stays, so it must have nothing that they lack. A single one counts only for itself.
-        if len(staying) > 1:
-            if seen is None:
-                return
-            leaving = (it for it in self._partners.values() if it.leaving)
-            reach = max(seen.stream(it.name).sent for it in leaving)
-            if any(seen.stream(it.name).flushed < reach for it in self._heirs().values()):
-                return
-        self._partners, self._seen_alone = staying, False
-        self._primary.record_heirs(list(self._heirs()))
-        self._primary.wait_for_standbys(self.names())
-        self._update_roster()
+    def _can_let_go(self, seen: Replication) -> bool:
+        leaving = [it for it in self._partners.values() if it.leaving]
+        reach = max((seen.stream(it.name).sent for it in leaving), default=0)
+        have_it = (seen.stream(it.name).flushed >= reach for it in self._heirs().values())
+        return len(self._partners) - len(leaving) <= 1 or all(have_it)
 
     def _update_roster(self) -> None:
         roster = {host: it.name for host, it in self._partners.items() if it.ready}
@@ -142,7 +145,9 @@ class Standbys:
     def _admit(self, now: float, seen: Replication, peers: Peers) -> None:
         names = self.names()
         strays = any(it.counts and name not in names for name, it in seen.streams.items())
-        if names and (strays or seen.names != standby_names(names)):
+        # While WAL senders reload, a newcomer could count in place of one that is absent.
+        is_whole = all(it in seen.streams for it in names) and seen.names == standby_names(names)
+        if names and (strays or not is_whole):
             return
         for host, peer in peers.items():
             stream = seen.streams.get(peer.incarnation)

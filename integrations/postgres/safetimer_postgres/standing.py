@@ -1,28 +1,22 @@
-"""Whether this host's standby would be given the role, and has the room to be promoted."""
+"""Whether the agent would give this host's standby the role."""
 
 import json
 import os
-import shutil
 import socket
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 
 INTERVAL = 1.0
-# A promotion copies a WAL file.
-ROOM = 32 << 20
 
 
 class Standing:
     """It asks on a thread of its own, since the agent may be slow to answer."""
 
-    def __init__(self, incarnation: str, directories: list[Path]) -> None:
+    def __init__(self, incarnation: str) -> None:
         self.in_maintenance = False
         self.cut_off = False
         self._incarnation = incarnation
-        self._directories = directories
-        self._full: list[Path] = []
         self._asked = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
         # A failover must not wait for it.
@@ -31,16 +25,12 @@ class Standing:
     def obstacle(self) -> str:
         if self.in_maintenance:
             return "its host is in maintenance; `safetimer maintenance off` there ends that"
-        if full := self._full:
-            return f"the disk of {full[0]} is full; free some space"
         return "its host is cut off from the service address's network" if self.cut_off else ""
 
     def _follow(self) -> None:
         while True:
             self._ask()
             self._asked.set()
-            with suppress(OSError):
-                self._full = [it for it in self._directories if shutil.disk_usage(it).free < ROOM]
             time.sleep(INTERVAL)
 
     def _ask(self) -> None:

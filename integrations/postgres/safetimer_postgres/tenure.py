@@ -85,6 +85,9 @@ class Tenure:
         try:
             answer = life.server.sql(*QUERIES)
         except TroubleError as error:
+            # A commit that waits for a dead standby can hold a lock that every login needs.
+            if not life.senders.end_orphans():
+                standbys.let_go()
             return f"; {error}"
         table, archiver, receivers, own_slots, users_slots = answer.splitlines()
         seen, peers = replication.Replication.parse(table), life.gossip.peers()

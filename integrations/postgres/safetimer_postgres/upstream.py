@@ -3,7 +3,7 @@
 import json
 
 from .configuration import CAPACITIES
-from .history import History, Kinship, history_name, kinship, parse_forks
+from .history import History, Kinship, history_name, kinship, parse_forks, parse_lsn
 from .server import AS_SENDER, Server
 from .wal import Extent, Wal
 
@@ -20,10 +20,17 @@ class Upstream:
         self.history = History(system, int(timeline), parse_forks(self.history_file))
 
     def kinship(self, wal: Wal) -> Kinship:
-        found = kinship(wal.survey(), self.history)
-        if found is Kinship.ANCESTOR and any(self._contradicts(wal, it) for it in wal.landmarks()):
+        copy = wal.survey()
+        if (found := kinship(copy, self.history)) is not Kinship.ANCESTOR:
+            return found
+        if any(self._contradicts(wal, it) for it in wal.landmarks()):
             return Kinship.BRANCHED
-        return found
+        # A primary that starts with no recovery keeps its timeline, even if it was restored.
+        end = copy.reach.get(self.history.timeline, 0)
+        flushed = parse_lsn(self.ask("select pg_current_wal_flush_lsn()"))
+        last = wal.extent(self.history.timeline, wal.last_record(self.history.timeline))
+        is_ahead = end > flushed or (last.offset and self._contradicts(wal, last))
+        return Kinship.AHEAD if is_ahead else found
 
     def capacities(self) -> dict[str, int]:
         values = self.ask(*(f"select current_setting('{it}')" for it in CAPACITIES))

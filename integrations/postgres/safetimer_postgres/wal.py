@@ -125,12 +125,16 @@ class Wal:
         ):
             records.append((self._replayed_timeline, begins[self._replayed_timeline]))
         for timeline, lsn in records:
-            number, offset = divmod(lsn, self._size)
             # A new timeline's first file begins with a copy of its parent's last.
-            later = [it for it, begin in begins.items() if lsn < begin < (number + 1) * self._size]
-            names = [self._file_name(it, lsn) for it in (timeline, *later)]
-            in_one_page = 0 < offset % self._page <= self._page - RECORD_HEADER
-            yield Extent(names, offset, RECORD_HEADER + (0 if in_one_page else LONG_PAGE_HEADER))
+            file_end = lsn - lsn % self._size + self._size
+            later = [it for it, begin in begins.items() if lsn < begin < file_end]
+            yield self.extent(timeline, lsn, *later)
+
+    def extent(self, timeline: int, lsn: int, *later: int) -> Extent:
+        """The header of that record, in its own timeline's file and in those of the `later`."""
+        names, offset = [self._file_name(it, lsn) for it in (timeline, *later)], lsn % self._size
+        in_one_page = 0 < offset % self._page <= self._page - RECORD_HEADER
+        return Extent(names, offset, RECORD_HEADER + (0 if in_one_page else LONG_PAGE_HEADER))
 
     def first_missing(self) -> int | None:
         """After a rewind, the first gap in the WAL up to the newest file. The rest is streamed."""

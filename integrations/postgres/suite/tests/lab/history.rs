@@ -167,6 +167,34 @@ fn a_primary_restored_from_moments_ago_gives_way_to_what_its_standby_holds() -> 
     })
 }
 
+#[test]
+#[ignore = "make test-postgres"]
+fn a_standby_does_not_follow_a_restored_primary_that_has_kept_its_timeline() -> Result<()> {
+    let cluster = Cluster::installed(Layout::Plain, RELAXED)?;
+    cluster.explain(|| {
+        let a = cluster.on("a");
+        cluster.start_first_host("--standby-reads")?;
+        cluster.clone_onto("b")?;
+        cluster.protects("a")?;
+        cluster.stop("b")?;
+        cluster.reaches("a", "primary-alone")?;
+        cluster.stop("a")?;
+        a.shell("cd /mnt && mkdir old && cp -a data state old")?;
+        cluster.start("a")?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        a.sql("insert into numbers values (1)")?;
+        cluster.stop("b")?;
+        cluster.stop("a")?;
+        a.shell("cd /mnt && rm -r data state && mv old/* .")?;
+        cluster.start("a")?;
+        cluster.reaches("a", "primary-alone")?;
+        a.write_wal("further", 1)?;
+        cluster.start("b")?;
+        cluster.reaches("b", "stuck")
+    })
+}
+
 /// Gives the primary an archive with the timeline of a backup that somebody tried out.
 fn archive_a_trial(cluster: &Cluster) -> Result<()> {
     let a = cluster.on("a");

@@ -27,9 +27,13 @@ fn it_is_upgraded_one_host_at_a_time_with_its_data() -> Result<()> {
         fs::copy(program, cluster.on(name).path("safetimer-postgres"))
     };
     cluster.explain(|| {
+        let (a, b) = (cluster.on("a"), cluster.on("b"));
         install("a", release.path())?;
         install("b", release.path())?;
+        a.append("postgresql.conf", "wal_level = logical\n")?;
+        b.append("postgresql.conf", "wal_level = logical\n")?;
         cluster.start_first_host("")?;
+        a.sql("select pg_create_logical_replication_slot('feed', 'pgoutput')")?;
         cluster.clone_onto("b")?;
         cluster.protects("a")?;
         let client = Client::start(&cluster.lab, RELAXED.client_deadline)?;

@@ -53,7 +53,7 @@ fn play(setting: &str, story: impl FnOnce(&Cluster, &Client) -> Result<()>) -> R
 #[ignore = "make test-postgres"]
 fn an_asynchronous_replica_follows_a_failover_and_a_switchover() -> Result<()> {
     play(
-        "wal_retrieve_retry_interval = 200ms\n",
+        "wal_retrieve_retry_interval = 200ms\nhot_standby_feedback = on\n",
         |cluster, client| {
             let (a, b, w) = (cluster.on("a"), cluster.on("b"), cluster.on("w"));
             let options = "-R -c fast -C -S report -D /mnt/data";
@@ -61,6 +61,18 @@ fn an_asynchronous_replica_follows_a_failover_and_a_switchover() -> Result<()> {
             w.pg_ctl("start")?;
             slots::carries(cluster, "a", "b", "report")?;
             has_caught_up(w, a)?;
+            // A copy of the slot that kept the replica's feedback would hold vacuum back for good.
+            a.sql("checkpoint")?;
+            cluster.stop("b")?;
+            cluster.start("b")?;
+            cluster.protects("a")?;
+            let then = a.sql("select pg_current_xact_id()")?;
+            let pinned = format!(
+                "select max(age(xmin)) >= age('{then}'::xid) from (select xmin from pg_replication_slots \
+             union all select backend_xmin from pg_stat_replication) pins"
+            );
+            eventually("vacuum can go on", || Ok(a.sql(&pinned)? == "f"))?;
+            slots::carries(cluster, "a", "b", "report")?;
             crash_with_a_commit_to_lose(cluster)?;
             client.commits()?;
             has_caught_up(w, b)?;

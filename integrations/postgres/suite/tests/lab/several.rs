@@ -121,3 +121,14 @@ fn five_hosts_survive_the_primary_and_a_standby_at_once() -> Result<()> {
         })
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn a_dead_standby_holds_up_no_commit_that_has_locked_every_login_out() -> Result<()> {
+    play(&["a", "b", "c", "d"], |cluster, client| {
+        let a = cluster.on("a");
+        cluster.inflict(Fault::FrozenHost, "d")?;
+        a.sql("lock pg_authid; insert into numbers values (-1)")?;
+        client.commits()
+    })
+}
