@@ -25,6 +25,7 @@ mod resets;
 mod setup;
 mod several;
 mod slots;
+mod soak;
 mod systemd;
 
 use std::path::{Path, PathBuf};
