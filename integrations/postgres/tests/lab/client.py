@@ -1,6 +1,6 @@
 """Commits numbered rows through the first address, and reads through every address, with libpq.
 
-    client.py DEADLINE SERVICE [HOST...]
+    [SLOWER=TIMES] client.py DEADLINE SERVICE [HOST...]
 
 DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
 has libpq's default settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
@@ -9,6 +9,7 @@ that are missing. If the line begins with `recent`, it looks only for those sinc
 """
 
 import itertools
+import os
 import select
 import sys
 import threading
@@ -18,6 +19,7 @@ import psycopg2
 from psycopg2.extensions import POLL_OK, POLL_READ
 
 deadline, service, *hosts = sys.argv[1:]
+slower = int(os.environ.get("SLOWER", "1"))
 acknowledged = []
 fresh_reads = dict.fromkeys([service, *hosts], 0)
 
@@ -63,7 +65,7 @@ def write():
         if session.run(f"insert into numbers values ({number}) returning n"):
             acknowledged.append(number)
             tell(f"ack {number} {time.clock_gettime(time.CLOCK_BOOTTIME)}")
-            time.sleep(0.005)
+            time.sleep(0.005 * slower)
         else:
             tell("failed")
 
@@ -77,7 +79,7 @@ def read(address):
             fresh_reads[address] += 1
         elif rows is not None and floor:
             tell(f"stale {address}")
-        time.sleep(0.02 if rows is not None else 0.08)
+        time.sleep((0.02 if rows is not None else 0.08) * slower)
 
 
 threading.Thread(target=write, daemon=True).start()

@@ -22,10 +22,16 @@ pub struct Audit {
 impl Client {
     /// With a `deadline` of 0 seconds, it has libpq's default settings.
     pub fn start(lab: &Lab, deadline: f64) -> Result<Self> {
+        Self::start_slower(lab, deadline, 1)
+    }
+
+    /// It pauses that many times as long between statements.
+    pub fn start_slower(lab: &Lab, deadline: f64, times: u32) -> Result<Self> {
         let address = |name| lab.host(name).address().to_string();
         let mut command = Command::new("/usr/bin/python3");
         command
             .arg(repository("integrations/postgres/tests/lab/client.py"))
+            .env("SLOWER", times.to_string())
             .args([&deadline.to_string(), SERVICE])
             .args(databases(lab).into_iter().map(address));
         let client = Self(lab.switch().spawn(&command)?);

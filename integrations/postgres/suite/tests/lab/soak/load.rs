@@ -9,6 +9,8 @@ use crate::cluster::SERVICE;
 use crate::host::Database;
 use crate::{eventually, version};
 
+/// The limit keeps it from making up for an outage with a burst.
+const OPTIONS: &str = "-n --protocol prepared --client 3 --rate 25 --latency-limit 500 --time 30";
 const BALANCES: &str = "select (select sum(abalance) from pgbench_accounts), \
     (select sum(tbalance) from pgbench_tellers), (select sum(bbalance) from pgbench_branches), \
     (select coalesce(sum(delta), 0) from pgbench_history)";
@@ -27,7 +29,7 @@ impl Load {
             format!("host={SERVICE} user=postgres connect_timeout=2 tcp_user_timeout=2000");
         let bin = version::bin();
         // pgbench never connects again. One run can also hang, on a server that is frozen.
-        let run = format!("timeout 15 {bin}/pgbench -n --client 3 --rate 60 --time 10 '{target}'");
+        let run = format!("timeout 35 {bin}/pgbench {OPTIONS} '{target}'");
         let again = format!("while sleep 0.3; do {run} > /dev/null 2>&1; done");
         let mut command = Command::new("sh");
         command.args(["-c", &format!("{} && {again}", version::provide())]);

@@ -163,7 +163,7 @@ fn any(random: &mut Rng) -> (Harm, Target) {
             database(random),
         ),
         20..23 => (Harm::FullDisk, database(random)),
-        23 | 24 => (Harm::WalBurst(pick(random, &[8, 24, 48, 160])), serving),
+        23 | 24 => (Harm::WalBurst(pick(random, &[8, 16, 24, 80])), serving),
         25 | 26 => (Harm::Typo, database(random)),
         27 | 28 => (Harm::AlterSystem(pick(random, &SETTINGS)), serving),
         29 => (Harm::PgCtl("reload"), database(random)),

@@ -22,8 +22,10 @@ const TIMING: Timing = Timing {
     client_deadline: 0.5,
 };
 
-/// With little WAL, a rewind is quick, and the WAL that a standby needs is sometimes gone.
-const SETTINGS: &str = "wal_keep_size = 64MB\nmax_wal_size = 64MB\nmin_wal_size = 32MB\n";
+/// With little WAL, a rewind is quick, and the WAL that a standby needs is sometimes gone. TLS
+/// would take much of the processors' time.
+const SETTINGS: &str = "wal_keep_size = 32MB\nmax_wal_size = 32MB\nssl = off\n\
+                        min_wal_size = 4MB\nlog_checkpoints = off\n";
 
 pub struct Rig {
     pub client: Client,
@@ -39,6 +41,8 @@ impl Rig {
         let names = &["a", "b", "c", "d", "e"][..hosts];
         // In this layout a rewind does not spread a typo to another host.
         let cluster = Cluster::installed_on(names, Layout::Debian, TIMING)?;
+        // Streaming begins, and a promotion copies, at the start of a segment.
+        (cluster.on(names[0])).as_owner("pg_resetwal --wal-segsize 1 /mnt/data")?;
         let mut disks = Vec::new();
         for name in names {
             cluster.on(name).append("postgresql.conf", SETTINGS)?;
@@ -47,7 +51,7 @@ impl Rig {
         cluster.explain(|| cluster.start_every_host())?;
         Ok(Self {
             load: Load::start(&cluster.lab, cluster.on(names[0]))?,
-            client: Client::start(&cluster.lab, TIMING.client_deadline)?,
+            client: Client::start_slower(&cluster.lab, TIMING.client_deadline, 3)?,
             primary: names[0].into(),
             _disks: disks,
             cluster,
