@@ -17,7 +17,7 @@ const BETWEEN_STARTS: Duration = Duration::from_secs(1);
 /// The hosts that have been promoted since then, in order.
 pub fn promoted(cluster: &Cluster, since: Duration) -> Vec<String> {
     let promotions = (cluster.log().into_iter())
-        .filter(|(time, _, text)| *time > since && text.contains("postgres: promoting:"));
+        .filter(|(time, _, text)| *time > since && text.contains("ready to accept connections"));
     promotions.map(|(_, host, _)| host).collect()
 }
 
