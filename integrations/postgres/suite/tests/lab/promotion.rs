@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use safetimer_lab::{Signal, now};
 
-use crate::PATIENCE;
 use crate::client::Client;
 use crate::cluster::{Cluster, RELAXED};
 use crate::faults::Fault;
 use crate::host::Layout;
+use crate::{PATIENCE, eventually};
 
 const MAY_BE_BEHIND: &str = "may have committed alone";
 const REPLAYER: &str = "startup";
