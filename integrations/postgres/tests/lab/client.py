@@ -1,14 +1,15 @@
 """Commits numbered rows through the first address, and reads through every address, with libpq.
 
-    client.py DEADLINE SERVICE [HOST...]
+    [SLOWER=TIMES] client.py DEADLINE SERVICE [HOST...]
 
 DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
 has libpq's default settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
 write, `stale ADDRESS`, and after each line of input an `audit` with the number of acknowledged rows
-that are missing.
+that are missing. If the line begins with `recent`, it looks only for those since the last audit.
 """
 
 import itertools
+import os
 import select
 import sys
 import threading
@@ -18,6 +19,7 @@ import psycopg2
 from psycopg2.extensions import POLL_OK, POLL_READ
 
 deadline, service, *hosts = sys.argv[1:]
+slower = int(os.environ.get("SLOWER", "1"))
 acknowledged = []
 fresh_reads = dict.fromkeys([service, *hosts], 0)
 
@@ -63,7 +65,7 @@ def write():
         if session.run(f"insert into numbers values ({number}) returning n"):
             acknowledged.append(number)
             tell(f"ack {number} {time.clock_gettime(time.CLOCK_BOOTTIME)}")
-            time.sleep(0.005)
+            time.sleep(0.005 * slower)
         else:
             tell("failed")
 
@@ -77,15 +79,18 @@ def read(address):
             fresh_reads[address] += 1
         elif rows is not None and floor:
             tell(f"stale {address}")
-        time.sleep(0.02 if rows is not None else 0.08)
+        time.sleep((0.02 if rows is not None else 0.08) * slower)
 
 
 threading.Thread(target=write, daemon=True).start()
 for address in fresh_reads:
     threading.Thread(target=read, args=(address,), daemon=True).start()
+audited = 0
 for request in sys.stdin:
-    expected, session = set(acknowledged), Session(service, 10)
-    while (rows := session.run("select n from numbers")) is None:
+    first, audited = audited if request.startswith("recent") else 0, len(acknowledged)
+    expected, session = set(acknowledged[first:audited]), Session(service, 10)
+    query = f"select n from numbers where n >= {min(expected, default=0)}"
+    while (rows := session.run(query)) is None:
         pass
     lost = expected - {number for (number,) in rows}
-    tell(f"audit {request.strip()} {len(expected)} {len(lost)} {sum(fresh_reads.values())}")
+    tell(f"audit {request.strip()} {audited} {len(lost)} {sum(fresh_reads.values())}")

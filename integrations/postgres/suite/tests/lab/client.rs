@@ -22,10 +22,16 @@ pub struct Audit {
 impl Client {
     /// With a `deadline` of 0 seconds, it has libpq's default settings.
     pub fn start(lab: &Lab, deadline: f64) -> Result<Self> {
+        Self::start_slower(lab, deadline, 1)
+    }
+
+    /// It pauses that many times as long between statements.
+    pub fn start_slower(lab: &Lab, deadline: f64, times: u32) -> Result<Self> {
         let address = |name| lab.host(name).address().to_string();
         let mut command = Command::new("/usr/bin/python3");
         command
             .arg(repository("integrations/postgres/tests/lab/client.py"))
+            .env("SLOWER", times.to_string())
             .args([&deadline.to_string(), SERVICE])
             .args(databases(lab).into_iter().map(address));
         let client = Self(lab.switch().spawn(&command)?);
@@ -73,7 +79,20 @@ impl Client {
     }
 
     pub fn audit(&self) -> Result<Audit> {
-        let label = now().as_nanos();
+        self.audit_of("all")
+    }
+
+    /// Looks only for the commits since the last audit, and forgets what the client has printed,
+    /// so that its cost does not grow. The counts of commits and fresh reads are still totals.
+    pub fn audit_recent(&self) -> Result<Audit> {
+        let start = now();
+        let audit = self.audit_of("recent")?;
+        self.0.forget_before(start);
+        Ok(audit)
+    }
+
+    fn audit_of(&self, scope: &str) -> Result<Audit> {
+        let label = format!("{scope}-{}", now().as_nanos());
         self.0.write_stdin(format!("{label}\n").as_bytes())?;
         let prefix = format!("audit {label} ");
         let line = (self.0).wait_for_line(|line| line.text.starts_with(&prefix), PATIENCE)?;
