@@ -6,7 +6,7 @@ POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --tes
 	--ignored --nocapture
 
 .PHONY: build-postgres install-postgres lint-postgres test-postgres-units test-postgres-suite \
-	test-postgres
+	test-postgres bench-postgres
 
 lint: lint-postgres
 test: test-postgres-units
@@ -37,8 +37,15 @@ on-each-postgres = for version in $(POSTGRES_VERSIONS); do \
 	done
 
 test-postgres-suite: binary build-postgres test-postgres-units
-	$(call on-each-postgres,--skip outage --test-threads 4)
+	$(call on-each-postgres,--skip outage --skip patroni --test-threads 4)
 
 # The outage is measured last, with nothing else running. It fails on a machine that is busy.
 test-postgres: test-postgres-suite
-	$(call on-each-postgres,outage)
+	$(call on-each-postgres,outage --skip patroni)
+
+# Compares the recipe with Patroni, on one version. The machine must be otherwise idle.
+bench-postgres: export POSTGRES_VERSION ?= 15
+bench-postgres: binary build-postgres
+	$(POSTGRES)/deps $(POSTGRES_VERSION)
+	$(POSTGRES)/bench-deps
+	$(POSTGRES_SUITE) --test-threads 1 patroni

@@ -15,6 +15,7 @@ mod durability;
 mod failover;
 mod history;
 mod leftovers;
+mod patroni;
 mod promotion;
 mod rejoining;
 mod replay;
