@@ -6,7 +6,7 @@ POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --tes
 	--ignored --nocapture
 
 .PHONY: build-postgres install-postgres lint-postgres test-postgres-units test-postgres-suite \
-	test-postgres
+	test-postgres soak-postgres
 
 lint: lint-postgres
 test: test-postgres-units
@@ -37,7 +37,14 @@ on-each-postgres = for version in $(POSTGRES_VERSIONS); do \
 	done
 
 test-postgres-suite: binary build-postgres test-postgres-units
-	$(call on-each-postgres,--skip outage --test-threads 4)
+	$(call on-each-postgres,--skip outage --skip soak::survives --test-threads 4)
+
+# It takes FAILOVERS, DURATION, SEED, HOSTS and POSTGRES_VERSION, and ends at the first bound.
+soak-postgres: POSTGRES_VERSION ?= 15
+soak-postgres: binary build-postgres
+	$(POSTGRES)/deps $(POSTGRES_VERSION)
+	POSTGRES_VERSION=$(POSTGRES_VERSION) SOAK_FAILOVERS=$(FAILOVERS) SOAK_DURATION=$(DURATION) \
+		SOAK_SEED=$(SEED) SOAK_HOSTS=$(HOSTS) $(POSTGRES_SUITE) soak::survives
 
 # The outage is measured last, with nothing else running. It fails on a machine that is busy.
 test-postgres: test-postgres-suite

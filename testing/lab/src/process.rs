@@ -145,6 +145,12 @@ impl Process {
         lock(&self.log.0).lines.clone()
     }
 
+    /// Discards the lines before that time, so that a long run does not slow down. No other thread
+    /// may be waiting for a line.
+    pub fn forget_before(&self, time: Duration) {
+        lock(&self.log.0).lines.retain(|line| line.time >= time);
+    }
+
     /// The first line, past or future, that is `wanted`. Compare [`Line::time`] to skip old ones.
     ///
     /// Fails at the timeout or the end of the output, quoting the last lines.

@@ -5,7 +5,7 @@
 DEADLINE is the seconds after which the writer gives up on a connection or a statement. With 0 it
 has libpq's default settings. It prints `ack N SECONDS` (on CLOCK_BOOTTIME) or `failed` for each
 write, `stale ADDRESS`, and after each line of input an `audit` with the number of acknowledged rows
-that are missing.
+that are missing. If the line begins with `recent`, it looks only for those since the last audit.
 """
 
 import itertools
@@ -83,9 +83,12 @@ def read(address):
 threading.Thread(target=write, daemon=True).start()
 for address in fresh_reads:
     threading.Thread(target=read, args=(address,), daemon=True).start()
+audited = 0
 for request in sys.stdin:
-    expected, session = set(acknowledged), Session(service, 10)
-    while (rows := session.run("select n from numbers")) is None:
+    first, audited = audited if request.startswith("recent") else 0, len(acknowledged)
+    expected, session = set(acknowledged[first:audited]), Session(service, 10)
+    query = f"select n from numbers where n >= {min(expected, default=0)}"
+    while (rows := session.run(query)) is None:
         pass
     lost = expected - {number for (number,) in rows}
-    tell(f"audit {request.strip()} {len(expected)} {len(lost)} {sum(fresh_reads.values())}")
+    tell(f"audit {request.strip()} {audited} {len(lost)} {sum(fresh_reads.values())}")

@@ -73,7 +73,20 @@ impl Client {
     }
 
     pub fn audit(&self) -> Result<Audit> {
-        let label = now().as_nanos();
+        self.audit_of("all")
+    }
+
+    /// Looks only for the commits since the last audit, and forgets what the client has printed,
+    /// so that its cost does not grow. The counts of commits and fresh reads are still totals.
+    pub fn audit_recent(&self) -> Result<Audit> {
+        let start = now();
+        let audit = self.audit_of("recent")?;
+        self.0.forget_before(start);
+        Ok(audit)
+    }
+
+    fn audit_of(&self, scope: &str) -> Result<Audit> {
+        let label = format!("{scope}-{}", now().as_nanos());
         self.0.write_stdin(format!("{label}\n").as_bytes())?;
         let prefix = format!("audit {label} ");
         let line = (self.0).wait_for_line(|line| line.text.starts_with(&prefix), PATIENCE)?;

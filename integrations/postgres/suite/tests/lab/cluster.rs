@@ -2,13 +2,14 @@
 //! says.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Deref;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_lab::cluster::await_heartbeats;
-use safetimer_lab::{Deployment, Lab, Process, Signal, now};
+use safetimer_lab::{Deployment, Lab, Line, Process, Signal, now};
 use serde_json::Value;
 
 use crate::client::Client;
@@ -37,6 +38,8 @@ pub struct Cluster {
     layout: Layout,
     pub timing: Timing,
     pub crashed: RefCell<Vec<String>>,
+    /// Pairs of a sender and a receiver that stay cut while hosts crash and boot.
+    pub cuts: RefCell<Vec<(String, String)>>,
     /// Each `safetimer-postgres run` that was started, with its host. The last is the present one.
     services: RefCell<Vec<(String, Process)>>,
     hosts: Deployment,
@@ -51,6 +54,12 @@ pub fn databases(lab: &Lab) -> Vec<&str> {
 /// The other database host of a pair.
 pub fn other(name: &str) -> &'static str {
     if name == "a" { "b" } else { "a" }
+}
+
+/// The state and its detail, if the line reports one.
+fn state_in(line: &Line) -> Option<&str> {
+    let own = line.text.strip_prefix("safetimer-postgres: ")?;
+    own.split(' ').next()?.ends_with(':').then_some(own)
 }
 
 impl Deref for Cluster {
@@ -79,6 +88,7 @@ impl Cluster {
             layout,
             timing,
             crashed: RefCell::default(),
+            cuts: RefCell::default(),
             services: RefCell::default(),
         };
         for name in cluster.names() {
@@ -137,6 +147,15 @@ impl Cluster {
         Ok(())
     }
 
+    pub fn start_every_host(&self) -> Result<()> {
+        self.start_first_host("")?;
+        let first = self.databases()[0];
+        for name in self.others(first) {
+            self.clone_onto(name)?;
+        }
+        self.protects(first)
+    }
+
     pub fn play(
         layout: Layout,
         timing: Timing,
@@ -154,11 +173,7 @@ impl Cluster {
     ) -> Result<()> {
         let cluster = Self::installed_on(databases, layout, timing)?;
         cluster.explain(|| {
-            cluster.start_first_host("")?;
-            for name in &databases[1..] {
-                cluster.clone_onto(name)?;
-            }
-            cluster.protects(databases[0])?;
+            cluster.start_every_host()?;
             let client = Client::start(&cluster.lab, timing.client_deadline)?;
             story(&cluster, &client)?;
             client.finds_nothing_wrong().map(drop)
@@ -168,19 +183,37 @@ impl Cluster {
     /// Adds the hosts' logs to a failure.
     pub fn explain(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         work().inspect_err(|_| {
-            let mut lines = Vec::new();
-            for (host, service) in self.services.borrow().iter() {
-                let all = service.lines().into_iter();
-                let telling = all.filter(|it| {
-                    !it.text.contains("not accepting connections") && !it.text.contains("Hot st")
-                });
-                lines.extend(telling.map(|it| (it.time, host.clone(), it.text)));
-            }
-            lines.sort();
+            let lines = self.log();
             for (time, host, text) in &lines[lines.len().saturating_sub(70)..] {
                 eprintln!("{:.3} {host} | {text}", time.as_secs_f64());
             }
         })
+    }
+
+    /// What the hosts' services have logged, in order, as a time, a host and a text.
+    pub fn log(&self) -> Vec<(Duration, String, String)> {
+        let mut lines = Vec::new();
+        for (host, service) in self.services.borrow().iter() {
+            let all = service.lines().into_iter();
+            let telling = all.filter(|it| {
+                !it.text.contains("not accepting connections") && !it.text.contains("Hot st")
+            });
+            lines.extend(telling.map(|it| (it.time, host.clone(), it.text)));
+        }
+        lines.sort();
+        lines
+    }
+
+    /// Drops each host's earlier services, and what its present one logged before its last state.
+    pub fn forget_log(&self) {
+        let mut services = self.services.borrow_mut();
+        let present = BTreeMap::from_iter(services.drain(..));
+        for service in present.values() {
+            if let Some(line) = service.lines().iter().rfind(|it| state_in(it).is_some()) {
+                service.forget_before(line.time);
+            }
+        }
+        services.extend(present);
     }
 
     pub fn on(&self, name: &str) -> Database<'_> {
@@ -226,7 +259,7 @@ impl Cluster {
     /// Waits for the host to log this, after `since`.
     pub fn says(&self, name: &str, since: Duration, text: &str) -> Result<()> {
         self.with_service(name, |service| {
-            let wanted = |line: &safetimer_lab::Line| line.time > since && line.text.contains(text);
+            let wanted = |line: &Line| line.time > since && line.text.contains(text);
             let line = service.wait_for_line(wanted, PATIENCE);
             line.map(drop)
                 .with_context(|| format!("{name} does not say {text:?}"))
@@ -239,14 +272,10 @@ impl Cluster {
     }
 
     /// The state that the host last logged, which is cheaper to poll than `status`.
-    fn last_words(&self, name: &str) -> Result<String> {
+    pub fn last_words(&self, name: &str) -> Result<String> {
         let lines = self.with_service(name, |service| Ok(service.lines()))?;
-        let own = lines
-            .iter()
-            .rev()
-            .filter_map(|it| it.text.strip_prefix("safetimer-postgres: "));
-        let mut states = own.filter(|it| it.split(' ').next().is_some_and(|it| it.ends_with(':')));
-        Ok(states.next().unwrap_or_default().into())
+        let last = lines.iter().rev().find_map(state_in);
+        Ok(last.unwrap_or_default().into())
     }
 
     pub fn reaches(&self, name: &str, state: &str) -> Result<()> {

@@ -109,9 +109,15 @@ impl Cluster {
         }
     }
 
-    fn cut_off_crashed(&self) -> Result<()> {
-        let crashed = self.crashed.borrow();
-        (self.lab).partition(&Vec::from_iter(crashed.iter().map(String::as_str)))
+    /// Makes the switch apply [`Self::cuts`] too, and no others.
+    pub fn cut_off_crashed(&self) -> Result<()> {
+        let (crashed, cuts) = (self.crashed.borrow(), self.cuts.borrow());
+        let mut all = Vec::from_iter(cuts.iter().map(|(from, to)| (&**from, &**to)));
+        for name in crashed.iter().map(String::as_str) {
+            let peers = self.names().into_iter();
+            all.extend(peers.flat_map(|peer| [(name, peer), (peer, name)]));
+        }
+        self.lab.cut(&all)
     }
 
     pub fn boot_agent(&self, name: &str) -> Result<()> {

@@ -21,6 +21,7 @@ mod replay;
 mod resets;
 mod setup;
 mod slots;
+mod soak;
 mod systemd;
 
 use std::path::{Path, PathBuf};
