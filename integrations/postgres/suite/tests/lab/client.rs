@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use safetimer_lab::{Lab, Process, now};
 
-use crate::cluster::SERVICE;
+use crate::cluster::{SERVICE, databases};
 use crate::{PATIENCE, repository};
 
 pub struct Client(Process);
@@ -22,11 +22,12 @@ pub struct Audit {
 impl Client {
     /// With a `deadline` of 0 seconds, it has libpq's default settings.
     pub fn start(lab: &Lab, deadline: f64) -> Result<Self> {
+        let address = |name| lab.host(name).address().to_string();
         let mut command = Command::new("/usr/bin/python3");
         command
             .arg(repository("integrations/postgres/tests/lab/client.py"))
             .args([&deadline.to_string(), SERVICE])
-            .args(["a", "b"].map(|name| lab.host(name).address().to_string()));
+            .args(databases(lab).into_iter().map(address));
         let client = Self(lab.switch().spawn(&command)?);
         client.commits()?;
         Ok(client)
@@ -72,7 +73,20 @@ impl Client {
     }
 
     pub fn audit(&self) -> Result<Audit> {
-        let label = now().as_nanos();
+        self.audit_of("all")
+    }
+
+    /// Looks only for the commits since the last audit, and forgets what the client has printed,
+    /// so that its cost does not grow. The counts of commits and fresh reads are still totals.
+    pub fn audit_recent(&self) -> Result<Audit> {
+        let start = now();
+        let audit = self.audit_of("recent")?;
+        self.0.forget_before(start);
+        Ok(audit)
+    }
+
+    fn audit_of(&self, scope: &str) -> Result<Audit> {
+        let label = format!("{scope}-{}", now().as_nanos());
         self.0.write_stdin(format!("{label}\n").as_bytes())?;
         let prefix = format!("audit {label} ");
         let line = (self.0).wait_for_line(|line| line.text.starts_with(&prefix), PATIENCE)?;

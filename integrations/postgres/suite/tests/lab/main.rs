@@ -22,6 +22,7 @@ mod replay;
 mod resets;
 mod setup;
 mod slots;
+mod soak;
 mod systemd;
 
 use std::path::{Path, PathBuf};
