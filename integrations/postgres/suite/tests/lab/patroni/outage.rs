@@ -13,7 +13,7 @@ use super::trial::{Outages, Trials};
 use super::writer::Outage;
 use crate::faults::Fault;
 
-const SCALE: u32 = 1;
+const SCALE: u32 = 2;
 const OUR_REPEATS: u32 = 5;
 
 /// Each fault, with the number of trials of [`CURRENT`] and of [`UNCHECKED`].
@@ -102,6 +102,7 @@ impl Results {
             "fault on the primary",
             "system",
             "trials",
+            "pgbench's rate",
             "client with default settings",
             "client with a 250 ms deadline",
             "ratio",
@@ -112,12 +113,13 @@ impl Results {
             for row in rows {
                 let (system, count, clients) = (row.system, row.trials.len(), row.clients());
                 let [by_default, with_deadline] = clients.each_ref().map(|it| summary(it));
+                let load = median(row.trials.iter().map(|it| it.load));
                 let ratio = match system {
                     System::Patroni(_) => ratio(&clients, ours),
                     _ => String::new(),
                 };
                 println!(
-                    "| {fault} | {system} | {count} | {by_default} | {with_deadline} | {ratio} |"
+                    "| {fault} | {system} | {count} | {load:.0} | {by_default} | {with_deadline} | {ratio} |"
                 );
             }
         }

@@ -18,17 +18,18 @@ const DEFAULTS: Timing = Timing {
     client_deadline: 0.25,
 };
 
-/// The first group is what the recipe sets, and Patroni overrides only `hot_standby`. The last two
-/// keep a vacuum or a checkpoint from falling on one system's turn.
+/// The first group is what the recipe sets, and Patroni overrides only `hot_standby`. A rewind copies
+/// all the WAL that is kept, so little is. The last two keep a vacuum or a checkpoint from falling
+/// on one system's turn.
 const SETTINGS: &str = "\
 listen_addresses = '*'
 hot_standby = off
 wal_log_hints = on
-wal_keep_size = 1GB
 wal_receiver_status_interval = 1s
 wal_retrieve_retry_interval = 100ms
 
 shared_buffers = 256MB
+wal_keep_size = 128MB
 max_wal_size = 8GB
 checkpoint_timeout = 1h
 autovacuum = off

@@ -49,29 +49,28 @@ pub fn throughput(pair: &Pair, seconds: u32) -> Result<f64> {
     Ok(rate.context("pgbench tells no rate")?.parse()?)
 }
 
-/// pgbench at [`RATE`], started again whenever it aborts. It ends with the lab.
+/// pgbench at [`RATE`], started again whenever it aborts. It skips what is a second late, so that
+/// one trial leaves no backlog for the next. It ends with the lab.
 pub struct Load(Process);
 
 impl Load {
     pub fn start(pair: &Pair) -> Result<Self> {
         let script = format!(
             "for _ in $(seq 5000); do pgbench --no-vacuum --client {CLIENTS} --rate {RATE} \
-             --time 600 --progress 1 \"$0\"; sleep 0.1; done"
+             --latency-limit 1000 --time 600 --progress 1 \"$0\"; sleep 0.1; done"
         );
         let command = command(pair, &script);
         pair.cluster.lab.switch().spawn(&command).map(Self)
     }
 
-    /// Waits for the end of a second in which it ran at about its rate.
-    pub fn is_steady(&self) -> Result<()> {
+    /// Waits for the end of a second in which it committed, and returns its rate in that second.
+    pub fn next_rate(&self) -> Result<f64> {
         let start = now();
         let rate = |line: &Line| {
             let progress = line.text.strip_prefix("progress: ")?;
             progress.split(' ').nth(2)?.parse::<f64>().ok()
         };
-        let is_near = |rate: f64| (rate / f64::from(RATE) - 1.0).abs() < 0.25;
-        let steady = |line: &Line| line.time > start && rate(line).is_some_and(is_near);
-        let line = self.0.wait_for_line(steady, PATIENCE);
-        line.map(drop).context("pgbench does not reach its rate")
+        let commits = |line: &Line| line.time > start && rate(line).is_some_and(|it| it > 0.0);
+        rate(&self.0.wait_for_line(commits, PATIENCE)?).context("pgbench tells no rate")
     }
 }

@@ -109,7 +109,7 @@ impl Patroni {
                     "use_pg_rewind": true,
                     "use_slots": false,
                     // Patroni ignores postgresql.conf for this one.
-                    "parameters": {"wal_keep_size": "1GB"},
+                    "parameters": {"wal_keep_size": "128MB"},
                 },
             }},
             "postgresql": {

@@ -18,6 +18,8 @@ const CAP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub struct Outages {
+    /// pgbench's rate just before the fault.
+    pub load: f64,
     pub by_default: Outage,
     pub with_deadline: Outage,
 }
@@ -43,7 +45,7 @@ impl<'a> Trials<'a> {
 
     /// `delay` moves the fault within the period of the system's heartbeats.
     pub fn run(&mut self, fault: Fault, delay: Duration) -> Result<Outages> {
-        self.load.is_steady()?;
+        let load = self.load.next_rate()?;
         sleep(delay);
         let before = (
             self.by_default.next_commit()?,
@@ -57,6 +59,7 @@ impl<'a> Trials<'a> {
         self.with_deadline.awaits_failover(before.1, ttl + CAP)?;
         sleep(AFTERMATH);
         let outages = Outages {
+            load,
             by_default: self.by_default.outage_since(before.0),
             with_deadline: self.with_deadline.outage_since(before.1),
         };
