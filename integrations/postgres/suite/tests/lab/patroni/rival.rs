@@ -28,11 +28,11 @@ pub const CURRENT: Patroni = Patroni {
 };
 
 /// Debian 12's version enforces no minimum. These are the least that obey Patroni's rule,
-/// `loop_wait + 2 * retry_timeout <= ttl`.
+/// `loop_wait + 2 * retry_timeout <= ttl`. With a `retry_timeout` of 1, it never takes the lock.
 pub const UNCHECKED: Patroni = Patroni {
     version: "3.0.2",
-    ttl: 3,
-    retry_timeout: 1,
+    ttl: 5,
+    retry_timeout: 2,
 };
 
 /// For a pair that is frozen between its turns, which would time out its requests to etcd. Its cost
