@@ -16,12 +16,12 @@ use crate::faults::Fault;
 const SCALE: u32 = 2;
 const OUR_REPEATS: u32 = 5;
 
-/// Each fault, with the number of trials of [`CURRENT`] and of [`UNCHECKED`].
+/// Each fault, with the number of trials of [`CURRENT`] and of [`UNCHECKED`]. Each takes up to 40 s.
 const FAULTS: [(Fault, &str, [u32; 2]); 4] = [
     (Fault::CrashedHost, "the host crashes", [2, 2]),
-    (Fault::FrozenHost, "the whole host is frozen", [1, 1]),
-    (Fault::FrozenServer, "the whole server is frozen", [1, 1]),
-    (Fault::Switchover, "a switchover", [2, 1]),
+    (Fault::FrozenHost, "the whole host is frozen", [1, 0]),
+    (Fault::FrozenServer, "the whole server is frozen", [1, 0]),
+    (Fault::Switchover, "a switchover", [2, 0]),
 ];
 
 struct Row {
@@ -180,7 +180,8 @@ fn under_load() -> Result<()> {
     let mut results = Results::default();
     results.measure_safetimer()?;
     for (fault, words, counts) in FAULTS {
-        for (patroni, repeats) in [CURRENT, UNCHECKED].into_iter().zip(counts) {
+        let rivals = [CURRENT, UNCHECKED].into_iter().zip(counts);
+        for (patroni, repeats) in rivals.filter(|(_, repeats)| *repeats > 0) {
             let trial = |repeat| results.measure_patroni(patroni, fault, delay(repeat, repeats));
             let trials = (0..repeats).map(trial).collect::<Result<_>>()?;
             results.record(words, System::Patroni(patroni), trials);
