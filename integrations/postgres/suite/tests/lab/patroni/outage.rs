@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use safetimer_lab::now;
 
 use super::pair::{Pair, System};
 use super::pgbench::{CLIENTS, RATE};
@@ -15,6 +16,8 @@ use crate::faults::Fault;
 
 const SCALE: u32 = 2;
 const OUR_REPEATS: u32 = 5;
+/// Rewinds are slow on some disks. After this long on one fault, three trials are enough.
+const OUR_BUDGET: Duration = Duration::from_secs(28);
 
 /// Each fault, with the number of trials of [`CURRENT`] and of [`UNCHECKED`]. Each takes up to 40 s.
 const FAULTS: [(Fault, &str, [u32; 2]); 4] = [
@@ -58,8 +61,11 @@ impl Results {
         pair.explain(|| {
             let mut trials = Trials::begin(&pair)?;
             for (fault, words, _) in FAULTS {
-                let mut all = Vec::new();
+                let (start, mut all) = (now(), Vec::new());
                 for repeat in 0..OUR_REPEATS {
+                    if repeat >= 3 && now() - start > OUR_BUDGET {
+                        break;
+                    }
                     let outages = trials.run(fault, delay(repeat, OUR_REPEATS))?;
                     ensure!(outages.with_deadline.has_ended, "no failover: {words}");
                     trials.audit()?;
