@@ -6,7 +6,7 @@ POSTGRES_SUITE := $(CARGO_AS_ROOT) test --package safetimer-postgres-suite --tes
 	--ignored --nocapture
 
 .PHONY: build-postgres install-postgres lint-postgres test-postgres-units test-postgres-suite \
-	test-postgres soak-postgres
+	test-postgres soak-postgres bench-postgres
 
 lint: lint-postgres
 test: test-postgres-units
@@ -37,7 +37,8 @@ on-each-postgres = for version in $(POSTGRES_VERSIONS); do \
 	done
 
 test-postgres-suite: binary build-postgres test-postgres-units
-	$(call on-each-postgres,--skip outage --skip soak::survives --test-threads 4)
+	$(call on-each-postgres,--skip outage --skip soak::survives --skip patroni --skip released:: \
+		--test-threads 4)
 
 # It takes FAILOVERS, DURATION, SEED, HOSTS and POSTGRES_VERSION, and ends at the first bound.
 soak-postgres: POSTGRES_VERSION ?= 15
@@ -46,6 +47,14 @@ soak-postgres: binary build-postgres
 	POSTGRES_VERSION=$(POSTGRES_VERSION) SOAK_FAILOVERS=$(FAILOVERS) SOAK_DURATION=$(DURATION) \
 		SOAK_SEED=$(SEED) SOAK_HOSTS=$(HOSTS) $(POSTGRES_SUITE) soak::survives
 
-# The outage is measured last, with nothing else running. It fails on a machine that is busy.
+# The outage is measured with nothing else running, and fails on a machine that is busy. The
+# upgrade from the last release needs the repository's history.
 test-postgres: test-postgres-suite
-	$(call on-each-postgres,outage)
+	$(call on-each-postgres,outage released:: --skip patroni --test-threads 1)
+
+# Compares the recipe with Patroni, on one version. The machine must be otherwise idle.
+bench-postgres: export POSTGRES_VERSION ?= 15
+bench-postgres: binary build-postgres
+	$(POSTGRES)/deps $(POSTGRES_VERSION)
+	$(POSTGRES)/bench-deps
+	$(POSTGRES_SUITE) --test-threads 1 patroni
