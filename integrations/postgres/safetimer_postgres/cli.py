@@ -9,7 +9,7 @@ from pathlib import Path
 
 import safetimer
 
-from . import adoption, configuration, exporter, orders, settings
+from . import adoption, configuration, orders, settings
 from .keeper import keep
 from .overview import Overview
 from .peer import ask_all
@@ -106,6 +106,9 @@ def metrics(chosen: Settings, endpoint: str | None) -> int:
     if endpoint is None:
         print(survey(chosen).metrics(chosen.role), end="")
         return 0
+    # Its imports would slow every restart of a standby.
+    from . import exporter
+
     with exporter.listen(endpoint, lambda: survey(chosen).metrics(chosen.role)) as server:
         if os.geteuid() == 0:
             orders.become("nobody")
