@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-TICK = 0.05
+TICK = 0.1
 LONGEST_STEP = 0.25
 
 

@@ -54,7 +54,6 @@ class Following:
     def await_role(self) -> Predecessor:
         life = self._life
         life.gossip.tell(wants_slot=bool(self._recovery.slot))
-        life.watch_role()
         life.server.start(self._recovery)
         self._catch_up()
         life.save(replace(life.store.record, untried_copy=False))
@@ -158,7 +157,7 @@ class Following:
                 raise OverError("this host is in maintenance, so the last primary must resume")
             elif self._has_lost_patience() and not life.is_dead(host, self._primary.incarnation):
                 raise OverError("the primary lives but is out of reach, and must go on without it")
-            life.pause(0.1)
+            life.pause(0.2)
 
     def _has_lost_patience(self) -> bool:
         """A primary that has failed must lose the role before its standby gives up on it."""

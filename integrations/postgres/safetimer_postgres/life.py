@@ -12,6 +12,7 @@ from . import senders
 from .clock import Clock
 from .peer import Gossip
 from .policy import Status
+from .pulse import Pulse
 from .record import Part, Record, Store
 from .server import Server
 from .settings import Settings
@@ -52,6 +53,7 @@ class Life:
         self._stopping = False
         self._writing_since: float | None = None
         self.tell_position()
+        threading.Thread(target=self._follow_events, daemon=True).start()
         self.gossip.start(self.host, self.others)
 
     def save(self, record: Record) -> None:
@@ -80,7 +82,7 @@ class Life:
             say(f"{state}: {detail}")
 
     def pause(self, seconds: float) -> None:
-        """Ends early when the role is granted, here or elsewhere."""
+        """Ends early when the role moves, or there is a verdict on another host."""
         if self._waker.wait(seconds):
             self._waker.clear()
         if self.server.process and (code := self.server.process.poll()) is not None:
@@ -95,9 +97,6 @@ class Life:
         with suppress(safetimer.Error):
             return self.member.heartbeat()
         return False
-
-    def watch_role(self) -> None:
-        threading.Thread(target=self._follow_holders, daemon=True).start()
 
     def stand(self) -> None:
         """Stands for the role. There is no way back but the end of the incarnation."""
@@ -123,18 +122,21 @@ class Life:
     def _is_dead_anywhere(self, incarnation: str) -> bool:
         return any(self.is_dead(host, incarnation) for host in self.others)
 
-    def _follow_holders(self) -> None:
+    def _follow_events(self) -> None:
+        members = {self.settings.member(it) for it in self.others}
         while True:
             with suppress(safetimer.Error), self._agent.watch() as events:
                 for event in events:
                     if isinstance(event, safetimer.Holder) and event.role == self.settings.role:
                         self.holder = event
                         self._waker.set()
+                    elif isinstance(event, safetimer.Report) and event.member in members:
+                        self._waker.set()
             time.sleep(0.1)
 
     def _feed_watchdog(self) -> None:
         """`run` takes a member for ready only from its first notification."""
-        period = self.settings.stall_ms / 1000
+        period, pulse = self.settings.stall_ms / 1000, Pulse(self.server)
         address = os.environ["NOTIFY_SOCKET"]
         address = "\0" + address[1:] if address.startswith("@") else address
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
@@ -142,17 +144,16 @@ class Life:
                 if self._disk_has_hung(max(DISK_STALL, period)):
                     say(f"a write to {self.server.data} hangs, so the standby must take over")
                     return
-                if self._stopping or self.awaits_start or self.server.answers(period):
+                if self._stopping or self.awaits_start or pulse.beats(period):
                     line.sendto(b"WATCHDOG=1", address)
                 time.sleep(min(period / 5, 1))
 
     def _disk_has_hung(self, limit: float) -> bool:
         """With no standby to take over, ending the server would only add to the outage."""
         since, own = self._writing_since, self.gossip.status
-        has_heir = any(own.vouches(it.incarnation) for it in self.gossip.peers().values())
-        if since is None or not has_heir:
+        if since is None or self.clock.now() - since <= limit:
             return False
-        return self.clock.now() - since > limit
+        return any(own.vouches(it.incarnation) for it in self.gossip.peers().values())
 
     def _await_role(self) -> None:
         try:

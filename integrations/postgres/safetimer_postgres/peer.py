@@ -15,6 +15,7 @@ from .policy import Status
 from .settings import Settings, datagram_socket
 
 INTERVAL = 0.1
+SETTLED = ("primary", "standby")
 SILENCE = 1.0
 LARGEST = 16384
 
@@ -89,7 +90,8 @@ class Gossip:
 
     def tell(self, **changes: Any) -> None:
         with self._lock:
-            self.status = dataclasses.replace(self.status, **changes)
+            if any(getattr(self.status, name) != it for name, it in changes.items()):
+                self.status = dataclasses.replace(self.status, **changes)
 
     def heard(self, host: str) -> Heard | None:
         heard = self._heard.get(host)
@@ -131,8 +133,7 @@ class Gossip:
                 question = unseal(self._settings, datagram)
                 if question.get("to") == own:
                     status = self.answer(question.get("origin", ""), question["asker"])
-                    fields = dataclasses.asdict(status)
-                    reply = seal(self._settings, answers=question["nonce"], **fields)
+                    reply = seal(self._settings, answers=question["nonce"], **vars(status))
                     self._socket.sendto(reply, sender)
 
     def _poll(self, own: str, other: str) -> None:
@@ -140,4 +141,5 @@ class Gossip:
             asked_at = time.monotonic()
             if status := ask(self._settings, other, (own, self.status.incarnation), SILENCE / 2):
                 self._heard[other] = Heard(status, asked_at)
-            time.sleep(INTERVAL)
+            is_calm = status and status.state in SETTLED and self.status.state in SETTLED
+            time.sleep(INTERVAL * (2 if is_calm else 1))

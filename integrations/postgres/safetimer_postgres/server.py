@@ -27,6 +27,7 @@ SESSION = "options='-c search_path=pg_catalog -c statement_timeout=0 -c role=non
 AS_SENDER = f"replication=database {SESSION}"
 # PUBLIC has this right only until somebody revokes it.
 GRANT_CONNECT = f"grant connect on database postgres to {DATABASE_USER}"
+PSQL_FLAGS = ("-XAtqw", "--set=ON_ERROR_STOP=1")
 # psql's exit code.
 NO_CONNECTION = 2
 
@@ -82,16 +83,25 @@ class Server:
         return output(name, self.attempt(name, *arguments, script=script, limit=limit))
 
     def sql(self, *statements: str, limit: float = 2, database: str = "postgres") -> str:
-        port, directory = self._lock_file()[3:5]
-        target = f"host={quoted(directory)} port={quoted(port)} dbname={quoted(database)}"
+        target = self._target(database)
         commands = [f"--command={statement}" for statement in statements]
-        flags = ("-XAtqw", "--set=ON_ERROR_STOP=1")
         # Clients that are superusers can fill even the reserved slots.
         for session in (SESSION, AS_SENDER):
-            done = self.attempt("psql", *flags, f"{target} {session}", *commands, limit=limit)
+            done = self.attempt("psql", *PSQL_FLAGS, f"{target} {session}", *commands, limit=limit)
             if done.returncode != NO_CONNECTION:
                 break
         return output("psql", done).strip()
+
+    def open_psql(self) -> subprocess.Popen[bytes]:
+        target = f"{self._target('postgres')} {SESSION}"
+        return subprocess.Popen(
+            [Path(self.settings.bin_dir, "psql"), *PSQL_FLAGS, target],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environment(),
+        )
 
     def single_user(self, script: str = "") -> None:
         """Recovers from any crash, runs the script and shuts down, with no socket open."""
@@ -279,6 +289,10 @@ class Server:
             line.sendall(SSL_REQUEST)
             return bool(line.recv(1))
         return False
+
+    def _target(self, database: str) -> str:
+        port, directory = self._lock_file()[3:5]
+        return f"host={quoted(directory)} port={quoted(port)} dbname={quoted(database)}"
 
     def _environment(self, program: str) -> dict[str, str]:
         preload = f"/proc/self/fd/{self._guard} {os.environ.get('LD_PRELOAD', '')}"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from . import archive, feeds, replication, senders, slots
 from .life import Life
 from .server import DATABASE_USER, GRANT_CONNECT
+from .session import Session
 from .standbys import Standbys
 from .trouble import TroubleError, say
 
@@ -28,6 +29,7 @@ class Tenure:
         self._standbys = Standbys(self, LOOK_INTERVAL + 2 * life.member.timeout)
         self._freezes = life.clock.freezes
         self._archive = archive.Archive(life.server)
+        self._session = Session(life.server)
         self._feeds = feeds.Feeds(life.server)
 
     def serve(self) -> None:
@@ -54,7 +56,7 @@ class Tenure:
             )
             state = "primary" if standbys.vouched() else "primary-alone"
             life.report(state, standbys.describe() + complaint + self._warn_of_hole())
-            life.pause(0.02 if standbys.is_held_up() else 0.05)
+            life.pause(max(0.02, self._look_interval() / 4))
 
     def _look_interval(self) -> float:
         if self._standbys.is_held_up():
@@ -83,7 +85,7 @@ class Tenure:
         """Returns what to add to the state, if anything has failed."""
         life, standbys = self._life, self._standbys
         try:
-            answer = life.server.sql(*QUERIES)
+            answer = self._session.ask(*QUERIES)
         except TroubleError as error:
             # A commit that waits for a dead standby can hold a lock that every login needs.
             if not life.senders.end_orphans():
