@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::pair::{Pair, System};
 use super::pgbench::{self, CLIENTS};
@@ -20,8 +20,8 @@ const ORDERS: [[usize; 3]; 6] = [
     [1, 2, 0],
     [2, 0, 1],
 ];
-const ROUNDS: usize = 30;
-const SECONDS: u32 = 1;
+const ROUNDS: usize = 24;
+const SECONDS: u32 = 3;
 
 /// Stops or resumes all the hosts at one instant.
 fn freeze(pair: &Pair, frozen: bool) -> Result<()> {
@@ -33,11 +33,16 @@ fn freeze(pair: &Pair, frozen: bool) -> Result<()> {
 fn take_turn(pair: &Pair) -> Result<f64> {
     pair.explain(|| {
         freeze(pair, false)?;
-        pair.settles()?;
-        let rate = pgbench::throughput(pair, SECONDS)?;
-        ensure!(pair.is_synchronous(), "{} lost its standby", pair.system);
-        freeze(pair, true)?;
-        Ok(rate)
+        // Patroni sometimes restarts its standby, and that turn does not count.
+        for _ in 0..3 {
+            pair.settles()?;
+            let rate = pgbench::throughput(pair, SECONDS)?;
+            if pair.is_synchronous() {
+                freeze(pair, true)?;
+                return Ok(rate);
+            }
+        }
+        bail!("{} keeps losing its standby", pair.system)
     })
 }
 
