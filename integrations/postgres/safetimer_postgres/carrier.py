@@ -20,7 +20,7 @@ MOST_FAILURES = 60
 # Without these, decoding could skip transactions, or fail on a catalog that was rewritten.
 DECODING_AIDS = ["pg_logical/snapshots", "pg_logical/mappings"]
 BEFORE_OUR_WAL = "its reader has yet to pass the start of this host's WAL"
-PENDING = "it is about to restart for it"
+PENDING = "it restarts for it within a minute"
 
 
 class Carrier:

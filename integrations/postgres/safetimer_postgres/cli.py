@@ -22,7 +22,9 @@ HANDED_DOWN = "SAFETIMER_POSTGRES_SETTINGS"
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
-        prog="safetimer-postgres", description="PostgreSQL failover on SafeTimer."
+        prog="safetimer-postgres",
+        description="PostgreSQL failover on SafeTimer.",
+        epilog="To move the primary, run `safetimer switchover postgres`.",
     )
     top.add_argument("--settings", type=Path, default=Path("/etc/safetimer/postgres.toml"))
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -44,6 +46,7 @@ def parser() -> argparse.ArgumentParser:
     force = commands.add_parser("force", help="let this host be primary, whatever it may lack")
     force.add_argument("--accept-data-loss", action="store_true", required=True)
     commands.add_parser("keep")
+    commands.add_parser("switchover").add_argument("rest", nargs=argparse.REMAINDER)
     return top
 
 
@@ -117,6 +120,8 @@ def metrics(chosen: Settings, endpoint: str | None) -> int:
 
 
 def dispatch(options: argparse.Namespace) -> int:
+    if options.command == "switchover":
+        raise TroubleError("run `safetimer switchover postgres`, with `--to NAME` to pick the host")
     if options.command == "keep":
         if HANDED_DOWN not in os.environ:
             raise TroubleError("`keep` is started by `run`")

@@ -32,7 +32,9 @@ def listen(endpoint: str, metrics: Callable[[], str]) -> ThreadingTCPServer:
         allow_reuse_address = daemon_threads = True
 
     host, _, port = endpoint.rpartition(":")
+    if not host:
+        raise TroubleError("--listen takes IP:PORT, such as 127.0.0.1:7470")
     try:
-        return Exporter((host.strip("[]") or "no host", int(port)), Handler)
+        return Exporter((host.strip("[]"), int(port)), Handler)
     except (OSError, ValueError, OverflowError) as error:
         raise TroubleError(f"cannot listen on {endpoint!r}, as IP:PORT: {error}") from None

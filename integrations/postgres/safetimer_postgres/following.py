@@ -56,6 +56,10 @@ class Following:
         life.gossip.tell(wants_slot=bool(self._recovery.slot))
         life.server.start(self._recovery)
         self._catch_up()
+        if life.server.exceeds(self._recovery.capacities):
+            # Its next start then replays nothing from the time when it needed more.
+            life.server.sql("checkpoint", limit=0)
+            raise OverError("the standby restarts, to lower max_connections or the like")
         life.save(replace(life.store.record, untried_copy=False))
         threading.Thread(target=self._carrier.keep_up, args=(self._has_slots,), daemon=True).start()
         life.stand()
@@ -138,10 +142,11 @@ class Following:
 
     def _stand_by(self) -> None:
         life, host = self._life, self._upstream.host
-        standing = Standing(life.member.incarnation)
+        standing = Standing(life.member.incarnation, life.settings.role)
         while not life.granted:
             heard = self._listen()
             full = self._full_disk()
+            life.gossip.tell(needs_primarys_vote=standing.needs_primarys_vote)
             self._report(standing.obstacle() or full)
             if full and self._healthy_standbys():
                 raise OverError(f"it leaves the role to the other standbys, since {full}")

@@ -78,6 +78,12 @@ def take_step(life: Life) -> None:
     elif step is Step.WAIT or not primary:
         life.report("waiting", reason)
         life.pause(0.1)
+    elif (theirs := peers[primary].offers) not in ("", ours := life.settings.offer()):
+        mend = "correct `role` or `address` in postgres.toml, and restart the unit"
+        life.report(
+            "waiting", f"this host is set up for {ours}, but {primary} for {theirs}; {mend}"
+        )
+        life.pause(1)
     else:
         join(life, step, reason, primary, peers[primary])
 
@@ -144,11 +150,11 @@ def join(life: Life, step: Step, reason: str, host: str, primary: Status) -> Non
         prepare(life, step, reason, primary, upstream)
         following = Following(life, upstream, primary)
     except (TroubleError, OSError) as error:
-        will_copy = step is Step.COPY or life.store.record.part is Part.REWINDING
+        will_copy = life.store.record.part in (Part.COPY_ORDERED, Part.REWINDING)
         life.report("stuck", f"{error}" if will_copy else f"{error}; {CLONE}")
         # Each attempt at a copy costs the primary a checkpoint.
         life.failed_copies += step is Step.COPY
-        life.pause(min(RETRY * max(1, life.failed_copies), LONGEST_RETRY))
+        life.pause(min(RETRY * life.failed_copies, LONGEST_RETRY) if will_copy else RETRY)
         life.tell_position()
     else:
         promote(life, following.await_role())
@@ -175,6 +181,10 @@ def prepare(life: Life, step: Step, reason: str, primary: Status, upstream: Upst
     server.bar_primary()
     wal = Wal(server)
     if (found := upstream.kinship(wal)) is not Kinship.ANCESTOR:
+        record = life.store.record
+        if found is Kinship.OVERRAN and record.untried_copy and primary.succession > record.epoch:
+            # It was copied from the last primary, and never ran, so it cannot be rewound.
+            life.save(replace(record, part=Part.COPY_ORDERED))
         raise TroubleError(f"{server.data} {found.value}")
     wal.add_history(upstream.history, upstream.history_file)
     Archive(server).disown()

@@ -40,7 +40,9 @@ class Life:
         self.member = self._agent.attach()
         self.senders = senders.Senders(self.server, self._is_dead_anywhere)
         record = self.store.record
-        first_word = Status(self.member.incarnation, record.lineage, record.epoch)
+        first_word = Status(
+            self.member.incarnation, record.lineage, record.epoch, offers=settings.offer()
+        )
         self.gossip = Gossip(settings, first_word)
         self.granted = False
         self.failed_copies = 0
@@ -116,6 +118,7 @@ class Life:
                 self.senders.note(self.server.sql(senders.QUERY))
             with suppress(OSError):
                 self.store.stamp()
+            self.report("stopping", "the server is shutting down")
         # Commits wait until a standby has ended, so it does not stop to write its buffers.
         self.server.stop(cleanly=primary, meanwhile=self.senders.end_all_but_standbys)
 

@@ -7,7 +7,10 @@ from .history import format_lsn
 from .policy import Peers, Status
 
 SILENT = Status(
-    "", state="silent", detail="its unit is stopped, has no majority, or is out of reach"
+    "",
+    state="silent",
+    detail="its unit is stopped or has no majority, it is out of reach, "
+    "or its `password` or `port` differs from this host's",
 )
 PRIMARIES = ("primary", "primary-alone")
 LAGS = {
@@ -32,11 +35,20 @@ class Overview:
         standbys = ((host, it) for host, it in self.answers.items() if it.state == "standby")
         return [host for host, it in standbys if primary.vouches(it.incarnation)]
 
+    def outlives_host(self) -> bool:
+        """Whether one would also if the primary's agent were lost with its server."""
+        return any(not self.answers[it].needs_primarys_vote for it in self.heirs())
+
     def headline(self) -> str:
         primary, heirs = self.primary(), self.heirs()
         if heirs:
             rest = len(self.hosts) - 1 - len(heirs)
             others = f" {rest} more cannot yet; see below." if rest else ""
+            if not self.outlives_host():
+                others += (
+                    " But if the primary's whole host failed, no majority would be left: "
+                    "`safetimer status` names the watchers that are down."
+                )
             takers = " or ".join(heirs)
             return (
                 f"PROTECTED: {primary} is primary, and {takers} can take over with no loss.{others}"
@@ -55,7 +67,7 @@ class Overview:
         for host in self.hosts:
             told, lags = self._of(host), self._lags(host)
             line = f"{host}  {told.state}: {told.detail}"
-            if lags and lags[1]:
+            if lags and lags[2] >= 0.1:
                 line += f" (replay is {lags[2]:g} s and {lags[1] / 1e6:.2f} MB behind)"
             if told.state == "waiting" and told.timeline:
                 end = format_lsn(told.last_record)
@@ -78,6 +90,11 @@ class Overview:
         standbys = {h: it for h, it in self.answers.items() if it.state.startswith("standby")}
         gauges: list[tuple[str, str, dict[str, float]]] = [
             ("protected", "Whether a standby would take over with no loss", {"": bool(heirs)}),
+            (
+                "protected_from_host_loss",
+                "Whether it would also have a majority without the primary's host",
+                {"": self.outlives_host()},
+            ),
             ("standbys_in_sync", "How many standbys would", {"": len(heirs)}),
             ("up", "Whether the host answers", {it: it in self.answers for it in self.hosts}),
             ("primary", "Whether it is the primary", {it: it == primary for it in self.hosts}),

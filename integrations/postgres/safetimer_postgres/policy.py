@@ -17,7 +17,8 @@ class Status:
 
     It is a `candidate` from before it can be given the role until it ends. `timeline` and
     `last_record` are where its WAL ended when its server was last seen stopped, if that is known.
-    It `could_resume` as primary if only no other host were a candidate.
+    It `could_resume` as primary if only no other host were a candidate. `offers` has its role and
+    service address, if its release tells them.
 
     Of a primary: `serves_on` is its server's port, once that can be followed. `vouches_for` names,
     between spaces, the incarnations that have every acknowledged commit, and will have for as long
@@ -28,7 +29,8 @@ class Status:
 
     Of a standby: `roster_serial` is that of the latest roster that it knows. It `wants_slot` if it
     streams through one. `slots` counts the primary's slots that it does not carry. One that
-    `hears_primary` lets a standby that does not give up sooner.
+    `hears_primary` lets a standby that does not give up sooner. It `needs_primarys_vote` if no
+    majority of the watchers would be left without the primary's host.
     """
 
     incarnation: str
@@ -38,7 +40,7 @@ class Status:
     serves_on: int = 0
     vouches_for: str = ""
     state: str = "starting"
-    detail: str = ""
+    detail: str = "it has only just started"
     timeline: int = 0
     last_record: int = 0
     could_resume: bool = False
@@ -50,6 +52,8 @@ class Status:
     slots: int = 0
     wants_slot: bool = False
     hears_primary: bool = False
+    needs_primarys_vote: bool = False
+    offers: str = ""
 
     def vouches(self, incarnation: str) -> bool:
         return incarnation in self.vouches_for.split()

@@ -1,6 +1,7 @@
 """Making a data directory fit to follow the primary."""
 
 import os
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -8,8 +9,10 @@ from pathlib import Path
 
 from . import files
 from .record import Part, Store
-from .server import AS_SENDER, Server
+from .server import AS_SENDER, Server, output
 from .trouble import TroubleError, say
+
+OWN_WAL_IS_GONE = re.compile("could not (find previous|read) WAL record")
 
 
 def rewind(server: Server, store: Store, source: str) -> None:
@@ -22,7 +25,11 @@ def rewind(server: Server, store: Store, source: str) -> None:
         server.single_user()
     arguments = ("-D", server.data, f"--source-server={source}", "--no-ensure-shutdown")
     # A rewind that fails halfway costs a whole new copy, so most failures are met in a dry run.
-    server.tool("pg_rewind", "--dry-run", *arguments)
+    trial = server.attempt("pg_rewind", "--dry-run", *arguments)
+    if trial.returncode and OWN_WAL_IS_GONE.search(trial.stderr):
+        store.save(replace(store.record, part=Part.COPY_ORDERED))
+        raise TroubleError("this host no longer has the WAL for a rewind, and takes a new copy")
+    output("pg_rewind", trial)
     store.save(replace(store.record, part=Part.REWINDING))
     server.tool("pg_rewind", *arguments)
 

@@ -218,6 +218,10 @@ class Server:
             pass_fds=self._inherited,
         )
 
+    def exceeds(self, capacities: dict[str, int]) -> bool:
+        """Whether it runs with more than both its own files and these ask for."""
+        return any(int(str(self._overrides.get(name, 0))) > it for name, it in capacities.items())
+
     def invite_readers(self) -> None:
         (self._state / INVITATION).touch()
 
@@ -264,11 +268,15 @@ class Server:
         if self.process:
             self.signal(signal.SIGINT if cleanly else signal.SIGQUIT)
             if self.process.returncode is None:
-                # `wait` with a timeout polls, which would lengthen a switchover.
-                with open(os.pidfd_open(self.process.pid), "rb", buffering=0) as handle:
+                # Another thread may have just reaped it.
+                with (
+                    suppress(ProcessLookupError),
+                    open(os.pidfd_open(self.process.pid), "rb", buffering=0) as handle,
+                ):
                     while not select.select([handle], [], [], 0.1)[0]:
                         meanwhile()
-            self.process.wait()
+            # `wait` would hang if a stop signal had interrupted `poll` with their lock held.
+            self.process.poll()
             self.process = None
 
     def phase(self) -> str:

@@ -87,6 +87,10 @@ class Settings:
             raise TroubleError(f"this host must have exactly one of {', '.join(self.hosts)}")
         return own[0], [it for it in self.hosts if it not in own]
 
+    def offer(self) -> str:
+        """What a standby must agree on with its primary."""
+        return f"the role {self.role} at {self.service_ip()}"
+
     def service_ip(self) -> str:
         return str(ipaddress.ip_interface(self.address).ip)
 

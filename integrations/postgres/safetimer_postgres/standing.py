@@ -13,10 +13,13 @@ INTERVAL = 1.0
 class Standing:
     """It asks on a thread of its own, since the agent may be slow to answer."""
 
-    def __init__(self, incarnation: str) -> None:
+    def __init__(self, incarnation: str, role: str) -> None:
         self.in_maintenance = False
         self.cut_off = False
+        # Whether a majority of the watchers needs the primary's host.
+        self.needs_primarys_vote = False
         self._incarnation = incarnation
+        self._role = role
         self._asked = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
         # A failover must not wait for it.
@@ -43,3 +46,7 @@ class Standing:
             own = (it for it in status["members"] if it["incarnation"] == self._incarnation)
             self.cut_off = any((it["candidacy"] or {}).get("cut_off") for it in own)
             self.in_maintenance = status["maintenance"]
+            holders = {it["host"] for it in status["roles"] if it["role"] == self._role}
+            watchers = [it for it in status["hosts"] if it["watcher"]]
+            heard = {it["host"] for it in watchers if it["answers"] or it["host"] == status["host"]}
+            self.needs_primarys_vote = 2 * len(heard - holders) <= len(watchers)

@@ -102,3 +102,23 @@ fn the_metrics_are_served() -> Result<()> {
         shows("safetimer_postgres_protected{role=\"postgres\"} 0")
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn max_connections_is_lowered_on_every_host_by_a_full_restart() -> Result<()> {
+    let cluster = Cluster::installed(Layout::Debian, RELAXED)?;
+    cluster.explain(|| {
+        cluster.start_first_host("--standby-reads")?;
+        cluster.clone_onto("b")?;
+        cluster.protects("a")?;
+        for name in ["b", "a"] {
+            cluster.stop(name)?;
+            (cluster.on(name)).append("postgresql.conf", "max_connections = 60\n")?;
+        }
+        cluster.start("a")?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        ensure!(cluster.on("b").sql("show max_connections")? == "60");
+        Ok(())
+    })
+}

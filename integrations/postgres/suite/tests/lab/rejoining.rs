@@ -128,3 +128,24 @@ fn a_standby_whose_wal_the_primary_has_recycled_takes_a_new_copy() -> Result<()>
         Ok(())
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn an_old_primary_that_has_recycled_its_own_wal_takes_a_new_copy() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, _| {
+        let a = cluster.on("a");
+        a.sql("alter system set wal_keep_size = 0")?;
+        a.sql("select pg_reload_conf()")?;
+        cluster.lab.cut(&[("a", "b"), ("b", "a")])?;
+        let churn = "select pg_logical_emit_message(false, '', ''), pg_switch_wal(); checkpoint;";
+        a.sql(&churn.repeat(2))?;
+        cluster.crash(&["a"])?;
+        cluster.reaches("b", "primary-alone")?;
+        let start = now();
+        cluster.boot("a")?;
+        cluster.says("a", start, "no longer has the WAL for a rewind")?;
+        cluster.protects("b")?;
+        ensure!(a.kept_directories()?.len() == 1);
+        Ok(())
+    })
+}

@@ -148,3 +148,28 @@ fn a_cluster_with_a_stray_standby_signal_is_adopted() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+#[ignore = "make test-postgres"]
+fn status_calls_no_mistyped_host_protection_and_warns_of_a_bare_majority() -> Result<()> {
+    Cluster::play(Layout::Plain, RELAXED, |cluster, _| {
+        let (a, path) = (cluster.on("a"), cluster.on("b").path("postgres.toml"));
+        let good = fs::read_to_string(&path)?;
+        for (right, wrong) in [(".100/24", ".10/24"), ("role = \"p", "role = \"")] {
+            cluster.stop("b")?;
+            fs::write(&path, good.replace(right, wrong))?;
+            let start = now();
+            cluster.start("b")?;
+            cluster.says("b", start, "correct `role` or `address`")?;
+            ensure!(a.order("status").is_err());
+        }
+        cluster.stop("b")?;
+        fs::write(&path, good)?;
+        cluster.start("b")?;
+        cluster.protects("a")?;
+        let warns = || Ok(a.order("status")?.contains("no majority would be left"));
+        ensure!(!warns()?);
+        cluster.stop_agent("w")?;
+        eventually("status warns", warns)
+    })
+}
