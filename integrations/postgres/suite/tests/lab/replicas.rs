@@ -107,7 +107,7 @@ fn a_subscriber_has_exactly_the_rows_of_the_successor() -> Result<()> {
         client.commits()?;
         let last = b.sql(LAST)?;
         has_caught_up(w, b)?;
-        let digest = format!("select count(*), sum(n) from numbers where n < {last} - 1e5");
+        let digest = format!("select count(*), sum(n) from numbers where n <= {last}");
         ensure!(w.sql(&digest)? == b.sql(&digest)?);
         Ok(())
     })
