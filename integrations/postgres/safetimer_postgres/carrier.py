@@ -5,6 +5,7 @@ a logical one. So the files are copied first, and the copies are then advanced a
 """
 
 import threading
+from collections.abc import Callable
 
 from . import files, slots
 from .history import format_lsn
@@ -26,20 +27,23 @@ PENDING = "it restarts for it within a minute"
 class Carrier:
     """`uncarried` has the reason for each slot that a failover would lose."""
 
-    def __init__(self, server: Server, upstream: Upstream) -> None:
+    def __init__(
+        self, server: Server, upstream: Upstream, primary_has_slots: Callable[[], bool]
+    ) -> None:
         self.uncarried: dict[str, str] = {}
         self.has_logical = False
         self._server = server
         self._upstream = upstream
+        self._primary_has_slots = primary_has_slots
         self._room = 0
         self._primary_is_full = self._can_decode = self._is_hot = False
         self._has_wal_for: set[str] = set()
         self._failures: dict[str, tuple[int, str]] = {}
         self._stopped = threading.Event()
 
-    def install(self, primary_has_slots: bool) -> bool:
+    def install(self) -> bool:
         """Replaces the stopped server's slots. Returns whether it must run as a hot standby."""
-        originals = self._originals() if primary_has_slots else {}
+        originals = self._originals() if self._primary_has_slots() else {}
         slots.remove(self._server)
         wanted = [(name, it) for name, it in originals.items() if not self._obstacle(it)]
         for name, slot in wanted[: self._room]:
@@ -51,10 +55,10 @@ class Carrier:
         """The name of a slot that only a restart would bring here, if there is one."""
         return next((name for name, why in self.uncarried.items() if why == PENDING), "")
 
-    def keep_up(self, primary_has_slots: threading.Event) -> None:
+    def keep_up(self) -> None:
         """Runs until `stop`. The server must have caught up with the copies."""
         while not self._stopped.is_set():
-            if primary_has_slots.is_set() or slots.stored(self._server):
+            if self._primary_has_slots() or slots.stored(self._server):
                 try:
                     self._follow()
                 except (TroubleError, OSError) as error:

@@ -37,10 +37,9 @@ class Following:
         self._primary = primary
         self._last: Heard | None = None
         self._heard_at = life.clock.now()
-        self._has_slots = threading.Event()
-        self._carrier = Carrier(life.server, upstream)
+        self._carrier = Carrier(life.server, upstream, lambda: self._primary.slots > 0)
         self._restart_at: float | None = None
-        hot, feedback = self._carrier.install(primary.slots > 0), self._carrier.has_logical
+        hot, feedback = self._carrier.install(), self._carrier.has_logical
         wants_slot, name = feedback or len(life.others) > 1, life.member.incarnation
         self._recovery = Recovery(
             upstream.history.timeline,
@@ -61,7 +60,7 @@ class Following:
             life.server.sql("checkpoint", limit=0)
             raise OverError("the standby restarts, to lower max_connections or the like")
         life.save(replace(life.store.record, untried_copy=False))
-        threading.Thread(target=self._carrier.keep_up, args=(self._has_slots,), daemon=True).start()
+        threading.Thread(target=self._carrier.keep_up, daemon=True).start()
         life.stand()
         life.server.invite_readers()
         self._stand_by()
@@ -86,7 +85,6 @@ class Following:
         heard = life.gossip.heard(self._upstream.host)
         if heard and heard is not self._last and heard.status.incarnation == primary.incarnation:
             self._primary, self._last, self._heard_at = heard.status, heard, life.clock.now()
-            (self._has_slots.set if heard.status.slots else self._has_slots.clear)()
             # It could not ask a host that its settings lack whether that had been promoted.
             if heard.status.roster.keys() <= set(life.settings.hosts):
                 life.gossip.tell(roster_serial=heard.status.roster_serial)
@@ -124,10 +122,12 @@ class Following:
     def _copy_if_wal_is_gone(self) -> None:
         """The archive may yet have it. And a copy that was too slow once would be so again."""
         life = self._life
+        if life.store.record.untried_copy:
+            return
         segment = Wal(life.server).last_segment()
         if self._upstream.has_segment(segment) or life.server.setting("restore_command"):
             return
-        if Wal(life.server).last_segment() == segment and not life.store.record.untried_copy:
+        if Wal(life.server).last_segment() == segment:
             life.save(replace(life.store.record, part=Part.COPY_ORDERED))
             raise OverError("the primary no longer has the WAL that this host needs")
 

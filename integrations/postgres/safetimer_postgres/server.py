@@ -241,8 +241,10 @@ class Server:
 
     def is_primary(self) -> bool:
         """A hot standby is `ready` too."""
-        if self.phase() != "ready" or not self._is_hot:
-            return self.phase() == "ready"
+        if self.phase() != "ready":
+            return False
+        if not self._is_hot:
+            return True
         left_recovery = not (self.data / "standby.signal").exists()
         self._is_hot = not (left_recovery and self.control_state() == "in production")
         return not self._is_hot

@@ -27,17 +27,18 @@ class Session:
         answer = b""
         with suppress(OSError):
             answer = converse(self._psql, script, limit)
-        if not answer.endswith(END) or time.monotonic() - self._opened_at > LIFE - limit:
-            self._close(self._psql, at_once=not answer.endswith(END))
-        if answer.endswith(END):
-            return answer.removesuffix(END).decode(errors="replace").strip()
-        return self._server.sql(*statements)
+        if not answer.endswith(END):
+            self._psql.kill()
+            self._close(self._psql)
+            return self._server.sql(*statements)
+        if time.monotonic() - self._opened_at > LIFE - limit:
+            self._close(self._psql)
+        return answer.removesuffix(END).decode(errors="replace").strip()
 
-    def _close(self, psql: subprocess.Popen[bytes], *, at_once: bool) -> None:
+    def _close(self, psql: subprocess.Popen[bytes]) -> None:
         self._psql = None
-        with suppress(OSError), psql:
-            if at_once:
-                psql.kill()
+        with suppress(OSError):
+            psql.communicate()
 
 
 def converse(psql: subprocess.Popen[bytes], script: bytes, limit: float) -> bytes:

@@ -4,7 +4,7 @@ import json
 
 from .configuration import CAPACITIES
 from .history import History, Kinship, history_name, kinship, parse_forks, parse_lsn
-from .server import AS_SENDER, Server
+from .server import AS_SENDER, PSQL_FLAGS, Server
 from .wal import Extent, Wal
 
 PATIENCE = 30.0
@@ -73,6 +73,6 @@ class Upstream:
         return bytes.fromhex(self.ask(f"select encode({content}, 'hex')"))
 
     def _run(self, options: str, *commands: str) -> str:
-        arguments = ["-XAtw", "--set=ON_ERROR_STOP=1", f"{self.conninfo} {options}"]
+        arguments = [*PSQL_FLAGS, f"{self.conninfo} {options}"]
         arguments += [f"--command={it}" for it in commands]
         return self._server.tool("psql", *arguments, limit=PATIENCE).strip()

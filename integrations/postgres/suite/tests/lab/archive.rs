@@ -26,9 +26,7 @@ fn the_archive_has_every_file_after_a_failover_and_a_switchover() -> Result<()> 
             "postgresql.conf",
             &format!("archive_mode = on\narchive_command = '{command}'\n"),
         )?;
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         let mut finished = Vec::new();
         let mut finish_file = |host| {
             let on = cluster.on(host);

@@ -29,9 +29,7 @@ fn a_cancelled_commit_closes_its_connection_and_stays_unseen() -> Result<()> {
     cluster.explain(|| {
         let (a, b) = (cluster.on("a"), cluster.on("b"));
         a.append("postgresql.conf", "max_prepared_transactions = 2\n")?;
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         a.sql("create table doubtful (n int)")?;
         a.sql("begin; insert into doubtful values (4); prepare transaction 'doubtful'")?;
         let timed_out = a.attempt(&psql(

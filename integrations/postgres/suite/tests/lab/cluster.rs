@@ -27,6 +27,13 @@ pub struct Timing {
     pub client_deadline: f64,
 }
 
+/// What docs/guide/postgres.md recommends.
+pub const DEFAULTS: Timing = Timing {
+    timeout: Duration::from_millis(200),
+    stall_ms: 500,
+    client_deadline: 0.25,
+};
+
 /// So that a busy machine fences nobody needlessly.
 pub const RELAXED: Timing = Timing {
     timeout: Duration::from_secs(1),
@@ -147,8 +154,8 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn start_every_host(&self) -> Result<()> {
-        self.start_first_host("")?;
+    pub fn start_every_host(&self, flags: &str) -> Result<()> {
+        self.start_first_host(flags)?;
         let first = self.databases()[0];
         for name in self.others(first) {
             self.clone_onto(name)?;
@@ -173,7 +180,7 @@ impl Cluster {
     ) -> Result<()> {
         let cluster = Self::installed_on(databases, layout, timing)?;
         cluster.explain(|| {
-            cluster.start_every_host()?;
+            cluster.start_every_host("")?;
             let client = Client::start(&cluster.lab, timing.client_deadline)?;
             story(&cluster, &client)?;
             client.finds_nothing_wrong().map(drop)

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use safetimer_lab::{Signal, now};
 
 use crate::client::Client;
-use crate::cluster::{Cluster, RELAXED, SERVICE, Timing, other};
+use crate::cluster::{Cluster, DEFAULTS, RELAXED, SERVICE, other};
 use crate::eventually;
 use crate::faults::{Fault, POSTMASTER};
 use crate::host::Layout;
@@ -20,13 +20,6 @@ const FAULTS: [Fault; 7] = [
     Fault::Partition,
     Fault::Switchover,
 ];
-
-/// What docs/guide/postgres.md recommends.
-const DEFAULTS: Timing = Timing {
-    timeout: Duration::from_millis(200),
-    stall_ms: 500,
-    client_deadline: 0.25,
-};
 
 /// Returns each client's outage.
 fn fail_over(

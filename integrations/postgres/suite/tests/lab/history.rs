@@ -173,9 +173,7 @@ fn a_standby_does_not_follow_a_restored_primary_that_has_kept_its_timeline() -> 
     let cluster = Cluster::installed(Layout::Plain, RELAXED)?;
     cluster.explain(|| {
         let a = cluster.on("a");
-        cluster.start_first_host("--standby-reads")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("--standby-reads")?;
         cluster.stop("b")?;
         cluster.reaches("a", "primary-alone")?;
         cluster.stop("a")?;

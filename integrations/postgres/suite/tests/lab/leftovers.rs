@@ -54,9 +54,7 @@ fn the_targets_of_an_old_restore_are_ignored() -> Result<()> {
              recovery_target_lsn = '0/1'\nrecovery_target_name = old\nrecovery_target_xid = 3\n\
              recovery_target_action = promote\n",
         )?;
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         let client = Client::start(&cluster.lab, RELAXED.client_deadline)?;
         cluster.crash_ahead_of_standby("a")?;
         a.as_owner("touch /mnt/data/recovery.signal")?;

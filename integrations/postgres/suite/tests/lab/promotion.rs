@@ -156,9 +156,7 @@ fn force_promotes_a_standby_that_is_behind_and_the_lost_commits_are_kept() -> Re
     let cluster = Cluster::installed(Layout::Debian, RELAXED)?;
     cluster.explain(|| {
         let (a, b) = (cluster.on("a"), cluster.on("b"));
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         cluster.stop("b")?;
         b.refuses("force --accept-data-loss", "needs no force")?;
         let client = Client::start(&cluster.lab, 1.0)?;

@@ -27,9 +27,7 @@ fn a_standby_serves_reads_with_its_lag_stated_but_never_through_the_service_addr
     cluster.explain(|| {
         let (a, b) = (cluster.on("a"), cluster.on("b"));
         let standby = b.host.address().to_string();
-        cluster.start_first_host("--standby-reads")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("--standby-reads")?;
         let write = |n: u32| {
             let applied = "set synchronous_commit = remote_apply";
             a.sql(&format!("{applied}; insert into numbers values ({n})"))
@@ -108,9 +106,7 @@ fn the_metrics_are_served() -> Result<()> {
 fn max_connections_is_lowered_on_every_host_by_a_full_restart() -> Result<()> {
     let cluster = Cluster::installed(Layout::Debian, RELAXED)?;
     cluster.explain(|| {
-        cluster.start_first_host("--standby-reads")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("--standby-reads")?;
         for name in ["b", "a"] {
             cluster.stop(name)?;
             (cluster.on(name)).append("postgresql.conf", "max_connections = 60\n")?;

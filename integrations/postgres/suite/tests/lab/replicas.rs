@@ -40,9 +40,7 @@ fn play(setting: &str, story: impl FnOnce(&Cluster, &Client) -> Result<()>) -> R
         let a = cluster.on("a");
         a.append("postgresql.conf", setting)?;
         a.append("pg_hba.conf", "host replication postgres samenet trust\n")?;
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         let client = Client::start(&cluster.lab, RELAXED.client_deadline)?;
         story(&cluster, &client)?;
         client.finds_nothing_wrong().map(drop)

@@ -71,9 +71,7 @@ fn a_logical_slot_misses_no_change_through_failovers_and_restarts() -> Result<()
     cluster.explain(|| {
         let (a, b) = (cluster.on("a"), cluster.on("b"));
         a.append("postgresql.conf", "wal_level = logical\n")?;
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")?;
-        cluster.protects("a")?;
+        cluster.start_every_host("")?;
         let client = Client::start(&cluster.lab, RELAXED.client_deadline)?;
         a.sql("create table feed (n int)")?;
         a.sql("select pg_create_logical_replication_slot('feed', 'test_decoding')")?;

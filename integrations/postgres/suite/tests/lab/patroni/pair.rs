@@ -1,22 +1,15 @@
 //! A primary on `a` and a synchronous standby on `b`, with the same settings under each system.
 
 use std::fmt;
-use std::time::Duration;
 
 use anyhow::Result;
 use safetimer_lab::Process;
 
 use super::rival::Patroni;
 use super::{etcd, pgbench};
-use crate::cluster::{Cluster, SERVICE, Timing};
+use crate::cluster::{Cluster, DEFAULTS, SERVICE};
 use crate::eventually;
 use crate::host::Layout;
-
-const DEFAULTS: Timing = Timing {
-    timeout: Duration::from_millis(200),
-    stall_ms: 500,
-    client_deadline: 0.25,
-};
 
 /// The first group is what the recipe sets, and Patroni overrides only `hot_standby`. A rewind copies
 /// all the WAL that is kept, so little is. The last two keep a vacuum or a checkpoint from falling
@@ -67,7 +60,9 @@ impl Pair {
         a.append("pg_hba.conf", "host replication postgres samenet trust\n")?;
         let daemons = match system {
             System::Plain => start_plain(&cluster).map(|()| Vec::new()),
-            System::SafeTimer => start_recipe(&cluster).map(|()| Vec::new()),
+            System::SafeTimer => cluster
+                .explain(|| cluster.start_every_host(""))
+                .map(|()| Vec::new()),
             System::Patroni(patroni) => patroni.start(&cluster),
         }?;
         let pair = Self {
@@ -160,11 +155,4 @@ fn start_plain(cluster: &Cluster) -> Result<()> {
         "pg_basebackup -R -c fast -h {source} -D /mnt/data"
     ))?;
     b.pg_ctl("start").map(drop)
-}
-
-fn start_recipe(cluster: &Cluster) -> Result<()> {
-    cluster.explain(|| {
-        cluster.start_first_host("")?;
-        cluster.clone_onto("b")
-    })
 }

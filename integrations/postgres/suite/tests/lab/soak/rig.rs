@@ -48,7 +48,7 @@ impl Rig {
             cluster.on(name).append("postgresql.conf", SETTINGS)?;
             disks.push(Disk::mount(cluster.on(name))?);
         }
-        cluster.explain(|| cluster.start_every_host())?;
+        cluster.explain(|| cluster.start_every_host(""))?;
         Ok(Self {
             load: Load::start(&cluster.lab, cluster.on(names[0]))?,
             client: Client::start_slower(&cluster.lab, TIMING.client_deadline, 3)?,
