@@ -11,7 +11,8 @@ use crate::faults::Fault;
 use crate::host::Layout;
 
 fn ask(cluster: &Cluster, address: &str, statement: &str) -> Result<String> {
-    let psql = "psql -XAtq -U postgres";
+    // A standby that restarts is muted first, and never answers a client that was connecting.
+    let psql = "timeout 10 psql -XAtq -U postgres";
     (cluster.on("w")).shell(&format!("{psql} -h {address} -c \"{statement}\""))
 }
 
