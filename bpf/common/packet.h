@@ -47,9 +47,13 @@ static __always_inline __u64 counted_words(const struct header *header) {
     return header->hardware_address_and_ids >> 48;
 }
 
+// Under `quorum`, those six bytes are the second half of the label whose first is the digest.
+#define LABEL_NEXT_BITS ((1ull << 48) - 1)
+
 struct peer {
     __u64 fingerprint;
     __u64 index;
+    __u64 heard; // Under `quorum`, when a good packet last came from this address.
 };
 
 struct settings {

@@ -57,6 +57,25 @@ static __always_inline bool is_link_local(const struct address *address) {
     return (address->words[0] & bpf_htonl(0xffc00000)) == bpf_htonl(0xfe800000);
 }
 
+#define MAX_AGENT_ADDRESSES 12
+
+// All of the agent's, then zeros. A reload can change them, and loads this program afresh.
+const volatile struct address agent_addresses[MAX_AGENT_ADDRESSES];
+
+// Global, so that the verifier walks the loop once.
+__noinline int is_agents(const struct address *address) {
+    if (!address || !(address->words[0] | address->words[2] | address->words[3]))
+        return false;
+    for (int i = 0; i < MAX_AGENT_ADDRESSES; i++) {
+        __u32 difference = 0;
+        for (int word = 0; word < 4; word++)
+            difference |= address->words[word] ^ agent_addresses[i].words[word];
+        if (!difference)
+            return true;
+    }
+    return false;
+}
+
 static __always_inline bool is_exempt(const struct outgoing *out, const struct network *network,
                                       __u8 icmp6) {
     const struct owner *agent = only_value(&safetimer_owner);
@@ -73,7 +92,7 @@ static __always_inline bool is_exempt(const struct outgoing *out, const struct n
     };
     if (icmp6 == ICMP6_ADVERT && !read_target(out, network, &flow.source))
         return false;
-    bool from_agent = same_address(&flow.source, &agent->address);
+    bool from_agent = same_address(&flow.source, &agent->address) || is_agents(&flow.source);
     // The kernel probes its neighbours from a link-local address.
     if (flow.claims_source && (from_agent || is_link_local(&flow.source)))
         return true;

@@ -54,12 +54,13 @@ struct {
 
 struct terms {
     __u64 fingerprint;
-    __u64 hold; // The silence after which a slot is free, in nanoseconds,
-    __u64 life; // and that after which it may be forgotten, which is past any question's reach.
-    __u64 watcher;
+    __u64 life; // The silence after which a slot may be forgotten, past any question's reach.
 };
 
 const volatile struct terms terms;
+
+// The silence after which a slot is free, in nanoseconds. It changes with the generation.
+__u64 slot_hold;
 
 // Until then, an earlier agent of this host, or the watchers of another configuration, may have
 // granted any slot that is not in the map to any id.
@@ -83,8 +84,8 @@ static __always_inline void answer(struct entry *entry, bool may_take, bool may_
     *entry = (struct entry){.key = key, .op = op, .cookie = entry->cookie};
 
     struct slot *slot = bpf_map_lookup_elem(&slots, &key);
-    __u64 lost = READ_ONCE(lost_at);
-    if (!slot && take && since(now, lost) >= terms.hold) {
+    __u64 lost = READ_ONCE(lost_at), hold = READ_ONCE(slot_hold);
+    if (!slot && take && since(now, lost) >= hold) {
         // The session is random, and the clock outruns the changes of an earlier slot of this key.
         struct slot vacant = {
             .key = key, .last_seen = lost, .prior = lost, .token = settings.session + now};
@@ -104,7 +105,7 @@ static __always_inline void answer(struct entry *entry, bool may_take, bool may_
         return;
     }
     __u64 silence = since(now, slot->last_seen);
-    if (take && slot->occupant != id && (slot->released || silence >= terms.hold)) {
+    if (take && slot->occupant != id && (slot->released || silence >= hold)) {
         if (!slot->released)
             slot->prior = slot->last_seen;
         slot->occupant = id;
@@ -124,7 +125,7 @@ static __always_inline void answer(struct entry *entry, bool may_take, bool may_
             slot->cause = cause;
         }
     }
-    if (op == OP_SEAL && slot->occupant && silence >= terms.hold) {
+    if (op == OP_SEAL && slot->occupant && silence >= hold) {
         slot->sealed = SEALED;
         slot->token++;
     }

@@ -3,6 +3,7 @@
 // so a watcher votes however long its agent is stalled.
 #include "common/datagram.h"
 #include "common/stop.h"
+#include "quorum/ballot.h"
 #include "quorum/slots.h"
 
 enum { FOR_THIS_HOST = 0, KEEP_ZERO_CHECKSUM = 1 << 5 };
@@ -37,7 +38,18 @@ struct visit {
     __u32 offset;
     __u32 length;
     __u32 checksum_change;
+    // Tells its two addresses from those of the sender's other paths. Each path's copy of a
+    // heartbeat is granted, since the answer to the first may be the one that is lost.
+    __u32 path;
 };
+
+static __always_inline __u32 mix(__u32 hash, const struct address *address) {
+    for (int i = 0; i < 4; i++) {
+        hash = (hash ^ address->words[i]) * 0x9e3779b1;
+        hash ^= hash >> 15;
+    }
+    return hash;
+}
 
 // Functions are global so that the verifier walks each just once, and so that no chain of calls
 // nears its 512 bytes of stack, which Linux 6.1 counts in steps of 32.
@@ -97,15 +109,23 @@ static __always_inline enum why check(struct __sk_buff *skb, struct visit *visit
     if (tag != tag_of(skb, visit->offset, length / 8 - 1, false) &&
         (!settings.second_key || tag != tag_of(skb, visit->offset, length / 8 - 1, true)))
         return WHY_UNAUTHENTIC;
-    return check_sender(header, peer);
+    if (!peer || peer->fingerprint != header->sender)
+        return WHY_STRANGER;
+    peer->heard = bpf_ktime_get_boot_ns();
+    // The agent reads the labels of the rest, since notices also pass between generations.
+    bool is_for_voter = header->kind == KIND_QUORUM_HEARTBEAT || header->kind == KIND_QUESTION ||
+                        header->kind == KIND_SENT_HEARTBEAT;
+    return is_for_voter && !is_known(header) ? WHY_MISMATCH : WHY_NONE;
 }
 
 // Of two CPUs that race, one calls its packet stale, which costs the sender a repeat.
-static __always_inline bool is_fresh(const struct header *header) {
-    struct window *window = bpf_map_lookup_elem(&sequences, &header->session);
+static __always_inline bool is_fresh(const struct visit *visit) {
+    const struct header *header = &visit->header;
+    __u64 key = header->session ^ visit->path;
+    struct window *window = bpf_map_lookup_elem(&sequences, &key);
     if (!window) {
-        bpf_map_update_elem(&sequences, &header->session, &unseen, BPF_NOEXIST);
-        window = bpf_map_lookup_elem(&sequences, &header->session);
+        bpf_map_update_elem(&sequences, &key, &unseen, BPF_NOEXIST);
+        window = bpf_map_lookup_elem(&sequences, &key);
         if (!window)
             return false;
     }
@@ -162,16 +182,16 @@ static __always_inline enum outcome serve(struct __sk_buff *skb, struct visit *v
     visit->event.at = bpf_ktime_get_boot_ns();
     bool heartbeat = header->kind == KIND_QUORUM_HEARTBEAT;
     __u64 words = counted_words(header), id;
-    if (header->kind == KIND_NOTICE && words &&
+    if (header->kind == KIND_NOTICE && words && is_known(header) &&
         !bpf_skb_load_bytes(skb, visit->offset + sizeof(*header), &id, 8))
         shut_gate(id);
     if (!heartbeat && header->kind != KIND_QUESTION) {
         deliver(skb, visit);
         return OUTCOME_TAKEN;
     }
-    if (!terms.watcher)
+    if (!is_admitted(header))
         return OUTCOME_TAKEN;
-    __u32 fresh = heartbeat && is_fresh(header);
+    __u32 fresh = heartbeat && is_fresh(visit);
     visit->event.why = heartbeat && !fresh ? WHY_STALE : WHY_NONE;
 
     bool has_records = visit->length > (HEADER_WORDS + words + 1) * 8;
@@ -213,17 +233,23 @@ __noinline int send_back(struct __sk_buff *skb, __u32 udp, __u32 checksum_change
     return bpf_redirect(skb->ifindex, 0);
 }
 
-// Fills in the source, if this is a datagram from another host to the agent.
-static __noinline bool is_for_agent(struct __sk_buff *skb, __u32 udp, struct address *source) {
+static __always_inline bool is_own(const struct address *address) {
+    const struct peer *peer = bpf_map_lookup_elem(&peers, address);
+    return peer && peer->fingerprint == terms.fingerprint;
+}
+
+// Fills in the source and the path, if this is a datagram from another host to the agent.
+static __noinline bool is_for_agent(struct __sk_buff *skb, __u32 udp, struct address *source,
+                                    __u32 *path) {
     union ip_and_udp ip;
     struct datagram datagram;
     if (bpf_skb_load_bytes(skb, ETHERNET, &ip, settings.ipv6 ? 48 : 28) ||
         !read_udp(&ip, &datagram) || datagram.destination_port != settings.port)
         return false;
     *source = datagram.source;
-    return is_our_address(&datagram.destination) && !is_our_address(source) &&
-           skb->pkt_type == FOR_THIS_HOST && !skb->vlan_present &&
-           skb->len == udp + 8 + datagram.length;
+    *path = mix(mix(0, source), &datagram.destination);
+    return is_own(&datagram.destination) && !is_own(source) && skb->pkt_type == FOR_THIS_HOST &&
+           !skb->vlan_present && skb->len == udp + 8 + datagram.length;
 }
 
 // Spares most traffic a helper call, and even a look at the settings, which would miss the cache.
@@ -254,10 +280,13 @@ int safetimer_voter(struct __sk_buff *skb) {
         return TC_NEXT;
     __u32 udp = ETHERNET + (settings.ipv6 ? 40 : 20);
     struct address source;
-    if (skb->protocol != ip_protocol() || !is_for_agent(skb, udp, &source))
+    __u32 path;
+    if (skb->protocol != ip_protocol() || !is_for_agent(skb, udp, &source, &path))
         return TC_NEXT;
-    struct visit visit = {.event.source = source, .offset = udp + 8, .length = skb->len - udp - 8};
-    if (READ_ONCE(dormant) || was_decrypted(skb) || check(skb, &visit) != WHY_NONE)
+    struct visit visit = {
+        .event.source = source, .offset = udp + 8, .length = skb->len - udp - 8, .path = path};
+    if (READ_ONCE(dormant) || is_superseded() || was_decrypted(skb) ||
+        check(skb, &visit) != WHY_NONE)
         return TC_NEXT;
     if (serve(skb, &visit, false) != OUTCOME_ANSWERED)
         return TC_DROP;
@@ -282,6 +311,7 @@ int on_socket(struct __sk_buff *skb) {
     struct visit visit = {.offset = 32, .length = skb->len - 32};
     if (bpf_skb_load_bytes(skb, 16, &visit.event.source, 16))
         return OUTCOME_REJECTED;
+    visit.path = mix(0, &visit.event.source);
     enum why why = check(skb, &visit);
     if (why == WHY_MISMATCH)
         heed_other_cluster(&visit.header);

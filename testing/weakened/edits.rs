@@ -22,6 +22,13 @@ const TAKE_WHEN_MUTED: Edit = Edit("protocol/sender/member.rs", "«Op::Keep»", 
 
 const UNSEALED_COUNTS: Edit = Edit("safety/quorum/verdicts.rs", "«it.bars(id)»", "true");
 
+/// A change waits for the hosts only to spare their members. With this alone, it keeps the promise.
+const IMPATIENT: Edit = Edit(
+    "protocol/quorum/changes.rs",
+    "«others.for_change(next, joined).is_empty()»",
+    "true",
+);
+
 pub const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "CountFromBefore",
@@ -320,8 +327,16 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         rules: QUORUM,
         without: "One watcher's acknowledgement extends a lease.",
         edits: &[
-            Edit("safety/quorum/votes.rs", "- «quorum.majority()»", "1"),
-            Edit("safety/quorum/votes.rs", ">= «quorum.majority()»", "1"),
+            Edit(
+                "safety/quorum/votes.rs",
+                "«quorum.greatest(|it| self.each[it.0])»",
+                "self.each.into_iter().max().flatten()",
+            ),
+            Edit(
+                "safety/quorum/votes.rs",
+                "«quorum.is_met(quorum.watchers().those(is_intact))»",
+                "quorum.watchers().iter().any(is_intact)",
+            ),
         ],
     },
     Safeguard {
@@ -330,7 +345,7 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         without: "A holder's gate obeys only its incarnation's lease, not its claim's.",
         edits: &[Edit(
             "safety/lease.rs",
-            "it.claim_until = «proof.0 + it.length»",
+            "it.claim_until = «until»",
             "Instant::NEVER",
         )],
     },
@@ -340,8 +355,8 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         without: "One watcher's silence is a verdict.",
         edits: &[Edit(
             "safety/quorum/verdicts.rs",
-            "«self.quorum.majority()»",
-            "1",
+            "«self.quorum.is_met(agreeing.collect())»",
+            "agreeing.count() > 0",
         )],
     },
     Safeguard {
@@ -489,8 +504,8 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         without: "An epoch counts once any one watcher has stored it.",
         edits: &[Edit(
             "safety/quorum/epochs.rs",
-            "let needed = «self.quorum.majority()»",
-            "1",
+            "«self.quorum.is_met(watchers)»",
+            "watchers.count() > 0",
         )],
     },
     Safeguard {
@@ -510,7 +525,128 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         edits: &[Edit(
             "protocol/quorum/epochs.rs",
             "self.started, «ledger»)",
-            "Ledger { whole: true, ..ledger }",
+            "Ledger { whole: cluster.i_watch(), ..ledger }",
+        )],
+    },
+    Safeguard {
+        name: "WaitForHosts",
+        rules: QUORUM,
+        without: "A change takes each step without waiting for the other hosts.",
+        edits: &[IMPATIENT],
+    },
+    Safeguard {
+        name: "JointCountsNew",
+        rules: QUORUM,
+        without: "A host that has joined a new generation needs only the old majority.",
+        edits: &[
+            IMPATIENT,
+            Edit(
+                "safety/quorum/majority.rs",
+                "«Need(new.majority(), kept)»",
+                "old.needs[0]",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "JointLeaseIsLess",
+        rules: QUORUM,
+        without: "A host that has joined a new generation keeps the old timing.",
+        edits: &[
+            IMPATIENT,
+            Edit(
+                "safety/quorum/majority.rs",
+                "«old.timing.joint(&new.timing)»",
+                "old.timing",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "MajorityCloses",
+        rules: QUORUM,
+        without: "A generation is retired once any one of its watchers has closed.",
+        edits: &[
+            IMPATIENT,
+            Edit(
+                "safety/quorum/changes.rs",
+                "«quorum.is_met(closed)»",
+                "closed.count() > 0",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "ClosedRefusesOld",
+        rules: QUORUM,
+        without: "A watcher that has closed still answers hosts that have not joined the successor.",
+        edits: &[
+            IMPATIENT,
+            Edit(
+                "safety/quorum/position.rs",
+                "Ballot::new(«None», joint)",
+                "Some(joint.base)",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "WaitOutOldLeases",
+        rules: QUORUM,
+        without: "The successor is in force as soon as a majority has closed.",
+        edits: &[
+            IMPATIENT,
+            Edit(
+                "safety/quorum/changes.rs",
+                "«now + quorum.timing.hold()»",
+                "now",
+            ),
+        ],
+    },
+    Safeguard {
+        name: "FloorFromOld",
+        rules: QUORUM,
+        without: "A new generation takes no floor from the watchers of the old.",
+        edits: &[Edit(
+            "safety/quorum/changes.rs",
+            "self.floor = «self.floor.max(floor)»",
+            "if force.is_on() { self.floor.max(floor) } else { self.floor }",
+        )],
+    },
+    Safeguard {
+        name: "MutedStayBehind",
+        rules: QUORUM,
+        without: "A member that is muted when its host leaves the old watchers may still resume.",
+        edits: &[Edit(
+            "safety/lease.rs",
+            "if «now > self.proven_until()» {",
+            "false",
+        )],
+    },
+    Safeguard {
+        name: "BlankHasNoVote",
+        rules: QUORUM,
+        without: "A watcher that has lost its disk grants slots under whatever file it has.",
+        edits: &[Edit(
+            "protocol/quorum/epochs.rs",
+            "«self.own.ballot(cluster.name(cluster.me).fingerprint())»",
+            "match self.accepted().whole { true => self.own.ballot(cluster.name(cluster.me).fingerprint()), false => crate::Ballot { open: base, joint: 0 } }",
+        )],
+    },
+    Safeguard {
+        name: "ForceOutranksEpochs",
+        rules: QUORUM,
+        without: "A survivor goes on from the greatest epoch on its own disk.",
+        edits: &[Edit(
+            "safety/quorum/changes.rs",
+            "force), «force.stamp», true)",
+            "0",
+        )],
+    },
+    Safeguard {
+        name: "GiveWayToForce",
+        rules: QUORUM,
+        without: "A watcher that returns ignores a forced quorum.",
+        edits: &[Edit(
+            "safety/quorum/changes.rs",
+            "if «theirs.base.is_none()» ||",
+            "theirs.base.is_none() || theirs.force.stamp != ours.force.stamp",
         )],
     },
 ];

@@ -56,7 +56,7 @@ impl Agent {
     /// Starts no thread. While `parked`, the agent sends no heartbeat and touches no gate.
     pub fn new(
         setup: Setup,
-        socket: Port,
+        sockets: Vec<Port>,
         parked: bool,
         load: impl FnOnce(&Settings<'_>) -> Result<Programs>,
     ) -> Result<Self> {
@@ -73,7 +73,7 @@ impl Agent {
         let outlets = Outlets {
             fences: Arc::new(Fences::new(
                 &setup.run_dir,
-                setup.own_socket(),
+                (setup.own_socket(), setup.own_addresses()),
                 &services.resets,
             )?),
             services,
@@ -103,7 +103,7 @@ impl Agent {
             reloads: Arc::new(Mailbox::new(MAX_RELOADS)?),
         };
         Ok(Self {
-            network: Arc::new(Network::new(setup, socket, programs)),
+            network: Arc::new(Network::new(setup, sockets, programs)),
             parking: Arc::new(Parking::new(parked)),
             control: Arc::new(control),
             outlets,

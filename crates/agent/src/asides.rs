@@ -1,10 +1,12 @@
 //! What agents tell each other about service addresses' clients and links. No verdict or lease rests
 //! on any of it, and any of it may be lost.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use safetimer_kernel::port;
 use safetimer_kernel::routing::Mac;
 use safetimer_protocol::wire::{Builder, Header, Kind, MAX_BODY, Packet};
 use safetimer_protocol::{Cluster, HostIndex, Name};
@@ -96,8 +98,8 @@ pub fn open(cluster: &Cluster, bytes: &[u8]) -> Option<(Header, Aside)> {
 /// It has a socket of its own, so that asides take neither the buffer nor the priority of heartbeats.
 pub struct Outbox {
     setup: Arc<Setup>,
-    /// It is opened when first needed, and the host has its address.
-    socket: Option<UdpSocket>,
+    /// One for each of this host's addresses, opened when first needed.
+    sockets: BTreeMap<IpAddr, UdpSocket>,
     header: Header,
     builder: Builder,
 }
@@ -107,7 +109,7 @@ impl Outbox {
         let header = Header::template(&setup.cluster, setup.session);
         Self {
             setup: Arc::clone(setup),
-            socket: None,
+            sockets: BTreeMap::new(),
             header: Header {
                 kind: Kind::Aside,
                 ..header
@@ -127,18 +129,17 @@ impl Outbox {
     }
 
     pub fn send(&mut self, to: HostIndex, aside: &Aside) {
-        if self.socket.is_none() {
-            let opened = UdpSocket::bind((self.setup.own_address(), 0));
-            self.socket = opened.ok().filter(|it| it.set_nonblocking(true).is_ok());
-            let _the_default_then = self
-                .socket
-                .as_ref()
-                .map(|it| setsockopt(it, sockopt::SndBufForce, &SEND_BUFFER));
+        let packet = self.seal(aside);
+        for path in self.setup.paths[to.0].iter().filter(|it| !it.former) {
+            if !self.sockets.contains_key(&path.from)
+                && let Ok(socket) = port::bind((path.from, 0).into())
+                && socket.set_nonblocking(true).is_ok()
+            {
+                let _the_default_then = setsockopt(&socket, sockopt::SndBufForce, &SEND_BUFFER);
+                self.sockets.insert(path.from, socket);
+            }
+            let socket = self.sockets.get(&path.from);
+            let _lost = socket.map(|it| it.send_to(&packet, (path.to, self.setup.port)));
         }
-        let (packet, to) = (
-            self.seal(aside),
-            (self.setup.addresses[to.0], self.setup.port),
-        );
-        let _lost = self.socket.as_ref().map(|it| it.send_to(&packet, to));
     }
 }

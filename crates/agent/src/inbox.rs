@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use safetimer_client as client;
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, LossCause, Member, Name, RoleView,
-    Switchover, SwitchoverRefusal,
+    Candidacy, Cause, Command, ForceRefusal, HostIndex, Incarnation, Instant, LossCause, Member,
+    Name, RoleView, Switchover, SwitchoverRefusal,
 };
 
 use crate::mailbox::Mailbox;
@@ -81,6 +81,9 @@ pub enum Message {
     /// Asks for the switchover unless it has begun.
     Switchover(Name, Switchover, Answer<Progress>),
     Maintenance(bool, Answer<()>),
+    ForceQuorum(Answer<Result<(), ForceRefusal>>),
+    /// Asks whether this host serves by a forced quorum with another stamp than this.
+    IsForced(u64, Answer<bool>),
     /// Asks how long the agent can pause at no cost to a member, or unless choosy to one of root's.
     Leeway(bool, Answer<Duration>),
     /// Has the engine return to its caller, for an upgrade.

@@ -7,7 +7,7 @@
 //! | `heartbeat` | heartbeats, leases and goodbyes | nothing |
 //! | the main one, or engine | verdicts, roles and members' health | the allocator |
 //! | `nic` (`sent`), `link` (`quorum`) | interfaces, counters and routes | the network lock, firmware |
-//! | `relay` (`quorum`) | packets that the kernel's hook did not take | nothing |
+//! | `relay` (`quorum`), one per address | packets that the kernel's hook did not take | nothing |
 //! | `addresses` | adds the addresses of a member that has been granted its role | the network lock |
 //! | `fence` | keeps up the gates of addresses and of the host | the network lock |
 //! | `resets` | lists a holder's connections, copies them to standbys, and resets the last holder's | the allocator |
@@ -34,6 +34,7 @@ pub mod doctor;
 mod engine;
 mod fence;
 mod heartbeat;
+mod hosts;
 mod inbox;
 mod late_packets;
 mod lease;
@@ -45,6 +46,7 @@ mod network;
 mod nic;
 mod notify;
 mod own_gates;
+mod paths;
 mod quiesce;
 mod quorum;
 mod reach;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{
-    AtomicU64,
+    AtomicBool, AtomicU64,
     Ordering::{Relaxed, SeqCst},
 };
 
@@ -12,14 +12,15 @@ use safetimer_kernel::port::Port;
 use safetimer_kernel::topology::Attachment;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, privileges};
-use safetimer_protocol::{Contact, HostIndex, Instant, MAX_WATCHERS};
+use safetimer_protocol::{Cluster, Contact, HostIndex, Instant, MAX_WATCHERS, Watchers};
 
 use crate::routes::Routes;
 use crate::setup::Setup;
 
 pub struct Network {
     pub setup: Arc<Setup>,
-    pub socket: Port,
+    /// In the order of this host's addresses.
+    pub sockets: Vec<Port>,
     pub programs: Programs,
     /// Under `sent`.
     pub routes: Routes,
@@ -28,13 +29,16 @@ pub struct Network {
     /// A new end is never seen with an old beginning.
     contact_since: AtomicU64,
     contact_until: AtomicU64,
+    /// Whether the file's generation is in force, and its addresses are all that is needed.
+    pub is_settled: AtomicBool,
 }
 
 impl Network {
-    pub fn new(setup: Arc<Setup>, socket: Port, programs: Programs) -> Self {
+    pub fn new(setup: Arc<Setup>, sockets: Vec<Port>, programs: Programs) -> Self {
         Self {
             setup,
-            socket,
+            sockets,
+            is_settled: AtomicBool::default(),
             programs,
             routes: Routes::default(),
             acknowledged: Default::default(),
@@ -43,14 +47,22 @@ impl Network {
         }
     }
 
-    /// Never blocks or allocates. A send that fails is a packet that the network lost.
+    /// On every path. Never blocks or allocates. A send that fails is a packet that the network lost.
     pub fn send(&self, to: HostIndex, packet: &[u8]) {
-        let (setup, address) = (&self.setup, self.setup.addresses[to.0]);
+        let (setup, settled) = (&self.setup, self.is_settled.load(Relaxed));
         match &self.programs {
             Programs::Quorum(voter) if to == setup.cluster.me => {
-                voter.submit(address, packet, |_| {});
+                voter.submit(setup.own_addresses()[0], packet, |_| {});
             }
-            _ => drop(self.socket.send_to(packet, (address, setup.port).into())),
+            _ => {
+                for path in setup.paths[to.0]
+                    .iter()
+                    .filter(|it| !(it.former && settled))
+                {
+                    let socket = self.sockets.iter().find(|it| it.address() == path.from);
+                    let _lost = socket.map(|it| it.send_to(packet, (path.to, setup.port).into()));
+                }
+            }
         }
     }
 
@@ -69,13 +81,13 @@ impl Network {
         Contact { since, until }
     }
 
-    /// How many watchers have acknowledged this host within a lease.
-    pub fn acknowledgers(&self) -> usize {
-        let (now, lease) = (clock::now(), self.setup.cluster.timing.lease());
-        let times = (self.acknowledged.iter()).map(|at| Instant::from_nanos(at.load(Relaxed)));
-        times
-            .filter(|at| *at != Instant::ZERO && now <= *at + lease)
-            .count()
+    /// The watchers that have acknowledged this host within a lease.
+    pub fn acknowledgers(&self, cluster: &Cluster) -> Watchers {
+        let (now, lease) = (clock::now(), cluster.timing.lease());
+        cluster.rules().watchers.those(|watcher| {
+            let at = Instant::from_nanos(self.acknowledged[watcher.0].load(Relaxed));
+            at != Instant::ZERO && now <= at + lease
+        })
     }
 }
 
@@ -91,8 +103,15 @@ impl Programs {
             return Ok(Self::Quorum(Voter::load(settings)?.into()));
         }
         privileges::check_btf()?;
-        let attachment = Attachment::find(settings.addresses[settings.cluster.me.0])?;
+        let attachment = Attachment::find(settings.addresses[settings.cluster.me.0][0])?;
         Ok(Self::Sent(Hooks::attach(settings, &attachment)?.into()))
+    }
+
+    pub fn voter(&self) -> Option<&Voter> {
+        match self {
+            Self::Quorum(voter) => Some(voter),
+            Self::Sent(_) => None,
+        }
     }
 
     pub fn hooks(&self) -> Option<&Hooks> {

@@ -135,7 +135,7 @@ impl Nic {
 
     /// The hooks have already seen these packets. The socket is there to hold the port.
     fn drain_socket(&self) {
-        let waiting = std::iter::from_fn(|| self.network.socket.receive(&mut [0]).ok());
+        let waiting = std::iter::from_fn(|| self.network.sockets[0].receive(&mut [0]).ok());
         waiting.take(4096).for_each(drop);
     }
 

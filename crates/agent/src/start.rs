@@ -14,6 +14,7 @@ use crate::agent::{Agent, Started};
 use crate::control;
 use crate::engine::Exit;
 use crate::network::Programs;
+use crate::quorum;
 use crate::run_dir::{self, RunDir};
 use crate::setup::{Places, Setup};
 use crate::store::{self, Store};
@@ -73,17 +74,17 @@ fn own_path() -> Result<PathBuf> {
 }
 
 fn start_afresh(places: &Places) -> Result<Started> {
-    let setup = Setup::read(places)?;
+    let setup = Setup::read(places, |keys| quorum::remembered(&places.state_dir, keys))?;
     let advice = "once it has started, `safetimer reload` or `--takeover` replaces it";
     let lock = run_dir::lock(&places.run_dir, advice)?;
-    let socket = Port::open(setup.own_socket())?;
-    if socket.is_shared() {
+    let sockets: Vec<_> = setup.own_sockets().map(Port::open).collect::<Result<_>>()?;
+    if sockets.iter().any(Port::is_shared) {
         log::warn!(
             "another program has bound UDP port {}, and may read some of this agent's packets; `ss -uanp` names it",
             setup.port
         );
     }
-    let agent = Agent::new(setup, socket, false, Programs::load)?;
+    let agent = Agent::new(setup, sockets, false, Programs::load)?;
     let cluster = &agent.network.setup.cluster;
     agent.find_leftovers();
     let mut node = recover(&agent)?;

@@ -23,7 +23,8 @@ struct Versioned<T> {
 
 #[derive(Serialize, Deserialize)]
 struct Known {
-    /// The configuration's digest. Silence under one says nothing about a lease under another.
+    /// The configuration's digest. Under `sent`, silence under one says nothing about a lease under
+    /// another.
     digest: u64,
     members: Vec<KnownMember>,
 }
@@ -78,7 +79,9 @@ impl Store {
             let id = Incarnation::parse(&known.incarnation)?;
             let verdict = match known.dead {
                 Some(cause) => Verdict::Dead(Cause::from_key(&cause)),
-                None if digest == cluster.digest() => Verdict::Suspect(Doubt::Unheard),
+                None if digest == cluster.digest() || cluster.is_quorum() => {
+                    Verdict::Suspect(Doubt::Unheard)
+                }
                 None => return None,
             };
             cluster.could_mint(id, name).then_some(Member {
@@ -163,15 +166,9 @@ mod tests {
         use safetimer_protocol::{HostIndex, Key, Rule, Timing};
         let dir = tempfile::tempdir().unwrap();
         let store = Store::new(dir.path());
-        let cluster = Cluster {
-            timing: Timing::with_defaults(Rule::Sent, crate::config::DEFAULT_TIMEOUT),
-            generation: 1,
-            key: Key([1; 16]),
-            second_key: None,
-            hosts: ["a", "b"].map(|it| it.parse().unwrap()).into(),
-            watchers: 1,
-            me: HostIndex(0),
-        };
+        let timing = Timing::with_defaults(Rule::Sent, crate::config::DEFAULT_TIMEOUT);
+        let hosts = ["a", "b"].map(|it| it.parse().unwrap());
+        let cluster = Cluster::plain(timing, Key([1; 16]), hosts.into(), 1, 0);
         let (name, host) = (cluster.hosts[1], Some(HostIndex(1)));
         let member = Member {
             id: Incarnation::mint(&cluster.key, name, 1),

@@ -1,7 +1,6 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,9 +29,9 @@ pub struct Arguments {
 pub enum Command {
     /// Write a new cluster's configuration and key, to be copied to every host
     Init {
-        /// Each host, as in a=192.0.2.1
+        /// Each host, as in a=192.0.2.1, or with an address on each network, as in a=192.0.2.1,198.51.100.1
         #[arg(required = true, value_name = "NAME=ADDRESS", value_parser = host)]
-        hosts: Vec<(Name, IpAddr)>,
+        hosts: Vec<config::Host>,
         /// `quorum` (the default, for three hosts or more) or `sent`
         #[arg(long, value_parser = config::parse_rule)]
         rule: Option<Rule>,
@@ -76,6 +75,12 @@ pub enum Command {
     Maintenance {
         #[arg(value_parser = ["on", "off"])]
         state: String,
+    },
+    /// Let this watcher serve without a majority, on your word that the other hosts are off
+    ForceQuorum {
+        /// Give that word. Without this, the command only says what it means
+        #[arg(long, visible_alias = "yes")]
+        others_are_off: bool,
     },
     /// Let a host that was fenced under `run --scope host` speak again
     Unfence,
@@ -244,9 +249,10 @@ pub struct Lease {
     pub lease_server: Vec<String>,
 }
 
-fn host(text: &str) -> Result<(Name, IpAddr), String> {
+fn host(text: &str) -> Result<config::Host, String> {
     let parts = text.split_once('=').context("a host is NAME=ADDRESS");
-    let host = parts.and_then(|(name, address)| config::parse_host(name, address));
+    let host =
+        parts.and_then(|(name, list)| config::parse_host(name, &Vec::from_iter(list.split(','))));
     host.map_err(|error| format!("{error:#}"))
 }
 

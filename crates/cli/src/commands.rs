@@ -14,6 +14,12 @@ use crate::globals::Places;
 use crate::{metrics, render, teardown};
 
 const UNPROVEN: u8 = 3;
+const YOUR_WORD: &str = "nothing was done, because force-quorum needs your word that:
+  - every other watcher is powered off or has its agent stopped, and is not just out of reach;
+  - you will start them again one at a time, and only where they can reach this host;
+  - this host's clock is right.
+If one of the first two is false, a role can have two holders. Writes that only the other hosts had
+are not on this one. To confirm, run `safetimer force-quorum --others-are-off`.";
 
 /// Returns the exit code.
 pub fn execute(arguments: Arguments) -> Result<u8> {
@@ -74,6 +80,13 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         }
         Command::Maintenance { state } => {
             return order(&places.run_dir, Request::Maintenance { on: state == "on" });
+        }
+        Command::ForceQuorum { others_are_off } if others_are_off => {
+            return order(&places.run_dir, Request::ForceQuorum);
+        }
+        Command::ForceQuorum { .. } => {
+            log::write_error(format!("safetimer: {YOUR_WORD}"));
+            return Ok(1);
         }
         Command::Unfence => return order(&places.run_dir, Request::Unfence),
         Command::Doctor(format) => return Ok(doctor(&places, format.json)),

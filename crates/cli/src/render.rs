@@ -125,12 +125,18 @@ fn host_row(status: &Status, host: &Host) -> [String; 4] {
         (true, Some(false)) => "no answer",
         (true, _) => "yes",
     };
-    [
-        host.host.clone(),
-        host.address.clone(),
-        watcher.into(),
-        heard,
-    ]
+    [host.host.clone(), addresses(host), watcher.into(), heard]
+}
+
+fn addresses(host: &Host) -> String {
+    let path = |it: &safetimer_client::HostPath| match it.up {
+        Some(false) => format!("{} (down)", it.address),
+        _ => it.address.clone(),
+    };
+    match host.paths.len() {
+        0 | 1 => host.address.clone(),
+        _ => Vec::from_iter(host.paths.iter().map(path)).join(", "),
+    }
 }
 
 fn role_row(status: &Status, role: &Role) -> [String; 4] {

@@ -79,6 +79,8 @@ pub enum Request {
         on: bool,
     },
     Unfence,
+    /// The caller's word that the other watchers are off.
+    ForceQuorum,
     /// Has the agent start its binary again, and upgrade to that.
     Reload,
 }

@@ -65,6 +65,9 @@ pub struct Delay {
 pub struct Host {
     pub host: String,
     pub address: String,
+    /// One for each of its addresses.
+    #[serde(default)]
+    pub paths: Vec<HostPath>,
     pub watcher: bool,
     /// Null for this host, and for one that has never been heard.
     pub heard_ms_ago: Option<f64>,
@@ -72,6 +75,30 @@ pub struct Host {
     pub heard_by: Option<Vec<String>>,
     /// Under `quorum`, whether this watcher answers this host.
     pub answers: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostPath {
+    pub address: String,
+    /// Whether packets come from it. Null where none are due, as between hosts that are no watchers.
+    pub up: Option<bool>,
+}
+
+/// A change of the timeout or the watchers that is not in force yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reconfiguration {
+    pub generation: u32,
+    /// Whether this host needs the majorities of both generations.
+    pub joint: bool,
+    pub waits_for: Vec<String>,
+}
+
+/// What `force-quorum` has left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forced {
+    pub survivor: Option<String>,
+    /// It ends when enough of these are back.
+    pub waits_for: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +156,15 @@ pub struct Status {
     pub maintenance: bool,
     /// Only on a watcher under `sent`.
     pub barriers: Option<Barriers>,
+    /// The one in force. Null until a host that has no state has heard from the watchers.
+    #[serde(default)]
+    pub generation: Option<u32>,
+    #[serde(default)]
+    pub file_generation: u32,
+    #[serde(default)]
+    pub change: Option<Reconfiguration>,
+    #[serde(default)]
+    pub forced: Option<Forced>,
     pub hosts: Vec<Host>,
     pub members: Vec<Member>,
     pub roles: Vec<Role>,

@@ -39,7 +39,7 @@ impl Port {
     pub fn open(local: SocketAddr) -> Result<Self> {
         let cannot = || format!("cannot use UDP port {} of {}", local.port(), local.ip());
         let reservation = Reservation::new(local).with_context(cannot)?;
-        let bound = UdpSocket::bind(local);
+        let bound = bind(local);
         let in_use = (bound.as_ref()).is_err_and(|it| it.kind() == ErrorKind::AddrInUse);
         if reservation.has_rival() || (in_use && is_bound_by_root(local)) {
             bail!("{}; is another agent running?", cannot());
@@ -71,6 +71,10 @@ impl Port {
             local,
             _reservation,
         })
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.local.ip()
     }
 
     /// Whether another program had bound the port first.
@@ -110,6 +114,18 @@ impl AsFd for Port {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// Also to an address that the host lacks for now, as when one of its networks is down.
+pub fn bind(local: SocketAddr) -> io::Result<UdpSocket> {
+    let family = match local {
+        SocketAddr::V4(_) => AddressFamily::Inet,
+        SocketAddr::V6(_) => AddressFamily::Inet6,
+    };
+    let fd = socket::socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    socket::setsockopt(&fd, sockopt::IpFreebind, &true)?;
+    socket::bind(fd.as_raw_fd(), &socket::SockaddrStorage::from(local))?;
+    Ok(fd.into())
 }
 
 /// It gets a copy of each datagram for the port, whoever has bound that.

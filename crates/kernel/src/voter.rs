@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapHandle, ProgramHandle, libbpf_sys};
 use safetimer_protocol::wire::{MAX_PACKET, SlotKey};
-use safetimer_protocol::{Instant, Name};
+use safetimer_protocol::{Admission, Instant, Name};
 use zerocopy::{transmute, transmute_mut};
 
 use crate::address::octets;
@@ -26,7 +26,7 @@ use crate::tc::Hook;
 use crate::{bpf, routing};
 
 /// The version of the maps in [`Voter::memory`], and of what their contents mean.
-pub const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 3;
 
 /// What precedes the packet in the buffer of `on_socket`.
 const PREFIX: usize = 32;
@@ -39,28 +39,35 @@ pub struct Voter {
     on_socket: OwnedFd,
     slots: MapHandle,
     sequences: MapHandle,
+    successor: MapHandle,
+    peers: MapHandle,
+    session: u64,
     events: MapHandle,
     acks: MapHandle,
     lost_at: &'static AtomicU64,
     dormant: &'static AtomicU64,
+    hold: &'static AtomicU64,
+    open: &'static AtomicU64,
+    joint: &'static AtomicU64,
+    known: &'static [AtomicU64; 4],
     /// Tells this agent's filter from others, on a kernel that has no tcx.
     handle: u32,
 }
 
 impl Voter {
-    /// Loads the programs, which grant nothing until [`begin`](Self::begin). An agent does this
-    /// once, so the loaded object is left for the process's exit to free.
+    /// Loads the programs, which grant nothing until [`admit`](Self::admit) and [`begin`](Self::begin).
+    /// An agent does this once, so the loaded object is left for the process's exit to free.
     pub fn load(settings: &Settings<'_>) -> Result<Self> {
         Self::load_with(settings, None)
     }
 
     /// Loads the programs over another agent's [`memory`](Self::memory). They leave every packet to
     /// that agent's until [`wake`](Self::wake).
-    pub fn load_beside(settings: &Settings<'_>, memory: [OwnedFd; 2]) -> Result<Self> {
+    pub fn load_beside(settings: &Settings<'_>, memory: [OwnedFd; 3]) -> Result<Self> {
         Self::load_with(settings, Some(memory))
     }
 
-    fn load_with(settings: &Settings<'_>, memory: Option<[OwnedFd; 2]>) -> Result<Self> {
+    fn load_with(settings: &Settings<'_>, memory: Option<[OwnedFd; 3]>) -> Result<Self> {
         let cluster = settings.cluster;
         let object = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = VoterSkelBuilder::default().open(object)?;
@@ -69,13 +76,15 @@ impl Voter {
         constants.settings = transmute!(settings.for_kernel(false)?);
         constants.settings.ipsec = has_ipsec().into();
         let name: Name = cluster.name(cluster.me);
+        let longest = cluster.generations().map(|it| it.timing.timeout).max();
         constants.terms = types::terms {
             fingerprint: name.fingerprint(),
-            hold: cluster.timing.hold().as_nanos() as u64,
-            life: Self::slot_life(cluster.timing.timeout).as_nanos() as u64,
-            watcher: cluster.is_watcher(cluster.me).into(),
+            life: Self::slot_life(longest.unwrap_or_default()).as_nanos() as u64,
         };
-        if let Some([slots, sequences]) = &memory {
+        let addresses = settings.addresses.iter().flatten().count();
+        open.maps.peers.set_max_entries(addresses as u32)?;
+        if let Some([slots, sequences, successor]) = &memory {
+            open.maps.successor.reuse_fd(successor.as_fd())?;
             open.maps.slots.reuse_fd(slots.as_fd())?;
             open.maps.sequences.reuse_fd(sequences.as_fd())?;
         }
@@ -89,7 +98,18 @@ impl Voter {
         globals.dormant = memory.is_some().into();
         let lost_at: &mut AtomicU64 = transmute_mut!(&mut globals.lost_at);
         let dormant: &mut AtomicU64 = transmute_mut!(&mut globals.dormant);
+        let hold: &mut AtomicU64 = transmute_mut!(&mut globals.slot_hold);
+        let open: &mut AtomicU64 = transmute_mut!(&mut globals.ballot_open);
+        let joint: &mut AtomicU64 = transmute_mut!(&mut globals.ballot_joint);
+        let known: &mut [AtomicU64; 4] = transmute_mut!(&mut globals.known_marks);
         Ok(Self {
+            hold,
+            open,
+            joint,
+            known,
+            session: settings.session,
+            successor: MapHandle::try_from(&loaded.maps.successor)?,
+            peers: MapHandle::try_from(&loaded.maps.peers)?,
             on_link: ProgramHandle::try_from(&loaded.progs.safetimer_voter)?,
             on_socket: loaded.progs.on_socket.as_fd().try_clone_to_owned()?,
             own_gates: OwnGates(MapHandle::try_from(&loaded.maps.own_gates)?),
@@ -118,8 +138,32 @@ impl Voter {
     }
 
     /// The maps that hold what this host has promised.
-    pub fn memory(&self) -> [BorrowedFd<'_>; 2] {
-        [self.slots.as_fd(), self.sequences.as_fd()]
+    pub fn memory(&self) -> [BorrowedFd<'_>; 3] {
+        [&self.slots, &self.sequences, &self.successor].map(AsFd::as_fd)
+    }
+
+    /// From its return on, only these labels are answered. It makes no system call.
+    pub fn admit(&self, admission: Admission) {
+        let hold = (admission.timing).map_or(u64::MAX, |it| it.hold().as_nanos() as u64);
+        // No label is ever answered with a shorter hold than its own.
+        self.hold.fetch_max(hold, SeqCst);
+        self.joint.store(admission.ballot.joint, SeqCst);
+        self.open.store(admission.ballot.open, SeqCst);
+        self.hold.store(hold, SeqCst);
+        for (word, mark) in self.known.iter().zip(admission.known) {
+            word.store(mark, SeqCst);
+        }
+    }
+
+    /// Silences the voter of the agent that this one has replaced, which may be slow to exit.
+    pub fn supersede(&self) -> Result<()> {
+        bpf::write(&self.successor, 0u32, self.session)
+    }
+
+    /// When a good packet last came from this address of another host.
+    pub fn heard_from(&self, address: IpAddr) -> Option<Instant> {
+        let [_, _, heard]: [u64; 3] = bpf::read(&self.peers, octets(address)).ok()??;
+        (heard != 0).then_some(Instant::from_nanos(heard))
     }
 
     /// From when a slot that is not in the map counts as silent.

@@ -14,6 +14,7 @@ pub fn exposition(status: Option<&Status>) -> String {
     if let Some(status) = status {
         agent(&mut page, status);
         watchers(&mut page, status);
+        configuration(&mut page, status);
         members(&mut page, status);
         roles(&mut page, status);
         totals(&mut page, &status.totals);
@@ -42,6 +43,32 @@ fn agent(page: &mut Page, status: &Status) {
     page.gauge("host_fenced", help, status.fences.host_fenced);
     let help = "The different warnings of the last ten minutes.";
     page.gauge("warnings", help, status.warnings.len() as f64);
+}
+
+fn configuration(page: &mut Page, status: &Status) {
+    if let Some(generation) = status.generation {
+        let help = "The generation of the configuration that is in force.";
+        page.gauge("generation", help, f64::from(generation));
+    }
+    let help = "Whether a later generation waits to take effect.";
+    page.gauge("change_pending", help, status.change.is_some());
+    let help = "Whether one watcher serves without a majority.";
+    page.gauge("quorum_forced", help, status.forced.is_some());
+    let several = || status.hosts.iter().filter(|it| it.paths.len() > 1);
+    let down = several()
+        .flat_map(|it| &it.paths)
+        .filter(|it| it.up == Some(false));
+    let help = "The silent addresses of the hosts that have several.";
+    page.gauge("paths_down", help, down.count() as f64);
+    let mut family = page.family(
+        "path_up",
+        "Whether packets come from this address of a watcher.",
+    );
+    for host in several().filter(|it| it.watcher) {
+        for (path, up) in host.paths.iter().filter_map(|it| Some((it, it.up?))) {
+            family.gauge(&[("peer", &*host.host), ("address", &path.address)], up);
+        }
+    }
 }
 
 fn watchers(page: &mut Page, status: &Status) {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::wire::Kind;
-use crate::{Addresses, Cause, Claim, ClaimId, Deadline, Death, Incarnation, Instant, Name, Stand};
+use crate::{
+    Addresses, Cause, Claim, ClaimId, Deadline, Death, Incarnation, Instant, Name, Rules, Stand,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Birth {
@@ -52,6 +54,8 @@ pub enum Command {
     End(Incarnation, Cause),
     /// Answers `Muted` or `Resumed`. The next waits for this, so that they cannot pile up.
     Noted(Incarnation),
+    /// Under `quorum`: go by these from now on.
+    Rules(Rules),
     /// Send a heartbeat without waiting for the interval.
     Beat,
 }

@@ -13,9 +13,11 @@
 mod addresses;
 mod cluster;
 mod command;
+mod generation;
 mod kernel;
 mod node;
 mod output;
+mod progress;
 mod quorum;
 mod reason;
 mod role;
@@ -29,14 +31,19 @@ pub mod wire;
 pub use addresses::{Addresses, MAX_ADDRESSES};
 pub use cluster::{Cluster, MAX_HOSTS};
 pub use command::{Action, Birth, Command, Report, SenderSnapshot};
+pub use generation::{Admission, Generation, Rules};
 pub use kernel::{Arrival, Kernel};
 pub use node::Node;
 pub use output::{Answer, Event, Hearing, Member, Output, Refusal, Verdict};
+pub use progress::{ChangeView, ForceRefusal, Progress};
 pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
 pub use role::{
     Candidacy, Claim, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal,
 };
-pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Tokens, Trust};
+pub use safetimer_safety::quorum::{
+    Ballot, Epoch, Force, ForceStage, GenerationId, Label, Ledger, MAX_LEDGER_ROLES, Position,
+    Tokens, Trust, Watchers, Word,
+};
 pub use safetimer_safety::{
     Cause, ClaimId, Deadline, Death, Gate, HostIndex, Incarnation, Instant, Key, MAX_MEMBERS,
     MAX_NAME, MAX_WATCHERS, Millis, Name, NameError, OwnClock, Rule, Timing, TimingError,

@@ -9,10 +9,10 @@ use crate::sent::SentRule;
 use crate::view::{Change, Local, View};
 use crate::wire::{Packet, Record};
 use crate::{
-    Arrival, BarrierReturn, BarrierState, Birth, Candidacy, Cluster, Command, Death, Doubt, Event,
-    HostIndex, Incarnation, Instant, Kernel, Ledger, LossCause, MAX_MEMBERS, Member,
-    MemberSnapshot, Name, NodeSnapshot, Output, Refusal, Rejection, Report, RoleView, Stand,
-    Switchover, SwitchoverRefusal, Verdict,
+    Admission, Arrival, BarrierReturn, BarrierState, Birth, Candidacy, Cluster, Command, Death,
+    Doubt, Event, ForceRefusal, HostIndex, Incarnation, Instant, Kernel, Ledger, LossCause,
+    MAX_MEMBERS, Member, MemberSnapshot, Name, NodeSnapshot, Output, Position, Progress, Refusal,
+    Rejection, Report, RoleView, Stand, Switchover, SwitchoverRefusal, Verdict,
 };
 
 /// A new agent under `sent` reads the packets from while it was starting, and must not take those
@@ -81,11 +81,13 @@ impl Node {
         if header.sender != view.cluster.name(arrival.host).fingerprint() || looped {
             return Err(Rejection::Stranger);
         }
-        if (header.generation, header.digest) != (ours.generation, ours.digest) {
-            return Err(Rejection::Mismatch);
-        }
         match &mut self.rule {
-            Rule::Quorum(rule) => rule.handle_packet(view, now, kernel, arrival, &packet),
+            Rule::Quorum(rule) => rule.handle_packet(view, now, kernel, arrival, &packet)?,
+            Rule::Sent(_)
+                if (header.generation, header.digest) != (ours.generation, ours.digest) =>
+            {
+                return Err(Rejection::Mismatch);
+            }
             Rule::Sent(rule) => rule.handle_packet(view, now, kernel, arrival, &packet),
         }
         self.follow_changes();
@@ -378,10 +380,13 @@ impl Node {
 
 /// Input that only `quorum` has. Under `sent` it is ignored.
 impl Node {
-    /// Gives a watcher what its disk holds, before any packet.
+    /// Gives a host what its disk holds, before any packet. The cluster has its generations.
     pub fn load_ledger(&mut self, now: Instant, ledger: Ledger, unix_millis: u64) {
         if let Rule::Quorum(rule) = &mut self.rule {
             rule.epochs.restore(&self.view.cluster, ledger);
+            let rules = (self.view.cluster).rules_at(&rule.epochs.accepted().position);
+            rule.follow_rules(&mut self.view, now, rules);
+            rule.epochs.change(&mut self.view, |_| {});
         }
         self.set_wall_clock(now, unix_millis);
     }
@@ -395,13 +400,58 @@ impl Node {
 
     /// Whether this is a watcher that cannot vote on epochs yet.
     pub fn is_blank(&self) -> bool {
-        matches!(&self.rule, Rule::Quorum(it) if self.view.cluster.i_watch() && it.epochs.is_blank())
+        matches!(&self.rule, Rule::Quorum(it) if it.epochs.is_blank() && it.is_seated(&self.view))
+    }
+
+    /// With the rules that this host now goes by.
+    pub fn cluster(&self) -> &Cluster {
+        &self.view.cluster
+    }
+
+    /// What the kernel must answer by.
+    pub fn admission(&self) -> Admission {
+        match &self.rule {
+            Rule::Quorum(rule) => rule.epochs.admission(&self.view.cluster),
+            Rule::Sent(_) => Admission::default(),
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        match &self.rule {
+            Rule::Quorum(rule) => rule.epochs.accepted().position,
+            Rule::Sent(_) => Position::default(),
+        }
+    }
+
+    pub fn progress(&self, now: Instant) -> Progress {
+        let file = self.view.cluster.generation;
+        match &self.rule {
+            Rule::Quorum(rule) => rule.progress(&self.view, now),
+            Rule::Sent(_) => Progress {
+                in_force: Some(file),
+                file,
+                ..Progress::default()
+            },
+        }
+    }
+
+    /// Makes this watcher a majority by itself after a hold, unless it regains a true one first. The
+    /// caller has the operator's word that the others are off, and has set the wall clock.
+    pub fn force_quorum(&mut self, now: Instant, kernel: &impl Kernel) -> Result<(), ForceRefusal> {
+        let Rule::Quorum(rule) = &mut self.rule else {
+            return Err(ForceRefusal::NoQuorum);
+        };
+        (rule.changes).force(&mut self.view, now, &rule.epochs, kernel.contact())
     }
 
     /// The ledger of the last [`Output::Store`] is on the disk.
     pub fn handle_stored(&mut self) {
         if let Rule::Quorum(rule) = &mut self.rule {
-            rule.epochs.handle_stored(&mut self.view.out);
+            let before = (rule.epochs.stored().position, rule.epochs.is_blank());
+            rule.epochs.handle_stored(&mut self.view);
+            if before != (rule.epochs.stored().position, rule.epochs.is_blank()) {
+                self.view.out.wake = Instant::ZERO;
+            }
         }
     }
 
@@ -496,7 +546,7 @@ impl Node {
             }
         }
         let ledger = match &self.rule {
-            Rule::Quorum(rule) => rule.settled_ledger()?,
+            Rule::Quorum(rule) => rule.settled_ledger(view)?,
             Rule::Sent(_) => Ledger::default(),
         };
         let local = |&Local { birth, candidacy }| MemberSnapshot {
@@ -517,7 +567,7 @@ impl Node {
         })
     }
 
-    /// For a new node with the same digest, before any other input. The earlier one gets no input
+    /// For a new node that has the ledger's generations, before any other input. The earlier one gets no input
     /// after its snapshot.
     pub fn restore(&mut self, now: Instant, snapshot: NodeSnapshot, unix_millis: u64) {
         self.load_ledger(now, snapshot.ledger, unix_millis);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{
-    Cause, Command, Doubt, HostIndex, Incarnation, Instant, Ledger, Name, RoleView,
+    Admission, Cause, Command, Doubt, HostIndex, Incarnation, Instant, Ledger, Name, RoleView,
     SwitchoverReason,
 };
 
@@ -83,6 +83,8 @@ pub enum Output {
         id: Incarnation,
         address: usize,
     },
+    /// Have the kernel answer by this, before any later output is carried out.
+    Admit(Admission),
     /// Write this to the disk, however long that takes, and call `handle_stored`.
     Store(Ledger),
     Surveyed(Hearing),

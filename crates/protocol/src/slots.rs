@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use safetimer_safety::quorum::Slot;
 
 use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
-use crate::{Cause, Cluster, Instant};
+use crate::{Cause, Cluster, Instant, Timing};
 
 /// Which of a session's latest heartbeats have been seen, so that one that was overtaken still counts.
 /// Each word has the number of a block of 16, and a bit for each of them.
@@ -44,6 +44,11 @@ impl Slots {
             session,
             windows: BTreeMap::new(),
         }
+    }
+
+    /// As in the latest [`Admission`](crate::Admission).
+    pub fn set_timing(&mut self, timing: Timing) {
+        self.cluster.timing = timing;
     }
 
     /// Answers a heartbeat or a question, and says whether it was a heartbeat not seen before.

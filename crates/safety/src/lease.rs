@@ -42,6 +42,7 @@ pub enum Lapse {
 
 #[derive(Clone, Debug)]
 pub struct Lease {
+    born: Instant,
     length: Duration,
     /// How long it may be muted, and still resume.
     patience: Duration,
@@ -73,6 +74,7 @@ impl Lease {
 
     pub(crate) fn closed(length: Duration, born: Instant) -> Self {
         Self {
+            born,
             length,
             patience: Duration::ZERO,
             valid_until: born + length,
@@ -101,6 +103,22 @@ impl Lease {
         }
         (self.muted, self.resumed) = (clock.muted, clock.resumed);
         (self.deadline, self.limit) = own;
+    }
+
+    /// Later proofs are under this timing. A verdict under it may not wait out a longer first deadline.
+    pub fn retime(&mut self, timing: &Timing) {
+        self.length = timing.lease();
+        if !self.open {
+            self.valid_until = self.valid_until.min(self.born + self.length);
+        }
+    }
+
+    /// Later proofs need no majority of the old watchers, whose seals may be all that keeps a muted
+    /// member dead. So only a lease that runs goes on.
+    pub fn leave_old_watchers(&mut self, now: Instant) {
+        if now > self.proven_until() {
+            self.patience = Duration::ZERO;
+        }
     }
 
     /// What to write to the gate. `None` before the first proof, and after [`end`](Self::end).
@@ -155,7 +173,10 @@ impl Lease {
 
     /// From the first call on, the gate obeys the claim's lease too.
     pub fn extend_claim(&mut self, now: Instant, proof: Proof) {
-        self.change(now, |it| it.claim_until = proof.0 + it.length);
+        // A shorter timeout takes back nothing that was proven under the longer.
+        let proven = Some(self.claim_until).filter(|it| *it != Instant::NEVER);
+        let until = proven.unwrap_or(Instant::ZERO).max(proof.0 + self.length);
+        self.change(now, |it| it.claim_until = until);
     }
 
     /// Only for a claim whose role was never granted, and which has therefore used nothing.

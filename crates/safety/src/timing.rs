@@ -12,7 +12,8 @@ pub(crate) const MAX_LOST: u8 = 7;
 const MIN_SLACK: Duration = Duration::from_millis(1);
 
 /// What counts as proof, for a lease and for a verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Rule {
     /// A heartbeat has left the NIC; a watcher's barriers have found no heartbeat waiting.
     Sent,
@@ -29,7 +30,7 @@ impl fmt::Display for Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Timing {
     pub rule: Rule,
     /// T: the silence after which a watcher may report `dead`.
@@ -136,6 +137,20 @@ impl Timing {
     /// host's clock, which is all that the allowance for drift covers.
     pub fn longest_trip(&self) -> Duration {
         self.timeout.saturating_sub(self.drift)
+    }
+
+    /// Under `quorum`, the timing that has the shorter lease of the two, and the longer hold.
+    pub fn joint(&self, other: &Self) -> Self {
+        let (lease, hold) = (
+            self.lease().min(other.lease()),
+            self.hold().max(other.hold()),
+        );
+        let drift = (hold - lease + Duration::from_nanos(1)) / 2;
+        Self {
+            timeout: lease + drift,
+            drift,
+            ..*self
+        }
     }
 
     /// The silence after which a member is `suspect`.

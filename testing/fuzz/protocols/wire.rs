@@ -90,15 +90,9 @@ fn chunk<'a>(input: &mut Unstructured<'a>) -> Result<&'a [u8]> {
 
 impl Host {
     fn new(rule: Rule, me: HostIndex) -> Self {
-        let cluster = Cluster {
-            timing: Timing::with_defaults(rule, Duration::from_millis(200)),
-            generation: 1,
-            key: KEY,
-            second_key: None,
-            hosts: HOSTS.map(|it| it.parse().unwrap()).into(),
-            watchers: 3,
-            me,
-        };
+        let timing = Timing::with_defaults(rule, Duration::from_millis(200));
+        let hosts = HOSTS.map(|it| it.parse().unwrap());
+        let cluster = Cluster::plain(timing, KEY, hosts.into(), 3, me.0);
         let now = Instant::ZERO + Duration::from_secs(1000);
         let mut node = Node::new(cluster.clone(), now, SESSION);
         node.set_ways(now, 1);

@@ -40,6 +40,9 @@ pub enum Fault {
     LostLedger,
     Switchover,
     Maintenance,
+    /// New files, for most hosts.
+    Change,
+    Force,
 }
 
 impl Fault {
@@ -157,6 +160,8 @@ impl World {
                 let back_at = pick(rng, &[self.now, until]);
                 self.lose_ledger(host, back_at);
             }
+            Fault::Change => self.edit_files(until),
+            Fault::Force => self.force_quorum(host),
             Fault::Switchover => self.order_any_switchover(host),
             Fault::Maintenance => self.order_maintenance(host, until),
         }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use safetimer_weakened::{Cluster, HostIndex, Key, Rule, Timing};
+use safetimer_weakened::{Cluster, Generation, HostIndex, Key, Rule, Timing};
 
 use crate::faults::Fault;
 use crate::time::{MICROSECOND, Nanos, TRUE_RATE, nanos};
@@ -63,6 +63,8 @@ pub struct Profile {
     pub patience: Duration,
     /// How long a disk that is well takes to sync.
     pub sync_time: Nanos,
+    /// Whether the files are edited or a quorum is forced, so that the calm begins by reconciling them.
+    pub changes: bool,
 }
 
 impl Profile {
@@ -152,6 +154,7 @@ impl Profile {
             priorities: false,
             patience: Duration::ZERO,
             sync_time: 0,
+            changes: false,
         }
     }
 
@@ -183,23 +186,21 @@ impl Profile {
 
     pub fn cluster(&self, me: usize, storm: bool) -> Cluster {
         let names = HOST_NAMES[..self.hosts].iter();
-        let mut cluster = Cluster {
+        let names = Vec::from_iter(names.map(|name| name.parse().expect("valid")));
+        let watchers = names[..self.watchers].iter().map(|it| (*it, Vec::new()));
+        let mut file = Generation {
+            number: 1,
             timing: self.timing,
-            generation: 1,
-            key: KEY,
-            second_key: None,
-            hosts: names.map(|name| name.parse().expect("valid")).collect(),
-            watchers: self.watchers,
-            me: HostIndex(me),
+            watchers: watchers.collect(),
         };
         if storm && self.mismatch == Some(Mismatch::Generation(me)) {
-            cluster.generation += 1;
+            file.number += 1;
         }
         if storm && self.mismatch == Some(Mismatch::LongerTimeout(me)) {
-            cluster.timing.timeout *= LONGER;
-            cluster.timing.drift *= LONGER;
+            file.timing.timeout *= LONGER;
+            file.timing.drift *= LONGER;
         }
-        cluster
+        Cluster::new(file, KEY, names, HostIndex(me))
     }
 
     /// A delay of any size, but most often one near a time at which the protocol changes its mind.

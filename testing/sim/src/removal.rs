@@ -83,6 +83,13 @@ impl Removal {
             }
             Self::Core(BlankAbstains) => has(Fault::LostLedger),
             Self::Core(AddressesExclude) => profile.shared_addresses,
+            Self::Core(ForceOutranksEpochs | GiveWayToForce) => has(Fault::Force),
+            Self::Core(
+                WaitForHosts | JointCountsNew | JointLeaseIsLess | MajorityCloses
+                | ClosedRefusesOld | WaitOutOldLeases | FloorFromOld | MutedStayBehind
+                | BlankHasNoVote,
+            ) => has(Fault::Change),
+            _ if profile.changes => false,
             _ if profile.is_quorum() => true,
             Self::Core(SilenceSinceClaim) => timing.network_delay > timing.overdue(),
             Self::Core(CountFromBefore) => has(Fault::Stall(Part::Proofs)),
@@ -102,15 +109,18 @@ impl Removal {
             Self::Core(Tombstones) => Property::Finality,
             Self::Core(FreshHeartbeat) | Self::Goodbye => Property::Completeness,
             Self::Core(DeferToStandbys) => Property::Deference,
-            Self::Core(FixedOrder | WaitAfterOutage | DeafFallsSilent) => Property::Availability,
+            Self::Core(FixedOrder | WaitAfterOutage | DeafFallsSilent | WaitForHosts) => {
+                Property::Availability
+            }
             Self::Core(
                 FreshClaim | SilenceSinceClaim | TakeUnderLease | HoldersNeverYield
                 | YieldWithdraws | QuietStart | ClaimCapsLease | OneOccupant | QuietSlots
                 | AddressesExclude,
             ) => Property::SingleHolding,
-            Self::Core(EpochAfterWin | EpochOnMajority | TellOnlyStored | BlankAbstains) => {
-                Property::EpochsGrow
-            }
+            Self::Core(
+                EpochAfterWin | EpochOnMajority | TellOnlyStored | BlankAbstains | FloorFromOld
+                | ForceOutranksEpochs,
+            ) => Property::EpochsGrow,
             _ => Property::Accuracy,
         }
     }

@@ -59,6 +59,9 @@ pub struct Tally {
     pub grants: u64,
     pub upgraded_members: u64,
     pub resumptions: u64,
+    /// How often a host's disk has moved on to a later generation.
+    pub changes: u64,
+    pub forced_quorums: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -69,6 +72,8 @@ impl std::ops::AddAssign for Tally {
         self.grants += other.grants;
         self.upgraded_members += other.upgraded_members;
         self.resumptions += other.resumptions;
+        self.changes += other.changes;
+        self.forced_quorums += other.forced_quorums;
     }
 }
 

@@ -13,7 +13,7 @@ use crate::kernel::HostKernel;
 use crate::network::{Frame, Network};
 use crate::nic::{MAX_RINGS, Nic};
 use crate::profile::{HOST_NAMES, KEY, Profile, one_in};
-use crate::quorum::{Disk, Fabric, Operation};
+use crate::quorum::{Disk, Fabric, Files, Operation};
 use crate::time::{Clock, Nanos};
 use crate::truth::Truth;
 use crate::workload::{self, Service};
@@ -83,6 +83,10 @@ pub enum Happening {
     Feed(usize, Incarnation),
     Order(usize, Order),
     Operate(usize, Operation),
+    /// The host is given the file of this place.
+    Edit(usize, usize),
+    Reload(usize),
+    TendForce,
     Question,
     Bout,
     Strike(usize, Fault, Nanos),
@@ -109,6 +113,7 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub network: Network,
     pub fabric: Fabric,
+    pub files: Files,
     pub truth: Truth,
     pub calm: Calm,
     pub trace: Option<Vec<String>>,
@@ -150,6 +155,7 @@ impl World {
             hosts: hosts.collect(),
             network: Network::new(&mut rng, &profile),
             fabric: Fabric::default(),
+            files: Files::default(),
             truth: Truth::default(),
             calm: Calm::default(),
             trace: (options.trace).then(|| vec![format!("seed {seed}: {profile:?}")]),
@@ -206,6 +212,9 @@ impl World {
             Happening::Feed(host, id) => self.feed_watchdog(host, id),
             Happening::Order(host, order) => self.order(host, order),
             Happening::Operate(host, operation) => self.operate(host, operation),
+            Happening::Edit(host, file) => self.give_file(host, file),
+            Happening::Reload(host) => self.reload(host),
+            Happening::TendForce => self.tend_force(),
             Happening::Question => self.ask_something(),
             Happening::Bout => self.next_bout(),
             Happening::Strike(host, fault, until) => self.strike(host, fault, until),

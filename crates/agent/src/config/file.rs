@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetimer_kernel::routing;
-use safetimer_protocol::{Cluster, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Timing};
+use safetimer_protocol::{
+    Cluster, Generation, HostIndex, Key, MAX_HOSTS, MAX_WATCHERS, Name, Rule, Timing,
+};
 use serde::Deserialize;
 
 use super::allow::Allow;
@@ -16,6 +18,12 @@ use super::text;
 pub const FORMAT: u32 = 1;
 pub const DEFAULT_PORT: u16 = 7468;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// The most addresses of one host.
+const MAX_PATHS: usize = 4;
+
+/// A host's name, and its address on each network.
+pub type Host = (Name, Vec<IpAddr>);
 
 const SETTINGS: [&str; 13] = [
     "version",
@@ -46,7 +54,7 @@ struct File {
     second_key_file: Option<PathBuf>,
     allow: Option<toml::Value>,
     watchers: Option<Vec<String>>,
-    hosts: Option<BTreeMap<String, String>>,
+    hosts: Option<BTreeMap<String, toml::Value>>,
 }
 
 /// A configuration that has passed every check that needs nothing but the file.
@@ -59,7 +67,7 @@ pub struct Config {
     pub second_key_file: Option<PathBuf>,
     pub allow: Allow,
     /// The watchers come first, in their order.
-    pub hosts: Vec<(Name, IpAddr)>,
+    pub hosts: Vec<Host>,
     pub watchers: usize,
 }
 
@@ -73,7 +81,7 @@ impl Config {
         Ok(config)
     }
 
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         check_keys(&toml::from_str(text)?)?;
         let file: File = toml::from_str(text)?;
         let rule = file.rule.as_deref().map_or(Ok(Rule::Quorum), parse_rule)?;
@@ -93,9 +101,9 @@ impl Config {
         let listed = file.hosts.context("the [hosts] table is missing")?;
         let hosts = listed
             .iter()
-            .map(|(name, address)| parse_host(name, address));
+            .map(|(name, value)| parse_host(name, &address_texts(name, value)?));
         let mut hosts = hosts.collect::<Result<Vec<_>>>()?;
-        check_hosts(&hosts)?;
+        check_hosts(&hosts, rule)?;
         let watchers = file.watchers.context("`watchers` is missing")?;
         ensure!(
             (1..=MAX_WATCHERS).contains(&watchers.len()),
@@ -133,10 +141,16 @@ impl Config {
         self.second_key_file.as_deref().map(read_key).transpose()
     }
 
-    /// The one host in `[hosts]` whose address this machine has.
+    /// The one host in `[hosts]` of which this machine has an address.
     pub fn find_me(&self) -> Result<HostIndex> {
         let local = routing::addresses().context("cannot list this host's addresses")?;
-        let is_local = |index: &usize| local.iter().any(|(own, _)| *own == self.hosts[*index].1);
+        self.find_among(&Vec::from_iter(
+            local.into_iter().map(|(address, _)| address),
+        ))
+    }
+
+    pub(crate) fn find_among(&self, local: &[IpAddr]) -> Result<HostIndex> {
+        let is_local = |index: &usize| local.iter().any(|own| self.hosts[*index].1.contains(own));
         match (0..self.hosts.len()).filter(is_local).collect::<Vec<_>>()[..] {
             [me] => Ok(HostIndex(me)),
             [] => bail!(
@@ -151,20 +165,26 @@ impl Config {
         }
     }
 
-    pub fn cluster(&self, key: Key, me: HostIndex) -> Cluster {
-        Cluster {
+    pub fn is_quorum(&self) -> bool {
+        self.timing.rule == Rule::Quorum
+    }
+
+    pub fn generation(&self) -> Generation {
+        Generation {
+            number: self.generation,
             timing: self.timing,
-            generation: self.generation,
-            key,
-            second_key: None,
-            hosts: self.hosts.iter().map(|(name, _)| *name).collect(),
-            watchers: self.watchers,
-            me,
+            watchers: self.hosts[..self.watchers].into(),
         }
     }
 
-    pub fn addresses(&self) -> Vec<IpAddr> {
-        self.hosts.iter().map(|(_, address)| *address).collect()
+    /// As a host with no state has it.
+    pub fn cluster(&self, key: Key, me: HostIndex) -> Cluster {
+        let names = self.hosts.iter().map(|(name, _)| *name);
+        Cluster::new(self.generation(), key, names.collect(), me)
+    }
+
+    pub fn addresses(&self) -> Vec<Vec<IpAddr>> {
+        self.hosts.iter().map(|(_, all)| all.clone()).collect()
     }
 }
 
@@ -207,7 +227,8 @@ fn check_keys(table: &toml::Table) -> Result<()> {
     }
     let hosts = table.get("hosts").and_then(toml::Value::as_table);
     for (name, value) in hosts.into_iter().flatten() {
-        let address = value
+        let first = value.as_array().and_then(|it| it.first()).unwrap_or(value);
+        let address = first
             .as_str()
             .is_some_and(|it| it.parse::<IpAddr>().is_ok());
         ensure!(
@@ -239,8 +260,28 @@ fn duration(setting: &str, value: Option<toml::Value>) -> Result<Option<Duration
     parse_duration(text).map(Some).context(setting.to_owned())
 }
 
-pub fn parse_host(name: &str, address: &str) -> Result<(Name, IpAddr)> {
+fn address_texts<'a>(name: &str, value: &'a toml::Value) -> Result<Vec<&'a str>> {
+    let each = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), |it| it);
+    let texts = Option::from_iter(each.iter().map(toml::Value::as_str));
+    texts.with_context(|| {
+        format!("the host {name} needs an address in quotes, or a list of them in brackets")
+    })
+}
+
+pub fn parse_host(name: &str, addresses: &[&str]) -> Result<Host> {
     let name: Name = name.parse().with_context(|| format!("the host {name:?}"))?;
+    ensure!(
+        (1..=MAX_PATHS).contains(&addresses.len()),
+        "the host {name} has {} addresses; give it 1 to {MAX_PATHS}",
+        addresses.len()
+    );
+    let parsed = addresses.iter().map(|it| parse_address(name, it));
+    Ok((name, parsed.collect::<Result<_>>()?))
+}
+
+fn parse_address(name: Name, address: &str) -> Result<IpAddr> {
     let parsed = address.trim().parse::<IpAddr>().map_err(|_| {
         anyhow!(
             "the host {name}: {address:?} is not an IPv4 or IPv6 address; give one with no port, \
@@ -256,26 +297,35 @@ pub fn parse_host(name: &str, address: &str) -> Result<(Name, IpAddr)> {
         !(unfit || address.is_unspecified() || address.is_multicast()),
         "the host {name}: {address} is not a routable unicast address"
     );
-    Ok((name, address))
+    Ok(address)
 }
 
-pub fn check_hosts(hosts: &[(Name, IpAddr)]) -> Result<()> {
+pub fn check_hosts(hosts: &[Host], rule: Rule) -> Result<()> {
     ensure!(
         (2..=MAX_HOSTS).contains(&hosts.len()),
         "a cluster has 2 to {MAX_HOSTS} hosts, not {}",
         hosts.len()
     );
-    for (place, (name, address)) in hosts.iter().enumerate() {
-        for (other, its_address) in &hosts[..place] {
-            ensure!(other != name, "the host {name} is listed twice");
+    let (mut owners, (first, family)) = (BTreeMap::new(), &hosts[0]);
+    for (place, (name, addresses)) in hosts.iter().enumerate() {
+        let is_new = hosts[..place].iter().all(|(other, _)| other != name);
+        ensure!(is_new, "the host {name} is listed twice");
+        ensure!(
+            rule == Rule::Quorum || addresses.len() == 1,
+            "the host {name} has several addresses, which needs the `quorum` rule. Under `sent`, a \
+             heartbeat that has left on a dead network would prove a lease that no watcher has heard"
+        );
+        for address in addresses {
+            match owners.insert(address, name) {
+                Some(other) if other == name => bail!("the host {name} lists {address} twice"),
+                Some(other) => bail!("{other} and {name} have the same address, {address}"),
+                None => {}
+            }
             ensure!(
-                its_address != address,
-                "{other} and {name} have the same address, {address}"
-            );
-            ensure!(
-                its_address.is_ipv4() == address.is_ipv4(),
-                "{other} and {name} could not hear each other: give every host an IPv4 address, \
-                 or every host an IPv6 address"
+                family[0].is_ipv4() == address.is_ipv4(),
+                "{first} and {name} could not hear each other at {} and {address}: make every \
+                 address IPv4, or every address IPv6",
+                family[0]
             );
         }
     }

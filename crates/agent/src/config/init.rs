@@ -3,18 +3,17 @@
 use std::fmt::Write as _;
 use std::fs::{self, OpenOptions};
 use std::io::Write as _;
-use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetimer_protocol::{MAX_WATCHERS, Name, Rule, Timing};
+use safetimer_protocol::{MAX_WATCHERS, Rule, Timing};
 
-use super::file::{Config, DEFAULT_PORT, FORMAT, check_hosts};
+use super::file::{Config, DEFAULT_PORT, FORMAT, Host, check_hosts};
 
 pub struct Plan {
-    pub hosts: Vec<(Name, IpAddr)>,
+    pub hosts: Vec<Host>,
     pub rule: Option<Rule>,
     pub timeout: Duration,
 }
@@ -54,8 +53,8 @@ fn create(path: &Path, mode: u32, text: &str) -> Result<()> {
 }
 
 fn render(plan: &Plan) -> Result<String> {
-    check_hosts(&plan.hosts)?;
     let rule = plan.rule.unwrap_or(Rule::Quorum);
+    check_hosts(&plan.hosts, rule)?;
     let watchers = match (rule, plan.hosts.len()) {
         (Rule::Quorum, 2) => bail!(
             "two hosts cannot form a majority, so there is a choice to make:\n\
@@ -98,8 +97,9 @@ max_lost = {max_lost}
 # The UDP port of every agent.
 port = {DEFAULT_PORT}
 
-# Raise it when you change a setting above or the watchers. Hosts that differ in
-# any of these refuse each other's packets, and say so.
+# Raise it when you change a setting above, the watchers or their addresses.
+# Under "quorum", `safetimer reload` on each host then applies all but a new
+# rule or port, with no failover.
 generation = 1
 
 # Relative to this file. Keep it secret.
@@ -116,10 +116,14 @@ watchers = [{watchers}]
 [hosts]
 "#
     );
-    for (name, address) in &plan.hosts {
+    for (name, addresses) in &plan.hosts {
         let bare = !name.as_str().contains(['.', '@', ':']);
         let quote = if bare { "" } else { "\"" };
-        writeln!(text, "{quote}{name}{quote} = \"{address}\"")?;
+        let list = Vec::from_iter(addresses.iter().map(|it| format!("\"{it}\""))).join(", ");
+        match addresses.len() {
+            1 => writeln!(text, "{quote}{name}{quote} = {list}")?,
+            _ => writeln!(text, "{quote}{name}{quote} = [{list}]")?,
+        }
     }
     Ok(text)
 }

@@ -40,7 +40,7 @@ pub fn attach(client: &Client, member: &LocalMember) -> Result<()> {
         member: member.join.name.to_string(),
         host: cluster.name(cluster.me).to_string(),
         incarnation: member.id().to_string(),
-        timeout_ms: cluster.timing.timeout.as_millis() as u64,
+        timeout_ms: client.timing().timeout.as_millis() as u64,
         clock_us: clock_us(),
     };
     if member.note_attached() {
@@ -54,7 +54,7 @@ pub fn heartbeat(client: &Client, member: &LocalMember) -> Result<()> {
     // The answer waits for a member that is muted to resume.
     let (cluster, most) = (client.cluster(), Duration::from_millis(MAX_EXTENSION_MS));
     client.write_wait(Some(
-        cluster.timing.timeout + member.join.patience(cluster).min(most),
+        client.timing().timeout + member.join.patience(cluster).min(most),
     ))?;
     let _turn = lock(&member.proving);
     let proven = (client.engine()).ask(|done| Message::Prove(member.id(), asked, done));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use safetimer_client::{Refusal, Reply, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Cluster, Name};
+use safetimer_protocol::{Cluster, Name, Timing};
 
 use super::connection::{Connection, Connections};
 use super::request;
@@ -85,6 +85,11 @@ impl Client {
 
     pub fn cluster(&self) -> &Cluster {
         &self.handles.setup.cluster
+    }
+
+    /// As it is now. That of the [`cluster`](Self::cluster) may have been changed since.
+    pub fn timing(&self) -> Timing {
+        self.handles.setup.timing()
     }
 
     pub fn engine(&self) -> &Inbox {

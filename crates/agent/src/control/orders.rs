@@ -23,6 +23,7 @@ pub fn obey(client: &Client, request: Request) -> Result<()> {
     let message = match request {
         Request::Switchover { role, to } => switch_over(client, &role, to.as_deref())?,
         Request::Maintenance { on } => maintain(client, on)?,
+        Request::ForceQuorum => force_quorum(client)?,
         Request::Reload => return reload(client),
         _ => client.handles.fences.unfence()?,
     };
@@ -38,6 +39,33 @@ fn reload(client: &Client) -> Result<()> {
         .try_post(Arc::clone(&client.connection));
     ensure!(queued, "too many reloads are waiting; try again later");
     Ok(())
+}
+
+fn force_quorum(client: &Client) -> Result<String> {
+    let before = client.handles.setup.remembered().position.force.stamp;
+    client.engine().ask(Message::ForceQuorum)??;
+    let holds = client.cluster().generations().map(|it| it.timing.hold());
+    let patience = holds.max().unwrap_or_default() * 3 + Duration::from_secs(5);
+    client.write_wait(Some(patience))?;
+    let (until, host) = (
+        clock::now() + patience,
+        client.cluster().name(client.cluster().me),
+    );
+    while !client
+        .engine()
+        .ask(|answer| Message::IsForced(before, answer))?
+    {
+        ensure!(
+            clock::now() < until,
+            "the quorum is not forced: either a majority has come back, or the state directory \
+             cannot be written; see `safetimer status`"
+        );
+        std::thread::sleep(POLL);
+    }
+    Ok(format!(
+        "the quorum is forced, and {host} serves alone. Start the other watchers one at a time, \
+         where they can reach {host}; this ends by itself once a majority is back"
+    ))
 }
 
 fn maintain(client: &Client, on: bool) -> Result<String> {
@@ -87,7 +115,7 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
 
     let (began, patience) = (
         clock::now(),
-        cluster.timing.timeout * 4 + Duration::from_secs(2),
+        client.timing().timeout * 4 + Duration::from_secs(2),
     );
     // An outage hides the standby, and with it the plan.
     let (mut vacant_since, mut has_begun) = (Instant::NEVER, false);

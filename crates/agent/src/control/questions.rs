@@ -22,7 +22,7 @@ pub fn is_dead(client: &Client, member: &str, incarnation: Option<&str>) -> Resu
 }
 
 fn ask(client: &Client, name: Name, id: Option<Incarnation>) -> Result<Option<Member>> {
-    client.write_wait(Some(client.cluster().timing.timeout * 2))?;
+    client.write_wait(Some(client.timing().timeout * 2))?;
     client.ask_at_rest(|answer| Message::Ask(name, id, answer))
 }
 
@@ -33,14 +33,14 @@ fn ask_of_old_name(client: &Client, name: Name) -> Result<Option<Member>> {
         return Ok(None);
     };
     client.engine().post(Message::Remember(member));
-    let deadline = clock::now() + cluster.timing.hold() * 3;
+    let deadline = clock::now() + client.timing().hold() * 3;
     loop {
         let about = ask(client, name, None)?;
         let is_open = (about.as_ref()).is_some_and(|it| it.verdict == Verdict::Suspect);
         if !is_open || clock::now() >= deadline {
             return Ok(about);
         }
-        let pause = cluster.timing.timeout / 8;
+        let pause = client.timing().timeout / 8;
         client.busy.rest(|| std::thread::sleep(pause));
     }
 }

@@ -133,6 +133,7 @@ fn answer(client: &Client) -> Result<()> {
         Request::Switchover { .. }
         | Request::Maintenance { .. }
         | Request::Unfence
+        | Request::ForceQuorum
         | Request::Reload => orders::obey(client, request),
         Request::Ready { .. } | Request::Beat { .. } | Request::Leave { .. } => {
             bail!("this connection has no member; only the connection that joined one can touch it")

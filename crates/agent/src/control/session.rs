@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
         let joined = line(&Reply::Joined {
             member: member.join.name.to_string(),
             incarnation: member.id().to_string(),
-            timeout_ms: client.cluster().timing.timeout.as_micros() as f64 / 1e3,
+            timeout_ms: client.timing().timeout.as_micros() as f64 / 1e3,
         });
         let freezer = self.stillness.as_ref().map(AsFd::as_fd);
         let passed = Vec::from_iter([view.as_fd()].into_iter().chain(freezer));
@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
             let deputy = Deputy::new(
                 (self.client.pid(), self.member.process.pid()),
                 (terms.clone(), role.is_some()),
-                self.client.cluster().timing.lease() / 2,
+                self.client.timing().lease() / 2,
             );
             self.deputy = Some(deputy.context("cannot watch `safetimer run`")?);
         }

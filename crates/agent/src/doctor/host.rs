@@ -114,7 +114,13 @@ pub fn host(
         .then(|| report.need("key", config.read_second_key().and(config.read_key())))
         .flatten();
     let me = report.need("address", config.find_me())?;
-    let (name, address) = config.hosts[me.0];
+    let (name, addresses) = &config.hosts[me.0];
+    let runs = |it: &_| topology::device_of(*it).is_ok_and(|it| it.running);
+    let address = addresses.iter().copied().find(runs).unwrap_or(addresses[0]);
+    for other in addresses.iter().filter(|it| **it != address && !runs(it)) {
+        let message = format!("no interface that is up has {other}, so that path is down");
+        report.add(Level::Warn, "link", message);
+    }
     let device = report.need("address", topology::device_of(address))?;
     let found = format!("this host is {name}, with {address} on {}", device.name);
     report.add(Level::Ok, "address", found);

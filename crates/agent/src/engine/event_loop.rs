@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use safetimer_kernel::lineage::Lineage;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{
     self as protocol, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation, Instant,
-    Ledger, Member, Node, NodeSnapshot, Output, Report, SenderSnapshot, Stance, SwitchoverReason,
+    Ledger, Member, Node, NodeSnapshot, Output, Position, Report, Rules, SenderSnapshot, Stance,
+    SwitchoverReason,
 };
 
 use super::barriers::Barriers;
+use super::changes;
 use super::locals::{Deadlines, Locals};
 use super::pace::Pace;
+use super::paths;
 use super::service_threads::ServiceThreads;
 use super::stopping::Stopping;
 use super::totals::Totals;
@@ -86,6 +90,8 @@ pub struct Engine {
     surveyors: Vec<Answer<Box<client::Status>>>,
     /// Since when a ledger or an epoch has been awaited, or when that was last warned of.
     epochs_awaited: Option<Instant>,
+    /// The node's, as the other threads last had them.
+    standing: Option<(Rules, Position)>,
     warnings: Warnings,
     totals: Totals,
     realtime: bool,
@@ -123,6 +129,7 @@ impl Engine {
             last_question: 0,
             surveyors: Vec::new(),
             epochs_awaited: None,
+            standing: None,
             warnings: Warnings::default(),
             totals: Totals::new(),
             realtime: true,
@@ -410,6 +417,14 @@ impl Engine {
                 self.node.set_maintenance(now, on);
                 let _gave_up = done.send(());
             }
+            Message::ForceQuorum(answer) => {
+                self.node.set_wall_clock(now, unix_millis());
+                let _gave_up = answer.send(self.node.force_quorum(now, &self.locals));
+            }
+            Message::IsForced(before, answer) => {
+                let is_new = self.node.position().force.stamp != before;
+                let _gave_up = answer.send(is_new && now <= self.network.contact().until);
+            }
             Message::Stored => self.node.handle_stored(),
             Message::Warn(warning) => self.warnings.raise(warning),
             Message::EndAll(cause) => self.end_all(cause),
@@ -428,9 +443,13 @@ impl Engine {
     }
 
     fn admit(&mut self, now: Instant, member: Arc<LocalMember>) -> Result<(), client::Refusal> {
-        let (cluster, acknowledgers) = (&self.network.setup.cluster, self.network.acknowledgers());
-        if cluster.is_quorum() && acknowledgers < cluster.majority() {
-            return Err(self.view().lack_of_majority(acknowledgers));
+        let cluster = self.node.cluster();
+        let acknowledgers = self.network.acknowledgers(cluster);
+        if let Some(refusal) = changes::bars_members(cluster, &self.node.position()) {
+            return Err(refusal);
+        }
+        if cluster.is_quorum() && !cluster.quorum().is_met(acknowledgers) {
+            return Err(self.view().lack_of_majority(acknowledgers.count()));
         }
         let (name, terms) = (member.join.name, &member.join.terms);
         let addresses = fence::claimed_addresses(terms).map_err(|error| client::Refusal {
@@ -449,7 +468,8 @@ impl Engine {
             addresses,
             ..usual
         });
-        let birth = (self.node).join(now, name, candidacy, member.join.patience(cluster));
+        let patience = member.join.patience(cluster);
+        let birth = self.node.join(now, name, candidacy, patience);
         let birth = birth.map_err(|refusal| self.view().refusal(name, refusal))?;
         (self.heartbeat).queue(Order::Admit(birth, Arc::clone(&member.lease)));
         self.locals.admit(birth.id, member, Deadlines::NONE);
@@ -486,6 +506,9 @@ impl Engine {
                     self.locals.tell(id, Reply::Yield { reason });
                 }
                 Output::AddressTaken { id, address } => self.report_taken(id, address),
+                Output::Admit(admission) => {
+                    (self.network.programs.voter().iter()).for_each(|it| it.admit(admission));
+                }
                 Output::Store(ledger) => self.outlets.ledger.set(ledger),
                 Output::Surveyed(hearing) => {
                     let status = self.status(Some(&hearing));
@@ -569,8 +592,31 @@ impl Engine {
             (self.unstored, self.stored) = (false, now);
             self.outlets.members.set(self.node.members());
         }
+        self.tend_standing();
         self.tend_epochs(now);
         (self.barriers).tend(now, self.node.barriers(), &self.outlets.nic);
+    }
+
+    fn tend_standing(&mut self) {
+        let (cluster, position) = (self.node.cluster(), self.node.position());
+        let present = (cluster.rules(), position);
+        let old = self.standing.replace(present);
+        if old == Some(present) {
+            return;
+        }
+        self.network.setup.note_standing(present.0, position);
+        let settled = cluster.base_at(&position) == cluster.file() && present.0.label.next == 0;
+        self.network.is_settled.store(settled, Relaxed);
+        match old {
+            Some((_, old)) => changes::log_step(cluster, &old, &position),
+            None => {
+                let progress = self.node.progress(clock::now());
+                if progress.file_is_void || progress.forced.is_some() {
+                    (changes::warnings(cluster, &progress).iter())
+                        .for_each(|it| log::warn!("{it}"));
+                }
+            }
+        }
     }
 
     fn tend_epochs(&mut self, now: Instant) {
@@ -582,7 +628,7 @@ impl Engine {
             self.epochs_awaited = None;
             return;
         }
-        let patience = self.network.setup.cluster.timing.timeout * 4 + Duration::from_secs(2);
+        let patience = self.node.cluster().timing.timeout * 4 + Duration::from_secs(2);
         if now < *self.epochs_awaited.get_or_insert(now) + patience {
             return;
         }
@@ -592,7 +638,7 @@ impl Engine {
                 "this host has won the role {role}, but cannot take it until a majority of \
                  watchers has stored its epoch, and lets other standbys try meanwhile; check their agents and state directories"
             ),
-            None => "this watcher has no epochs yet, and cannot vote on new ones until the other \
+            None => "this watcher has no epochs yet, and cannot vote until the other \
                      watchers' agents answer and its state directory can be written"
                 .into(),
         });
@@ -609,8 +655,24 @@ impl Engine {
     fn status(&mut self, hearing: Option<&Hearing>) -> Box<client::Status> {
         let leases = self.locals.all().values().map(|it| &it.member.lease);
         let totals = self.totals.read(leases.map(|it| it.gate.muted()).sum());
-        let (view, cluster) = (self.view(), &self.network.setup.cluster);
+        let (view, cluster) = (self.view(), self.node.cluster());
         let hosts = (0..cluster.hosts.len()).map(HostIndex);
+        let shown = |it: &_| cluster.is_listed(*it) || cluster.is_watcher(*it) || *it == cluster.me;
+        let host = |it| client::Host {
+            paths: paths::describe(&self.network, cluster, self.started, it),
+            ..view.host(it, hearing)
+        };
+        let hosts = Vec::from_iter(hosts.filter(shown).map(host));
+        let (progress, time) = (self.node.progress(clock::now()), crate::log::timestamp());
+        let present = [
+            changes::warnings(cluster, &progress),
+            paths::warnings(&hosts),
+        ]
+        .concat();
+        let present = present.into_iter().map(|message| client::Warning {
+            message,
+            time: time.clone(),
+        });
         Box::new(client::Status {
             version: client::VERSION,
             host: view.host_name(cluster.me),
@@ -623,11 +685,15 @@ impl Engine {
             maintenance: self.node.in_maintenance(),
             barriers: (!cluster.is_quorum() && cluster.is_watcher(cluster.me))
                 .then(|| self.barriers.describe(self.node.barriers())),
-            hosts: hosts.map(|host| view.host(host, hearing)).collect(),
+            generation: progress.in_force,
+            file_generation: progress.file,
+            change: changes::change(cluster, &progress),
+            forced: changes::forced(cluster, &progress),
+            hosts,
             members: Vec::from_iter(self.node.members().into_iter().map(|it| view.member(it))),
             roles: Vec::from_iter(self.node.roles().into_iter().map(|it| view.role(it))),
             fences: self.outlets.fences.status(),
-            warnings: self.warnings.recent(),
+            warnings: present.chain(self.warnings.recent()).collect(),
             totals,
         })
     }
@@ -696,5 +762,6 @@ impl Engine {
             (self.locals).admit(saved.birth.id, member, Deadlines { beat, limit });
         }
         self.node.restore(clock::now(), node, unix_millis());
+        self.tend_standing();
     }
 }

@@ -216,13 +216,13 @@ impl Locals {
         if self.members.is_empty() {
             return Instant::NEVER;
         }
-        self.examined + self.network.setup.cluster.timing.lease() / 3
+        self.examined + self.network.setup.timing().lease() / 3
     }
 
     /// Finds the members that are not well. One that is stopped for less than a lease is let off,
     /// as a pause of the agent would be.
     pub fn examine(&mut self, now: Instant) -> Vec<(Incarnation, Cause)> {
-        let lease = self.network.setup.cluster.timing.lease();
+        let lease = self.network.setup.timing().lease();
         // Doing it early, while awake for something else, saves a wake-up.
         if now < self.examined + lease / 6 {
             return Vec::new();

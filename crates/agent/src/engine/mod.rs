@@ -1,9 +1,11 @@
 //! The thread that feeds the protocol's `Node` and carries out what it decides.
 
 mod barriers;
+mod changes;
 mod event_loop;
 mod locals;
 mod pace;
+mod paths;
 mod service_threads;
 mod stopping;
 mod totals;

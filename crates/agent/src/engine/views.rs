@@ -108,7 +108,7 @@ impl View<'_> {
     }
 
     pub fn refusal(&self, name: Name, refusal: Refusal) -> client::Refusal {
-        let timeout = self.setup.cluster.timing.timeout;
+        let timeout = self.node.cluster().timing.timeout;
         let (message, may_pass) = match refusal {
             Refusal::NameInUse(member) => {
                 let host = member
@@ -140,12 +140,12 @@ impl View<'_> {
     }
 
     pub fn lack_of_majority(&self, acknowledgers: usize) -> client::Refusal {
-        let cluster = &self.setup.cluster;
+        let cluster = self.node.cluster();
         client::Refusal {
             message: format!(
                 "this host has no majority: it is acknowledged by {acknowledgers} of {} watchers, and \
                  needs {}; `safetimer status` shows which hear it",
-                cluster.watchers,
+                cluster.all_watchers().count(),
                 cluster.majority()
             ),
             // The other watchers may have only just started.
@@ -178,7 +178,7 @@ impl View<'_> {
     }
 
     pub fn host(&self, host: HostIndex, hearing: Option<&Hearing>) -> client::Host {
-        let cluster = &self.setup.cluster;
+        let cluster = self.node.cluster();
         let silence_at = |watcher| hearing?.get(&(watcher, host)).copied()?;
         let seen = Some(self.locals.host_last_seen(host)).filter(|at| *at != Instant::ZERO);
         let silence = (seen.map(|seen| clock::now().since(seen))).or(silence_at(cluster.me));
@@ -187,7 +187,11 @@ impl View<'_> {
         let hearers = cluster.all_watchers().filter(hears);
         client::Host {
             host: self.host_name(host),
-            address: self.setup.addresses[host.0].to_string(),
+            address: (self.setup.listed[host.0]
+                .first()
+                .unwrap_or(&self.setup.addresses[host.0]))
+            .to_string(),
+            paths: Vec::new(),
             watcher: cluster.is_watcher(host),
             heard_ms_ago: silence.filter(|_| host != cluster.me).map(millis),
             heard_by: hearing.map(|_| hearers.map(|watcher| self.host_name(watcher)).collect()),

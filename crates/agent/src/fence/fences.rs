@@ -1,7 +1,7 @@
 //! The handle through which every thread reaches the gate on the links.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
@@ -40,11 +40,16 @@ pub struct Fences {
 }
 
 impl Fences {
-    /// Changes nothing yet. `own` is this agent's address and port.
-    pub fn new(run_dir: &Path, own: SocketAddr, resets: &Arc<Resets>) -> Result<Self> {
+    /// Changes nothing yet. `own` is this agent's address and port, and `all` has its other addresses too.
+    pub fn new(
+        run_dir: &Path,
+        (own, all): (SocketAddr, &[IpAddr]),
+        resets: &Arc<Resets>,
+    ) -> Result<Self> {
         let owner = Owner {
             run_dir: run_dir.canonicalize()?,
             socket: own,
+            addresses: all.into(),
         };
         Ok(Self {
             state: Mutex::new(State::new(owner, Arc::clone(resets))?),

@@ -84,7 +84,7 @@ impl Plan {
             role,
             addresses,
             resumable_lease: (!join.patience(&setup.cluster).is_zero())
-                .then(|| setup.cluster.timing.lease()),
+                .then(|| setup.timing().lease()),
             resets: !terms.no_reset,
             host_scope: terms.host_scope.as_deref().map(exemptions).transpose()?,
         }))
@@ -175,7 +175,7 @@ fn check(setup: &Setup, cidr: IpNet) -> Result<()> {
         !(address.is_unspecified() || address.is_loopback() || address.is_multicast()),
         "it is not one that a host can have on a network"
     );
-    if let Some(host) = setup.addresses.iter().position(|it| *it == address) {
+    if let Some(host) = setup.listed.iter().position(|it| it.contains(&address)) {
         let host = setup.cluster.name(HostIndex(host));
         bail!("[hosts] gives it to {host}; a service needs an address of its own");
     }

@@ -16,6 +16,7 @@ pub fn remove(run_dir: &Path) -> Result<bool> {
         run_dir: run_dir.canonicalize()?,
         // The configuration may be gone, and the run directory finds the gate too.
         socket: (Ipv4Addr::UNSPECIFIED, 0).into(),
+        addresses: Vec::new(),
     };
     let mut state = State::new(owner.clone(), Resets::new()?.into())?;
     state.recover();

@@ -1,5 +1,6 @@
 //! Heartbeats under `quorum`: packets out through the agent's socket, and acknowledgements in.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use anyhow::Result;
 use safetimer_kernel::clock;
 use safetimer_kernel::hooks::Acks;
 use safetimer_kernel::voter::Voter;
-use safetimer_protocol::Sender;
 use safetimer_protocol::wire::Kind;
+use safetimer_protocol::{Sender, Watchers};
 
 use super::transport::Transport;
 use crate::network::Network;
@@ -19,21 +20,31 @@ const MAX_BURST: usize = 256;
 pub struct Datagrams {
     network: Arc<Network>,
     acks: Acks,
+    /// The sender's, which the thread collects for before each action.
+    watchers: Cell<Watchers>,
 }
 
 impl Datagrams {
     pub fn new(network: &Arc<Network>, voter: &Voter) -> Result<Self> {
         let (network, acks) = (Arc::clone(network), voter.acks()?);
-        Ok(Self { network, acks })
+        let watchers = Cell::new(network.setup.cluster.rules().watchers);
+        Ok(Self {
+            network,
+            acks,
+            watchers,
+        })
     }
 }
 
 impl Transport for Datagrams {
     /// This host's own slot goes first: it must be free by the time a standby hears a goodbye.
     fn send(&self, _: Kind, packet: &[u8]) {
-        let cluster = &self.network.setup.cluster;
-        let own = Some(cluster.me).filter(|me| cluster.is_watcher(*me));
-        for watcher in own.into_iter().chain(cluster.other_watchers()) {
+        let (me, watchers) = (self.network.setup.cluster.me, self.watchers.get());
+        let own = Some(me).filter(|me| watchers.has(*me));
+        for watcher in own
+            .into_iter()
+            .chain(watchers.iter().filter(|it| *it != me))
+        {
             self.network.send(watcher, packet);
         }
     }
@@ -47,6 +58,7 @@ impl Transport for Datagrams {
         };
         let waiting = std::iter::from_fn(|| self.acks.pop(&mut count));
         waiting.take(MAX_BURST).for_each(drop);
+        self.watchers.set(sender.watchers());
         self.network.note_contact(sender.contact());
     }
 

@@ -1,4 +1,4 @@
-//! The file of epochs. It has a fixed size and is overwritten in place, so that a full disk stops
+//! The file of epochs, and of the generation in force. It has a fixed size and is overwritten in place, so that a full disk stops
 //! nothing, and holds two copies, so that a crash during a write leaves one whole.
 
 use std::collections::BTreeMap;
@@ -10,15 +10,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Cluster, Epoch, Incarnation, Instant, Key, Ledger};
+use safetimer_protocol::{Cluster, Epoch, Generation, Incarnation, Instant, Key, Ledger, Position};
 use serde::{Deserialize, Serialize};
+
+use crate::hosts::Remembered;
 
 const MAGIC: &str = "safetimer-epochs";
 const FORMAT: u32 = 1;
 /// Room for the most roles with the longest names.
 const COPY: usize = 160 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Content {
     serial: u64,
     /// A majority of other watchers, or another host's word, says nothing about this one's votes.
@@ -31,10 +33,42 @@ struct Content {
     whole: bool,
     floor: u64,
     roles: BTreeMap<String, (u64, String)>,
+    #[serde(default)]
+    position: Position,
+    /// Those that the position names. A file that has none was kept under `watchers` and `generation`.
+    #[serde(default)]
+    generations: Vec<Generation>,
+    /// Tells the cluster from a later one on the same machines, without giving its key away.
+    #[serde(default)]
+    key: u64,
+}
+
+fn tag(key: &Key) -> u64 {
+    key.tag(b"epochs")
+}
+
+fn sorted_names(generation: &Generation) -> Vec<String> {
+    let mut names = Vec::from_iter(generation.watchers.iter().map(|(it, _)| it.to_string()));
+    names.sort();
+    names
+}
+
+/// It changes nothing, so it needs no lock. What it cannot read, [`LedgerFile::open`] deals with.
+pub fn remembered(state_dir: &Path, keys: &[Key]) -> Option<Remembered> {
+    let bytes = fs::read(state_dir.join("epochs")).ok()?;
+    let copies = bytes.chunks(COPY).filter_map(|it| parse(it).ok()?);
+    let content = copies.max_by_key(|it| it.serial)?;
+    keys.iter().find(|it| tag(it) == content.key)?;
+    Some(Remembered {
+        host: content.host.parse().ok()?,
+        position: content.position,
+        generations: content.generations,
+    })
 }
 
 pub struct LedgerFile {
     path: PathBuf,
+    cluster: Cluster,
     content: Content,
     hold: Duration,
     /// An earlier agent's longer hold, and when it stops mattering.
@@ -47,35 +81,45 @@ impl LedgerFile {
     /// A ledger that cannot be trusted comes back blank.
     pub fn open(state_dir: &Path, cluster: &Cluster) -> Result<(Self, Ledger)> {
         let path = state_dir.join("epochs");
-        let watchers = cluster.hosts[..cluster.watchers].iter();
-        let mut watchers = Vec::from_iter(watchers.map(ToString::to_string));
-        watchers.sort();
-        let (host, hold) = (cluster.name(cluster.me).to_string(), cluster.timing.hold());
-        let found = read(&path)?;
+        let (host, found) = (cluster.name(cluster.me).to_string(), read(&path)?);
         let (mut ledger, mut earlier) = (Ledger::default(), Duration::ZERO);
         if let Some((_, old)) = &found {
             ledger = old.ledger();
-            ledger.whole &= (&old.host, &old.watchers, old.generation)
-                == (&host, &watchers, cluster.generation);
+            let file = cluster.file();
+            let is_ours = old.host == host
+                && match old.position.base {
+                    Some(_) => cluster.has_all_of(&old.position),
+                    None => (&old.watchers, old.generation) == (&sorted_names(file), file.number),
+                };
+            if !is_ours {
+                // It still must not form a majority beside a survivor's.
+                let force = old.position.force;
+                let keeps = force.is_on() && old.host == host && old.key == tag(&cluster.key);
+                (ledger.whole, ledger.position) = (false, Position::default());
+                ledger.position.force = if keeps { force } else { Default::default() };
+            } else if ledger.whole {
+                ledger.position.base.get_or_insert(file.id());
+            }
             earlier = Duration::from_micros(old.hold_micros);
         }
+        let hold = cluster.base_at(&ledger.position).timing.hold();
         let mut file = Self {
             path,
+            cluster: cluster.clone(),
             content: Content {
                 serial: found.as_ref().map_or(0, |(_, old)| old.serial),
                 host,
-                watchers,
-                generation: cluster.generation,
-                hold_micros: 0,
-                whole: false,
-                floor: 0,
-                roles: BTreeMap::new(),
+                whole: ledger.whole,
+                key: tag(&cluster.key),
+                ..Content::default()
             },
             hold,
             earlier_hold: (earlier, clock::now() + earlier),
             first: found.map_or(0, |(newest, _)| 1 - newest),
         };
-        if let Err(error) = file.save(&ledger) {
+        if file.is_a_watchers()
+            && let Err(error) = file.save(&ledger)
+        {
             // A later agent would wait out only the shorter hold that the file still shows.
             ensure!(
                 earlier.is_zero() || hold <= earlier,
@@ -86,6 +130,12 @@ impl LedgerFile {
         Ok((file, ledger))
     }
 
+    /// Whether this machine is a watcher in any generation that its agent has.
+    pub fn is_a_watchers(&self) -> bool {
+        let mut generations = self.cluster.generations();
+        self.content.whole || generations.any(|it| self.cluster.is_seated(it))
+    }
+
     /// How much longer than this agent the last one may have promised a slot for.
     pub fn longer_hold(&self) -> Duration {
         (self.earlier_hold.0).saturating_sub(self.hold + Duration::from_micros(1))
@@ -94,7 +144,8 @@ impl LedgerFile {
     /// Returns once both copies are on the disk.
     pub fn save(&mut self, ledger: &Ledger) -> Result<()> {
         let (earlier, until) = self.earlier_hold;
-        let hold = self.hold.max(earlier * u32::from(clock::now() < until));
+        let base = self.cluster.base_at(&ledger.position);
+        let hold = (base.timing.hold()).max(earlier * u32::from(clock::now() < until));
         let entry = |(role, epoch): (&_, &Epoch)| {
             (format!("{role}"), (epoch.number, epoch.owner.to_string()))
         };
@@ -102,6 +153,9 @@ impl LedgerFile {
         content.serial += 1;
         content.hold_micros = hold.as_nanos().div_ceil(1000) as u64;
         (content.whole, content.floor) = (ledger.whole, ledger.floor);
+        (content.watchers, content.generation) = (sorted_names(base), base.number);
+        content.position = ledger.position;
+        content.generations = self.cluster.named_by(&ledger.position);
         content.roles = ledger.roles.iter().map(entry).collect();
         let json = serde_json::to_string(content)?;
         let text = format!("{MAGIC} {FORMAT} {}\n{json}\n", checksum(&json));
@@ -144,6 +198,7 @@ impl Content {
         let mut ledger = Ledger {
             whole: self.whole,
             floor: self.floor,
+            position: self.position,
             ..Ledger::default()
         };
         for (role, (number, owner)) in &self.roles {

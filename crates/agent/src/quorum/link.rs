@@ -1,6 +1,7 @@
-//! Keeps the voter on whichever link has this host's address. The slots belong to no link, so a gap
-//! here is only packet loss.
+//! Keeps the voter on whichever links have this host's addresses. The slots belong to no link, so a
+//! gap here is only packet loss.
 
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,8 +33,10 @@ pub struct Link {
     engine: Inbox,
     voter: Arc<Voter>,
     changes: Changes,
-    link: Option<routing::Link>,
-    attached: Option<Attached>,
+    /// Each link that has one of the addresses, and the voter on it.
+    links: Vec<(routing::Link, Option<Attached>)>,
+    /// The addresses that no link had at the last look.
+    missing: Vec<IpAddr>,
 }
 
 impl Link {
@@ -44,40 +47,43 @@ impl Link {
             engine,
             voter,
             changes,
-            link: None,
-            attached: None,
+            links: Vec::new(),
+            missing: Vec::new(),
         })
     }
 
     /// Puts a dormant voter ahead of the running agent's, where the kernel allows two.
     pub fn attach_beside(&mut self) {
-        let link = self.find().filter(|link| link.mac.is_some());
-        self.attached = link
-            .as_ref()
-            .and_then(|link| self.voter.attach_beside(link.index));
-        self.link = link.filter(|_| self.attached.is_some());
+        for link in self.find().0.into_iter().filter(|link| link.mac.is_some()) {
+            let attached = self.voter.attach_beside(link.index);
+            self.links.extend(attached.map(|it| (link, Some(it))));
+        }
     }
 
-    /// Returns whether it was attached beside another agent's voter.
+    /// Returns whether it was attached beside another agent's voter, on every link.
     pub fn attach(&mut self) -> bool {
-        let beside = self.attached.is_some();
-        if !beside {
+        let beside = self.links.len();
+        if beside < self.network.setup.own_addresses().len() {
             self.refresh();
         }
-        beside
+        beside > 0 && beside >= self.links.len()
     }
 
-    fn find(&self) -> Option<routing::Link> {
-        let address = self.network.setup.own_address();
-        let found = safetimer_kernel::topology::device_of(address).ok()?;
-        Some(routing::Link {
-            dropped: 0,
-            ..found
-        })
+    /// The links, and the addresses that none has.
+    fn find(&self) -> (Vec<routing::Link>, Vec<IpAddr>) {
+        let (mut links, mut missing) = (Vec::<routing::Link>::new(), Vec::new());
+        for address in self.network.setup.own_addresses() {
+            match safetimer_kernel::topology::device_of(*address) {
+                Ok(link) if links.iter().any(|it| it.index == link.index) => {}
+                Ok(link) => links.push(routing::Link { dropped: 0, ..link }),
+                Err(_) => missing.push(*address),
+            }
+        }
+        (links, missing)
     }
 
     pub fn run(mut self, activity: &Arc<Activity>) {
-        let life = Voter::slot_life(self.network.setup.cluster.timing.timeout);
+        let life = Voter::slot_life(self.network.setup.timing().timeout);
         let mut swept = clock::now();
         loop {
             self.wait(clock::now() + REFRESH);
@@ -99,11 +105,12 @@ impl Link {
     /// discovery asking, or members would stay muted for up to a second after the network heals.
     fn wait(&self, until: Instant) {
         let setup = &self.network.setup;
-        let (cluster, mut next_hops) = (&setup.cluster, None);
-        let gap = (cluster.timing.interval() / 2).max(PER_HOST * cluster.hosts.len() as u32);
+        let (cluster, rules, mut next_hops) = (&setup.cluster, setup.rules(), None);
+        let gap = (rules.quorum.timing.interval() / 2).max(PER_HOST * cluster.hosts.len() as u32);
         while self.network.contact().until < clock::now() && clock::now() < until {
             let next_hops: &Vec<_> = next_hops.get_or_insert_with(|| {
-                let watchers = cluster.other_watchers().map(|it| setup.addresses[it.0]);
+                let others = rules.watchers.iter().filter(|it| *it != cluster.me);
+                let watchers = others.flat_map(|it| &setup.all_addresses[it.0]).copied();
                 let gateway = |to| routing::route(to, 0)?.gateway;
                 watchers.map(|it| gateway(it).unwrap_or(it)).collect()
             });
@@ -115,44 +122,51 @@ impl Link {
         clock::wait([self.changes.as_fd()], until);
     }
 
-    /// Returns whether the link has changed.
+    /// Returns whether a link has changed.
     fn refresh(&mut self) -> bool {
-        let address = self.network.setup.own_address();
-        let found = self.find();
-        let failed = self.attached.is_none() && found.as_ref().is_some_and(|it| it.mac.is_some());
-        let changed = found != self.link;
-        if !changed && !failed {
-            return false;
+        let ((found, missing), setup) = (self.find(), &self.network.setup);
+        let is_news = |it: &&IpAddr| {
+            !self.missing.contains(it) && setup.listed[setup.cluster.me.0].contains(it)
+        };
+        for address in missing.iter().filter(is_news) {
+            let so = match found.is_empty() {
+                true => "this host's members will be muted",
+                false => "that path is down",
+            };
+            log::warn!("no interface has {address}; {so}");
         }
-        let moved =
-            |link: &routing::Link| (self.link.as_ref()).is_none_or(|old| old.name != link.name);
+        self.missing = missing;
+        let is_known = |link: &routing::Link| self.links.iter().any(|(old, _)| old == link);
+        let changed = found.len() != self.links.len() || !found.iter().all(is_known);
+        let names = Vec::from_iter(self.links.iter().map(|(it, _)| it.name.clone()));
         // A link that was re-created may have its old index, so any change attaches afresh.
-        self.attached = None;
-        match &found {
-            None => log::warn!("no interface has {address}; this host's members will be muted"),
-            Some(link) => {
-                if moved(link) {
-                    log::info!("listening on {}", link.name);
-                }
-                let attached = link.mac.context("it is not Ethernet");
-                match attached.and_then(|_| self.voter.attach(link.index)) {
-                    Ok(attached) => self.attached = Some(attached),
-                    Err(error) => self.engine.warn(format!(
-                        "the kernel cannot answer on {} ({error:#}), so this host votes only \
-                         while its agent runs",
-                        link.name
-                    )),
-                }
+        (self.links)
+            .retain(|(it, voter)| found.contains(it) && (voter.is_some() || it.mac.is_none()));
+        for link in found {
+            if self.links.iter().any(|(old, _)| *old == link) {
+                continue;
             }
+            if !names.contains(&link.name) {
+                log::info!("listening on {}", link.name);
+            }
+            let attached = link.mac.context("it is not Ethernet");
+            let attached = attached.and_then(|_| self.voter.attach(link.index));
+            if let Err(error) = &attached {
+                self.engine.warn(format!(
+                    "the kernel cannot answer on {} ({error:#}), so this host votes only while its \
+                     agent runs",
+                    link.name
+                ));
+            }
+            self.links.push((link, attached.ok()));
         }
-        self.link = found;
         changed
     }
 
     /// The kernel has forgotten its neighbours, so each packet starts ARP or neighbour discovery,
     /// from which the other host learns our MAC address.
     fn greet(&self) {
-        let cluster = &self.network.setup.cluster;
+        let cluster = &self.network.setup.present();
         let (header, mut builder) = (
             Header::template(cluster, self.network.setup.session),
             Builder::default(),
@@ -166,7 +180,7 @@ impl Link {
 
     /// Frees the slots of names that nobody uses any more. The kernel decides which those are.
     fn sweep(&self) {
-        let cluster = &self.network.setup.cluster;
+        let cluster = &self.network.setup.present();
         // With another session than this agent's, the answers go to nobody.
         let mut header = Header::template(cluster, !self.network.setup.session);
         header.kind = Kind::Question;

@@ -20,6 +20,7 @@ use crate::network::Network;
 use crate::quiesce::Activity;
 use crate::threads::spawn;
 use ledger::LedgerFile;
+pub use ledger::remembered;
 use link::Link;
 
 /// Packets for a host that does not answer ARP wait in the kernel and count against the socket.
@@ -40,19 +41,14 @@ pub struct Threads {
 impl Threads {
     /// Returns when this host's slots can first be granted.
     pub fn start(self, voter: &Arc<Voter>, node: &mut Node) -> Result<Instant> {
-        let (socket, setup) = (&self.network.socket, &self.network.setup);
-        let cluster = &setup.cluster;
-        setsockopt(socket, sockopt::SndBufForce, &SEND_BUFFER)
-            .and_then(|()| setsockopt(socket, sockopt::Priority, &SOCKET_PRIORITY))
-            .context("cannot set up the agent's socket")?;
-        let mut extra = Duration::ZERO;
-        if cluster.is_watcher(cluster.me) {
-            let (file, ledger) = LedgerFile::open(&setup.state_dir, cluster)?;
-            node.load_ledger(clock::now(), ledger, unix_millis());
-            extra = file.longer_hold();
-            let (ledgers, engine) = (Arc::clone(&self.ledgers), self.engine.clone());
-            spawn("ledger", move || store_ledgers(&ledgers, file, &engine))?;
-        }
+        let (setup, cluster) = (&self.network.setup, &self.network.setup.cluster);
+        self.prepare_sockets()?;
+        let (file, ledger) = LedgerFile::open(&setup.state_dir, cluster)?;
+        node.load_ledger(clock::now(), ledger, unix_millis());
+        voter.admit(node.admission());
+        let extra = file.longer_hold();
+        let (ledgers, engine) = (Arc::clone(&self.ledgers), self.engine.clone());
+        spawn("ledger", move || store_ledgers(&ledgers, file, &engine))?;
         if !extra.is_zero() {
             let extra = Millis(extra);
             log::info!(
@@ -75,19 +71,26 @@ impl Threads {
     /// Goes on from the agent that this one has replaced, whose ledger the node now has.
     pub fn resume(self, voter: &Arc<Voter>, link: Link, restored: Ledger) -> Result<()> {
         self.listen(voter, link)?;
+        voter.supersede()?;
         let (setup, engine) = (Arc::clone(&self.network.setup), self.engine);
-        if setup.cluster.is_watcher(setup.cluster.me) {
-            // Opening it writes it, so the next agent must not take over meanwhile.
-            let busy = self.activity.begin();
-            spawn("ledger", move || {
-                let open = || LedgerFile::open(&setup.state_dir, &setup.cluster);
-                let (mut file, found) = insist(&engine, open);
-                if found != restored {
-                    insist(&engine, || file.save(&restored));
-                }
-                drop(busy);
-                store_ledgers(&self.ledgers, file, &engine);
-            })?;
+        // Opening it writes it, so the next agent must not take over meanwhile.
+        let busy = self.activity.begin();
+        Ok(spawn("ledger", move || {
+            let open = || LedgerFile::open(&setup.state_dir, &setup.cluster);
+            let (mut file, found) = insist(&engine, open);
+            if found != restored {
+                store(&mut file, &restored, &engine);
+            }
+            drop(busy);
+            store_ledgers(&self.ledgers, file, &engine);
+        })?)
+    }
+
+    pub fn prepare_sockets(&self) -> Result<()> {
+        for socket in &self.network.sockets {
+            setsockopt(socket, sockopt::SndBufForce, &SEND_BUFFER)
+                .and_then(|()| setsockopt(socket, sockopt::Priority, &SOCKET_PRIORITY))
+                .context("cannot set up the agent's socket")?;
         }
         Ok(())
     }
@@ -100,11 +103,14 @@ impl Threads {
             let _only_sees_what_ours_rejects = displaced.map(|voter| voter.remove_filters());
             link.run(&activity);
         })?;
-        let (network, voter) = (Arc::clone(&self.network), Arc::clone(voter));
-        let (parking, engine) = (Arc::clone(&self.parking), self.engine.clone());
-        Ok(spawn("relay", move || {
-            relay::run(&network, &voter, &parking, &engine)
-        })?)
+        for place in 0..self.network.sockets.len() {
+            let (network, voter) = (Arc::clone(&self.network), Arc::clone(voter));
+            let (parking, engine) = (Arc::clone(&self.parking), self.engine.clone());
+            spawn("relay", move || {
+                relay::run(&network, &network.sockets[place], &voter, &parking, &engine)
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -116,8 +122,17 @@ pub fn unix_millis() -> u64 {
 fn store_ledgers(ledgers: &Latest<Ledger>, mut file: LedgerFile, engine: &Inbox) {
     loop {
         let ledger = ledgers.wait();
-        insist(engine, || file.save(&ledger));
+        store(&mut file, &ledger, engine);
         engine.post(Message::Stored);
+    }
+}
+
+/// No promise rests on the disk of a host that is no watcher, and it need not have one.
+fn store(file: &mut LedgerFile, ledger: &Ledger, engine: &Inbox) {
+    if file.is_a_watchers() {
+        insist(engine, || file.save(ledger));
+    } else if let Err(error) = file.save(ledger) {
+        log::info!("{error:#}; after a restart, this agent will go by its file alone");
     }
 }
 

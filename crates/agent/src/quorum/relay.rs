@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use safetimer_kernel::port::Port;
 use safetimer_kernel::voter::Voter;
 use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::Instant;
@@ -19,7 +20,7 @@ const GOOD_PER_WARNING: u64 = 128;
 const BAD_PER_PAUSE: u64 = 64;
 const PAUSE: Duration = Duration::from_millis(1);
 
-pub fn run(network: &Network, voter: &Voter, parking: &Parking, engine: &Inbox) {
+pub fn run(network: &Network, socket: &Port, voter: &Voter, parking: &Parking, engine: &Inbox) {
     let _warned_of_elsewhere = realtime::raise_thread(priority::RELAY);
     let (mut buffer, mut good, mut bad) = ([0; MAX_PACKET + 1], 0u64, 0u64);
     loop {
@@ -27,12 +28,12 @@ pub fn run(network: &Network, voter: &Voter, parking: &Parking, engine: &Inbox) 
         while parking.ticket() != 0 {
             std::thread::sleep(PAUSE);
         }
-        let Ok((len, source)) = network.socket.receive(&mut buffer) else {
-            clock::wait([network.socket.as_fd()], Instant::NEVER);
+        let Ok((len, source)) = socket.receive(&mut buffer) else {
+            clock::wait([socket.as_fd()], Instant::NEVER);
             continue;
         };
-        let reply = |answer: &[u8]| drop(network.socket.send_to(answer, source));
-        let own = source.ip() == network.setup.own_address();
+        let reply = |answer: &[u8]| drop(socket.send_to(answer, source));
+        let own = network.setup.own_addresses().contains(&source.ip());
         if !own && voter.submit(source.ip(), &buffer[..len], reply) {
             good += 1;
             if good.is_multiple_of(GOOD_PER_WARNING) {

@@ -83,7 +83,7 @@ struct Thread {
 
 impl Thread {
     fn run(&mut self) -> ! {
-        let (reach, round) = (Arc::clone(&self.reach), round(&self.setup.cluster.timing));
+        let (reach, round) = (Arc::clone(&self.reach), round(&self.setup.timing()));
         let due = |(test, last): &(LinkTest, Instant)| {
             *last + round * if test.is_busy() { 1 } else { CALM }
         };
@@ -187,9 +187,11 @@ impl Thread {
             }
         }
         self.links.retain(|index, _| wanted.contains_key(index));
-        let own_link = topology::device_of(self.setup.own_address())
-            .map(|it| it.index)
-            .ok();
+        // With a second path, no link's loss ends the member.
+        let own_link = match self.setup.listed[self.setup.cluster.me.0][..] {
+            [only] => topology::device_of(only).map(|it| it.index).ok(),
+            _ => None,
+        };
         for (index, names) in wanted {
             let is_testable = |it: &routing::Link| it.mac.is_some() && !it.is_dead_end();
             if let Some(link) = routing::link(index).ok().filter(is_testable) {

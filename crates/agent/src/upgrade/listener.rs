@@ -202,7 +202,9 @@ impl Thread {
         let watchers = network.setup.cluster.all_watchers();
         offer.next_hops = watchers.map(|it| network.routes.next_hop(it)).collect();
         let mut fds = Vec::from(self.run_dir.descriptors());
-        fds.push(network.socket.as_fd());
+        offer.stranded =
+            clock::now() > network.contact().until || offer.remembered.position.force.is_on();
+        fds.extend(network.sockets.iter().map(AsFd::as_fd));
         if let Programs::Quorum(voter) = &network.programs {
             fds.extend(voter.memory());
         }

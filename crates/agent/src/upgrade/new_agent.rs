@@ -1,8 +1,9 @@
 //! The new agent's side. Until it has the commit token it changes nothing that the running agent
 //! relies on, and holds nothing whose destructor would.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind::{ConnectionRefused, NotFound};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -71,6 +72,7 @@ impl OldAgent {
         let link = match &agent.network.programs {
             Programs::Sent(hooks) => agent.start_nic(hooks).map(|()| None)?,
             Programs::Quorum(voter) => {
+                agent.quorum().prepare_sockets()?;
                 let mut link = agent.quorum().link(voter)?;
                 link.attach_beside();
                 Some((voter, link))
@@ -91,6 +93,9 @@ impl OldAgent {
         let token = CommitToken::from(fds.next().context("the commit token is missing")?);
         let lost_at = snapshot.lost_at;
         let opened = Opened::new(&agent.control, *snapshot, fds.collect())?;
+        let mut preview = agent.new_node();
+        preview.load_ledger(clock::now(), opened.node.ledger.clone(), 0);
+        let admission = preview.admission();
         step("opened");
         let mut pending = std::iter::from_fn(|| signals.read_signal().ok().flatten());
         ensure!(
@@ -103,6 +108,7 @@ impl OldAgent {
         step("committed");
 
         if let Some((voter, _)) = &link {
+            voter.admit(admission);
             voter.wake(lost_at);
         }
         let (count, ledger) = (opened.members.len(), opened.node.ledger.clone());
@@ -162,17 +168,26 @@ impl OldAgent {
 
 /// Reads the configuration, and loads this version's programs beside the running agent's.
 fn open_beside(places: &Places, offer: &Offer, fds: Vec<OwnedFd>) -> Result<(RunDir, Agent)> {
-    let setup = Setup::read(places)?;
+    let mut setup = Setup::read(places, |_| Some(offer.remembered.clone()))?;
     offer.admits(&Offer::new(&setup))?;
+    setup.addresses[setup.cluster.me.0] = offer.home;
     let mut fds = fds.into_iter();
     let mut next = || fds.next().context("the offer lacks a descriptor");
     let run_dir = RunDir::from_descriptors(&places.run_dir, [next()?, next()?, next()?]);
-    let socket = Port::inherit(next()?, setup.own_socket())?;
-    let agent = Agent::new(setup, socket, true, |settings| {
+    let mut offered = BTreeMap::new();
+    for address in &offer.addresses {
+        offered.insert(*address, next()?);
+    }
+    let open = |local: SocketAddr| match offered.remove(&local.ip()) {
+        Some(socket) => Port::inherit(socket, local),
+        None => Port::open(local),
+    };
+    let sockets = setup.own_sockets().map(open).collect::<Result<_>>()?;
+    let agent = Agent::new(setup, sockets, true, |settings| {
         if !settings.cluster.is_quorum() {
             return Programs::load(settings);
         }
-        let voter = Voter::load_beside(settings, [next()?, next()?])?;
+        let voter = Voter::load_beside(settings, [next()?, next()?, next()?])?;
         Ok(Programs::Quorum(voter.into()))
     })?;
     Ok((run_dir, agent))
@@ -193,7 +208,24 @@ impl Opened {
             fds.len() >= snapshot.connections.len(),
             "a connection is missing"
         );
-        snapshot.adapt(handles.setup.hosts())?;
+        let (setup, position) = (&handles.setup, &snapshot.node.ledger.position);
+        ensure!(
+            setup.cluster.has_all_of(position),
+            "an earlier change took a step meanwhile; try again"
+        );
+        // Under `quorum` it matters only which host a member is on, and not where that is now.
+        let hosts = setup.hosts();
+        for (name, address) in snapshot
+            .hosts
+            .iter_mut()
+            .filter(|_| setup.cluster.is_quorum())
+        {
+            *address = setup
+                .cluster
+                .find(name.as_str())
+                .map_or(*address, |it| hosts[it.0].1);
+        }
+        snapshot.adapt(hosts)?;
         let mut leftovers = handles.cgroups.on_record()?;
         leftovers.retain(|gate| {
             snapshot

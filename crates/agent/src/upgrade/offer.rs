@@ -7,9 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use safetimer_kernel::voter;
-use safetimer_protocol::Name;
+use safetimer_protocol::{Generation, Rule};
 use serde::{Deserialize, Serialize};
 
+use crate::hosts::Remembered;
 use crate::setup::Setup;
 
 const STOP_THE_CLUSTER: &str = "stop the agent on every host, give each the new file with a higher \
@@ -20,11 +21,15 @@ const ROTATE: &str = "the key cannot change in one step. Reload every host with 
 
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
-    digest: u64,
-    generation: u32,
+    file: Generation,
+    pub remembered: Remembered,
+    /// Whether it has no true majority.
+    pub stranded: bool,
     port: u16,
-    host: (Name, IpAddr),
-    watchers: Vec<(Name, IpAddr)>,
+    /// The address by which its gates know it.
+    pub home: IpAddr,
+    /// Those of the sockets that come with the offer.
+    pub addresses: Vec<IpAddr>,
     /// A tag under each accepted key, which does not give the key away. The first key seals.
     keys: Vec<u64>,
     state_dir: PathBuf,
@@ -39,7 +44,7 @@ pub struct Offer {
 
 impl Offer {
     pub fn new(setup: &Setup) -> Self {
-        let (cluster, hosts, state_dir) = (&setup.cluster, setup.hosts(), &setup.state_dir);
+        let (cluster, state_dir) = (&setup.cluster, &setup.state_dir);
         let namespace = |kind: &str| {
             Some((
                 kind.into(),
@@ -47,11 +52,12 @@ impl Offer {
             ))
         };
         Self {
-            digest: cluster.digest(),
-            generation: cluster.generation,
+            file: cluster.file().clone(),
+            remembered: setup.remembered(),
+            stranded: false,
             port: setup.port,
-            host: hosts[cluster.me.0],
-            watchers: hosts[..cluster.watchers].into(),
+            home: setup.own_address(),
+            addresses: setup.own_addresses().into(),
             keys: cluster.keys().map(|key| key.tag(b"takeover")).collect(),
             state_dir: std::path::absolute(state_dir).unwrap_or_default(),
             namespaces: ["net", "pid", "cgroup"]
@@ -66,26 +72,43 @@ impl Offer {
 
     /// Whether an agent that is like `new` may take over from this one.
     pub fn admits(&self, new: &Self) -> Result<()> {
+        let (ours, theirs) = (&self.file, &new.file);
+        let is_sent = ours.timing.rule == Rule::Sent;
         let differences = [
-            (
-                self.watchers != new.watchers,
-                "`watchers`, or a watcher's address,",
-            ),
-            (
-                self.digest != new.digest,
-                "`rule`, `timeout`, `drift`, `network_delay` or `max_lost`",
-            ),
-            (self.generation != new.generation, "`generation`"),
+            (ours.timing.rule != theirs.timing.rule, "`rule`"),
             (self.port != new.port, "`port`"),
+            (
+                is_sent && ours.watchers != theirs.watchers,
+                "under `sent`, `watchers` or a watcher's address",
+            ),
+            (
+                is_sent && ours.timing != theirs.timing,
+                "under `sent`, `timeout`, `drift`, `network_delay` or `max_lost`",
+            ),
+            (
+                is_sent && ours.number != theirs.number,
+                "under `sent`, `generation`",
+            ),
         ];
         if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
             bail!("{what} cannot change in a running cluster: {STOP_THE_CLUSTER}");
+        }
+        if !is_sent && ours.id() != theirs.id() {
+            self.can_change_to(theirs)?;
         }
         let seals_for =
             |from: &Self, to: &Self| from.keys.first().is_some_and(|it| to.keys.contains(it));
         ensure!(seals_for(self, new) && seals_for(new, self), ROTATE);
         let differences = [
-            (self.host != new.host, "this host's name or address"),
+            (
+                self.remembered.host != new.remembered.host,
+                "this host's name",
+            ),
+            (is_sent && self.home != new.home, "this host's address"),
+            (
+                self.home.is_ipv4() != new.home.is_ipv4(),
+                "the version of IP",
+            ),
             (
                 (&self.state_dir, self.state_id) != (&new.state_dir, new.state_id),
                 "the state directory",
@@ -103,6 +126,37 @@ impl Offer {
         if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
             bail!("{what} cannot change under running members: {RESTART}");
         }
+        Ok(())
+    }
+
+    /// A file that fails this could do no harm, but would not have the effect that was meant.
+    fn can_change_to(&self, file: &Generation) -> Result<()> {
+        let Remembered {
+            position,
+            generations,
+            ..
+        } = &self.remembered;
+        let id = position.next.filter(|_| position.closed).or(position.base);
+        let Some(base) = generations.iter().find(|it| Some(it.id()) == id) else {
+            return Ok(());
+        };
+        let (number, state) = match position.closed {
+            true => (base.number, "is taking effect, and cannot be called off"),
+            false => (base.number, "is in force"),
+        };
+        ensure!(
+            file.number > number || file.id() == base.id(),
+            "generation {number} {state}, and the file has other settings or watchers under \
+             `generation = {}`; raise that above {number}",
+            file.number
+        );
+        ensure!(
+            base.can_change_live(file) || self.stranded,
+            "only {} of the file's {} watchers are watchers now, at an address that it gives them. \
+             Members would be muted unless that is a majority, so change fewer in each generation",
+            base.kept_in(file).count(),
+            file.watchers.len()
+        );
         Ok(())
     }
 }

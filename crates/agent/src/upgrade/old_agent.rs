@@ -43,7 +43,7 @@ pub fn pass_on(
         ensure!(!signalled, "the agent has been sent a signal");
         token.offer()?;
         // No lease is extended until one side has the token.
-        let patience = agent.network.setup.cluster.timing.slack() / 4;
+        let patience = agent.network.setup.timing().slack() / 4;
         clock::wait([channel.as_fd()], until.min(clock::now() + patience));
         ensure!(!token.take(), "the new agent did not take over in time");
         Ok(())

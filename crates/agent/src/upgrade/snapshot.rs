@@ -62,6 +62,15 @@ impl Snapshot {
             let host = member.host.and_then(|host| self.hosts.get(host.0));
             member.host = host.and_then(|host| places.get(host).copied());
         }
+        let old_places = Vec::from_iter(self.hosts.iter().map(|it| places.get(it).copied()));
+        for tokens in self.members.iter_mut().flat_map(|it| &mut it.tokens) {
+            let old = std::mem::take(tokens);
+            for (token, place) in old.into_iter().zip(&old_places) {
+                if let Some(new) = place.and_then(|it| tokens.get_mut(it.0)) {
+                    *new = token;
+                }
+            }
+        }
         let locals = &mut self.node.locals;
         ensure!(locals.len() == self.members.len(), "a member is missing");
         for (local, member) in locals.iter_mut().zip(&self.members) {

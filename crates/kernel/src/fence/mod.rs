@@ -73,12 +73,13 @@ impl Fence {
 
     fn load(owner: &Owner, earlier: Option<&Tables>) -> Result<Self> {
         let (mut first, mut second) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        let loaded =
-            match backstop::is_supported().then(|| load_programs(&mut first, earlier, true)) {
-                Some(Ok(loaded)) => loaded,
-                _ => load_programs(&mut second, earlier, false)
-                    .context("cannot load the gate for addresses and host scope")?,
-            };
+        let loaded = match backstop::is_supported()
+            .then(|| load_programs(&mut first, owner, earlier, true))
+        {
+            Some(Ok(loaded)) => loaded,
+            _ => load_programs(&mut second, owner, earlier, false)
+                .context("cannot load the gate for addresses and host scope")?,
+        };
         let tables = Arc::new(Tables::of(&loaded.maps, owner)?);
         let ingress = ProgramHandle::try_from(&loaded.progs.safetimer_peer)?;
         let twins = [
@@ -111,11 +112,16 @@ impl Fence {
 /// With `earlier`, the new programs share its maps, so old and new judge every packet alike.
 fn load_programs<'a>(
     object: &'a mut MaybeUninit<OpenObject>,
+    owner: &Owner,
     earlier: Option<&Tables>,
     netfilter: bool,
 ) -> Result<FenceSkel<'a>> {
     let mut open = FenceSkelBuilder::default().open(object)?;
     open.progs.safetimer_stop.set_autoload(netfilter);
+    let constants = open.maps.rodata_data.as_mut().expect("it has constants");
+    for (place, address) in constants.agent_addresses.iter_mut().zip(&owner.addresses) {
+        *place = crate::address::to_kernel(*address);
+    }
     if let Some(tables) = earlier {
         tables.lend(&mut open.maps)?;
     }

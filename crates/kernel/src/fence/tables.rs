@@ -1,7 +1,7 @@
 //! The maps that say which record each address, and the host, obeys.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -33,6 +33,8 @@ pub struct Owner {
     pub run_dir: PathBuf,
     /// The agent must hold this port.
     pub socket: SocketAddr,
+    /// All that it sends from, which a fenced host does not mute.
+    pub addresses: Vec<IpAddr>,
 }
 
 pub struct Tables {

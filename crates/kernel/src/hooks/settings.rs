@@ -13,8 +13,8 @@ use crate::skeleton::hooks::types;
 
 pub struct Settings<'a> {
     pub cluster: &'a Cluster,
-    /// In the order of the cluster's hosts, and all of one family.
-    pub addresses: &'a [IpAddr],
+    /// In the order of the cluster's hosts, and all of one family. Under `sent` each has one.
+    pub addresses: &'a [Vec<IpAddr>],
     pub port: u16,
     pub session: u64,
 }
@@ -22,7 +22,7 @@ pub struct Settings<'a> {
 impl Settings<'_> {
     pub(crate) fn for_kernel(&self, veth: bool) -> Result<types::settings> {
         let cluster = self.cluster;
-        let address = self.addresses[cluster.me.0];
+        let address = self.addresses[cluster.me.0][0];
         let second_key = cluster.second_key.as_ref();
         let mut watchers = [0; MAX_WATCHERS];
         for watcher in cluster.all_watchers() {
@@ -48,8 +48,15 @@ impl Settings<'_> {
     }
 
     pub(crate) fn fill_peers(&self, peers: &impl MapCore) -> Result<()> {
-        for (index, (name, address)) in self.cluster.hosts.iter().zip(self.addresses).enumerate() {
-            bpf::write(peers, octets(*address), [name.fingerprint(), index as u64])?;
+        for (index, (name, addresses)) in self.cluster.hosts.iter().zip(self.addresses).enumerate()
+        {
+            for address in addresses {
+                bpf::write(
+                    peers,
+                    octets(*address),
+                    [name.fingerprint(), index as u64, 0],
+                )?;
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use safetimer_safety::quorum::Sightings;
 
-use super::retries::{of_majority, shortest_retry, time_until_free};
+use super::retries::{shortest_retry, time_until_free};
 use crate::view::View;
 use crate::wire::SlotKey;
 use crate::{ClaimId, Incarnation, Instant, Output};
@@ -65,7 +65,7 @@ impl Blocked {
             return;
         };
         // A slot that is only running out has no holder for an operator to look for.
-        let silence = of_majority(cluster, sightings.iter().map(|it| it.slot.silence));
+        let silence = sightings.least(|it| Some(it.slot.silence));
         let in_use = silence.is_some_and(|it| it < cluster.timing.overdue());
         self.0.retain(|&id, wait| {
             if wait.key != key {

@@ -119,6 +119,13 @@ impl Elections {
         }
     }
 
+    /// The rules have changed, and a poll must not mix answers under the old and the new.
+    pub fn ask_again(&mut self, view: &mut View, now: Instant) {
+        for asking in self.0.values_mut().filter(|it| it.proposal.is_some()) {
+            asking.propose(view, now, asking.epoch);
+        }
+    }
+
     pub fn forget(&mut self, id: Incarnation) {
         self.0.remove(&id);
     }

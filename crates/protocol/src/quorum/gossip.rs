@@ -74,12 +74,25 @@ impl Gossip {
         let watchers = if cluster.i_watch() {
             cluster.other_watchers().collect()
         } else {
-            vec![HostIndex(cluster.me.0 % cluster.watchers)]
+            Vec::from_iter(
+                cluster
+                    .all_watchers()
+                    .nth(cluster.me.0 % cluster.rules().watchers.count()),
+            )
         };
         let sources = watchers.into_iter().map(|it| Source::new(it, now, session));
         Self {
             sources: sources.collect(),
             ..Self::default()
+        }
+    }
+
+    /// The list of watchers has changed, and this host may have become one.
+    pub fn follow_watchers(&mut self, view: &mut View, now: Instant) {
+        self.sources = Self::new(&view.cluster, now, view.out.nonce()).sources;
+        self.stop_vouching(view, now);
+        for member in view.directory.present() {
+            self.note_change(view, member.id);
         }
     }
 
@@ -172,7 +185,10 @@ impl Gossip {
             gap = view.cluster.timing.interval();
             let (source, patience) = (self.sources[0], gap * 9 / 4);
             if now >= source.answered + patience {
-                let next = HostIndex((source.watcher.0 + 1) % view.cluster.watchers);
+                let later = view.cluster.all_watchers().find(|it| *it > source.watcher);
+                let next = later
+                    .or(view.cluster.all_watchers().next())
+                    .unwrap_or(source.watcher);
                 self.sources[0] = Source::new(next, now, source.nonce);
                 self.stop_vouching(view, now);
             }

@@ -2,11 +2,14 @@
 //! holding rest on; their agents add only epochs and gossip.
 
 mod blocked;
+mod changes;
 mod elections;
 mod epochs;
 mod gossip;
+mod positions;
 mod probes;
 mod questions;
+mod readiness;
 mod retries;
 mod shutdown;
 mod survey;
@@ -15,11 +18,13 @@ mod vacancies;
 use safetimer_safety::quorum::Floor;
 
 use crate::view::{Change, View};
-use crate::wire::{Kind, Packet, Record};
+use crate::wire::{Header, Kind, Packet, Record};
 use crate::{
-    Arrival, ClaimId, Cluster, Death, Doubt, HostIndex, Incarnation, Instant, Kernel, Ledger, Name,
+    Arrival, ClaimId, Cluster, Command, Death, Doubt, HostIndex, Incarnation, Instant, Kernel,
+    Ledger, Name, Progress, Rejection, Rules,
 };
 use blocked::Blocked;
+use changes::Changes;
 use elections::Elections;
 use epochs::Epochs;
 use gossip::Gossip;
@@ -37,6 +42,7 @@ pub(crate) struct QuorumRule {
     vacancies: Vacancies,
     blocked: Blocked,
     pub epochs: Epochs,
+    pub changes: Changes,
     pub gossip: Gossip,
     survey: Survey,
     pub shutdown: Shutdown,
@@ -51,6 +57,7 @@ impl QuorumRule {
             vacancies: Vacancies::default(),
             blocked: Blocked::default(),
             epochs: Epochs::new(cluster, now),
+            changes: Changes::new(now),
             gossip: Gossip::new(cluster, now, session),
             survey: Survey::default(),
             shutdown: Shutdown::default(),
@@ -58,6 +65,8 @@ impl QuorumRule {
     }
 
     pub fn advance(&mut self, view: &mut View, now: Instant, kernel: &impl Kernel) {
+        let rules = (self.changes).advance(view, now, &mut self.epochs, kernel.contact());
+        self.follow_rules(view, now, rules);
         view.expire_lookups(now, || Doubt::NoMajority);
         self.gossip.advance(view, now);
         let settled = kernel.contact().settled(&view.cluster, now);
@@ -65,7 +74,8 @@ impl QuorumRule {
         self.questions.ask(view, now, names);
         self.survey.advance(view, now);
         self.shutdown.advance(view, now);
-        self.epochs.advance(view, now);
+        let may_found = self.may_found(view, now);
+        self.epochs.advance(view, now, may_found);
         for role in self.vacancies.advance(view, now) {
             self.questions.ask(view, now, [Subject::Role(role)]);
         }
@@ -77,6 +87,38 @@ impl QuorumRule {
         (self.elections).advance(view, now, kernel, informed, is_awaited);
     }
 
+    /// Every question that is under way was asked under the old rules, and is asked again.
+    pub fn follow_rules(&mut self, view: &mut View, now: Instant, rules: Rules) {
+        let old = view.cluster.rules();
+        if old == rules {
+            return;
+        }
+        view.cluster.adopt(rules);
+        view.out.header = Header::template(&view.cluster, view.out.header.session);
+        view.out.command(Command::Rules(rules));
+        self.questions = Questions::default();
+        self.epochs.ask_again();
+        self.elections.ask_again(view, now);
+        if old.watchers != rules.watchers {
+            self.gossip.follow_watchers(view, now);
+        }
+    }
+
+    /// Whether this machine is a watcher of the generation in force.
+    pub fn is_seated(&self, view: &View) -> bool {
+        let cluster = &view.cluster;
+        cluster.is_seated(cluster.base_at(&self.epochs.accepted().position))
+    }
+
+    fn may_found(&self, view: &View, now: Instant) -> bool {
+        let is_blank = !self.epochs.accepted().whole && view.cluster.i_watch();
+        is_blank && self.changes.readiness(view, now, &self.epochs).may_found()
+    }
+
+    pub fn progress(&self, view: &View, now: Instant) -> Progress {
+        self.changes.readiness(view, now, &self.epochs).progress()
+    }
+
     pub fn handle_packet(
         &mut self,
         view: &mut View,
@@ -84,22 +126,38 @@ impl QuorumRule {
         kernel: &impl Kernel,
         arrival: Arrival,
         packet: &Packet<'_>,
-    ) {
-        let host = arrival.host;
+    ) -> Result<(), Rejection> {
+        let (host, label) = (arrival.host, packet.header.label());
+        let is_known = || self.epochs.admission(&view.cluster).knows(label);
         match (packet.header.kind, packet.records().next()) {
             (Kind::Reply, _) => self.handle_reply(view, now, host, packet),
+            // This alone passes between hosts whose configurations differ.
+            (Kind::Notice, Some(Record::Stage { nonce, asks, stage })) => {
+                (self.changes).handle_stage(
+                    view,
+                    now,
+                    &mut self.epochs,
+                    (host, nonce, asks),
+                    stage,
+                );
+            }
+            (Kind::Ack, _) | (Kind::Notice, None) => {}
+            _ if label != view.out.header.label() && !is_known() => {
+                return Err(Rejection::Mismatch);
+            }
             (Kind::Notice, Some(Record::Span(span))) => {
                 self.gossip.handle_gossip(view, now, host, span, packet);
             }
-            (Kind::Ack | Kind::Barrier, _) => {}
+            (Kind::Barrier, _) => {}
             (Kind::QuorumHeartbeat | Kind::Question, _) if host == view.cluster.me => {}
             _ => {
                 for record in packet.records() {
                     view.handle_record(now, arrival, packet, record);
-                    self.handle_record(view, now, kernel, (host, packet.header.session), record);
+                    self.handle_record(view, now, kernel, (host, packet.header), record);
                 }
             }
         }
+        Ok(())
     }
 
     fn handle_record(
@@ -107,9 +165,10 @@ impl QuorumRule {
         view: &mut View,
         now: Instant,
         kernel: &impl Kernel,
-        (host, session): (HostIndex, u64),
+        (host, header): (HostIndex, Header),
         record: Record,
     ) {
+        let (session, label) = (header.session, header.label());
         let (from_watcher, to_watcher) = (view.cluster.is_watcher(host), view.cluster.i_watch());
         match record {
             Record::Follow {
@@ -119,15 +178,15 @@ impl QuorumRule {
             } if to_watcher => {
                 (self.gossip).handle_follow(view, now, (host, nonce), (session, cursor));
             }
-            Record::EpochAsk { nonce, epoch, role } if to_watcher => {
-                (self.epochs).handle_proposal(&mut view.out, (host, nonce), role, epoch);
+            Record::EpochAsk { nonce, epoch, role } => {
+                (self.epochs).handle_proposal(view, (host, nonce, label), role, epoch);
             }
             Record::EpochTell { nonce, epoch, role } if from_watcher => {
                 (self.elections).handle_epoch(view, now, kernel, (host, nonce), (role, epoch));
             }
             Record::Stopping { .. } if to_watcher => self.shutdown.handle_notice(view, now),
-            Record::FloorAsk { nonce } if from_watcher && to_watcher => {
-                (self.epochs).tell_floor(&mut view.out, (host, session), nonce);
+            Record::FloorAsk { nonce } if from_watcher && self.is_seated(view) => {
+                (self.epochs).tell_floor(view, (host, session), (nonce, label));
             }
             Record::FloorTell {
                 nonce,
@@ -139,7 +198,8 @@ impl QuorumRule {
                     highest,
                     trust,
                 };
-                self.epochs.handle_floor(view, now, (host, nonce), floor);
+                let may_found = self.may_found(view, now);
+                (self.epochs).handle_floor(view, now, ((host, nonce), may_found), floor);
             }
             _ => {}
         }
@@ -213,9 +273,16 @@ impl QuorumRule {
         }
     }
 
-    pub fn settled_ledger(&self) -> Result<Ledger, &'static str> {
+    pub fn settled_ledger(&self, view: &View) -> Result<Ledger, &'static str> {
         if self.elections.is_under_way() {
             return Err("a member is claiming its role");
+        }
+        let position = &self.epochs.accepted().position;
+        if view.cluster.rules() != view.cluster.rules_at(position) || self.changes.is_forcing() {
+            return Err("a change of the configuration is taking effect");
+        }
+        if position.base.is_none() && !view.locals.is_empty() {
+            return Err("this host has yet to hear which generation is in force");
         }
         self.epochs.settled().ok_or("epochs are being written")
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use safetimer_safety::quorum::{Sighting, Sightings};
 
 use super::questions::Subject;
-use super::retries::{of_majority, retry, shortest_retry, unsettling};
+use super::retries::{retry, shortest_retry, unsettling};
 use crate::view::View;
 use crate::{Doubt, Incarnation, Instant, Member, Name, Verdict};
 
@@ -185,7 +185,9 @@ impl Probes {
         let ripe = |it: &Sighting| {
             (asked + timing.hold() + it.trip * 2 + MARGIN).earlier_by(it.silence_of(id))
         };
-        let ripe = of_majority(&view.cluster, sightings.iter().map(ripe)).unwrap_or(Instant::NEVER);
+        let ripe = sightings
+            .least(|it| Some(ripe(it)))
+            .unwrap_or(Instant::NEVER);
         let soonest = sightings.provable_from(probe.learned);
         let soonest = soonest.max(now + shortest_retry(&view.cluster));
         let occupied = || sightings.iter().filter(|it| it.slot.occupant == id.0);
@@ -201,7 +203,8 @@ impl Probes {
         probe.due = probe.due.min(ripe);
         view.out.wake_by(probe.due);
 
-        if let Some(silence) = of_majority(&view.cluster, occupied().map(|it| it.slot.silence)) {
+        let silence = |it: &Sighting| (it.slot.occupant == id.0).then_some(it.slot.silence);
+        if let Some(silence) = sightings.least(silence) {
             member.heard = member.heard.max(asked.earlier_by(silence));
             if now < asked.earlier_by(silence) + timing.overdue() {
                 member.verdict = Verdict::Alive;

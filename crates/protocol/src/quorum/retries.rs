@@ -24,23 +24,13 @@ pub(super) fn unsettling(cluster: &Cluster) -> Duration {
     cluster.timing.overdue() * 4 / 5
 }
 
-/// The least value that a majority of the watchers is at or under.
-pub(super) fn of_majority<T: Ord + Copy>(
-    cluster: &Cluster,
-    values: impl Iterator<Item = T>,
-) -> Option<T> {
-    let mut values = Vec::from_iter(values);
-    values.sort_unstable();
-    values.get(cluster.majority() - 1).copied()
-}
-
 /// How long it is until a majority can grant the slot, if it is not stamped again.
 pub(super) fn time_until_free(cluster: &Cluster, sightings: &Sightings) -> Option<Duration> {
     let wait = |it: &Sighting| match it.slot.released {
         Some(_) => Duration::ZERO,
         None => cluster.timing.hold().saturating_sub(it.slot.silence),
     };
-    of_majority(cluster, sightings.iter().map(wait))
+    sightings.least(|it| Some(wait(it)))
 }
 
 /// A question to the watchers' agents, which is repeated to those that have not answered.

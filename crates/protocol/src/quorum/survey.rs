@@ -39,7 +39,8 @@ impl Survey {
     }
 
     pub fn advance(&mut self, view: &mut View, now: Instant) {
-        let lacks = self.hearing.len() < view.cluster.watchers * view.cluster.hosts.len();
+        let lacks =
+            self.hearing.len() < view.cluster.all_watchers().count() * view.cluster.hosts.len();
         match self.deadline {
             Some(deadline) if now < deadline && lacks => view.out.wake_by(deadline),
             Some(_) => view

@@ -46,9 +46,7 @@ impl Answers {
         trip: Duration,
     ) -> bool {
         self.each[from.0] = Some((now, trip));
-        let mut sorted = self.each;
-        sorted.sort_unstable();
-        let Some((latest, _)) = sorted[MAX_WATCHERS - cluster.majority()] else {
+        let Some((latest, _)) = cluster.quorum().greatest(|it| self.each[it.0]) else {
             return false;
         };
         let until = latest + longest_pause(cluster);
@@ -67,11 +65,11 @@ impl Answers {
     /// How long a majority takes to answer.
     pub fn trip(&self, cluster: &Cluster) -> Duration {
         let lately = self.contact.until.earlier_by(longest_pause(cluster));
-        let mut trips = self.each.map(|it| match it {
+        let trips = self.each.map(|it| match it {
             Some((at, trip)) if at >= lately => trip,
             _ => cluster.timing.lease(),
         });
-        trips.sort_unstable();
-        trips[cluster.majority() - 1]
+        let trip = cluster.quorum().least(|it| Some(trips[it.0]));
+        trip.unwrap_or(cluster.timing.lease())
     }
 }

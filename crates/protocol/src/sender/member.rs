@@ -122,6 +122,24 @@ impl Member {
         self.slot_claim.get_or_insert_with(new);
     }
 
+    /// The cluster has new rules. They may have `left` the base of the old ones.
+    pub fn follow_rules(&mut self, cluster: &Cluster, now: Instant, left: bool) {
+        self.lease.retime(&cluster.timing);
+        if left {
+            self.lease.leave_old_watchers(now);
+        }
+        if let Some(SlotClaim {
+            outcome: Outcome::Open(deadline),
+            ..
+        }) = &mut self.slot_claim
+        {
+            // It must not win by a proof that has run out.
+            *deadline = (now + cluster.timing.lease()).min(*deadline);
+        }
+        let claims = self.slot_claim.iter_mut().flat_map(SlotClaim::votes_mut);
+        (std::iter::once(&mut self.votes).chain(claims)).for_each(Votes::begin_again);
+    }
+
     pub fn into_room(self) -> Room {
         self.slot_claim.map_or(self.room, SlotClaim::into_room)
     }

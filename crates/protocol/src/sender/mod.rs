@@ -15,7 +15,7 @@ use safetimer_safety::sent::{Departures, Order, Progress};
 use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{
     Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, OwnClock,
-    Report, SenderSnapshot,
+    Report, Rules, SenderSnapshot, Watchers,
 };
 use claim::{Outcome, Room};
 use contact::Answers;
@@ -44,6 +44,8 @@ pub struct Sender {
     last_sent: Instant,
     next_beat: Instant,
     pace: Pace,
+    /// Until then, leases of a shorter timeout may run, so heartbeats are repeated after that gap.
+    haste: (Instant, Duration),
     /// Heartbeats to send ahead of the schedule.
     extra_beats: u8,
     /// The slot, and the part of its member, at which the next packet of a heartbeat in progress
@@ -67,6 +69,7 @@ impl Sender {
             order: Order::default(),
             next_beat: Instant::ZERO,
             pace: Pace::default(),
+            haste: (Instant::ZERO, Duration::ZERO),
             extra_beats: 0,
             next_batch: None,
         }
@@ -119,6 +122,29 @@ impl Sender {
     /// The node needs it through [`Kernel::contact`](crate::Kernel::contact).
     pub fn contact(&self) -> Contact {
         self.answers.contact()
+    }
+
+    /// Those that each packet is for, under `quorum`.
+    pub fn watchers(&self) -> Watchers {
+        self.cluster.rules().watchers
+    }
+
+    /// Answers to earlier heartbeats have the old label, and no longer count.
+    fn follow_rules(&mut self, now: Instant, rules: Rules) {
+        let (old, left) = (
+            self.cluster.timing,
+            self.cluster.digest() != rules.label.base,
+        );
+        self.cluster.adopt(rules);
+        self.header = Header {
+            sequence: self.header.sequence,
+            ..Header::template(&self.cluster, self.header.session)
+        };
+        for member in self.members.iter_mut().flatten() {
+            member.follow_rules(&self.cluster, now, left);
+        }
+        (self.pace, self.next_batch, self.next_beat) = (Pace::default(), None, now);
+        self.haste = (now + old.lease(), old.interval() / 4);
     }
 
     pub fn handle_command(&mut self, now: Instant, command: Command) {
@@ -178,6 +204,7 @@ impl Sender {
                     member.mutes.note_read();
                 }
             }
+            Command::Rules(rules) => self.follow_rules(now, rules),
             Command::Beat => self.beat_soon(),
         }
     }
@@ -300,7 +327,14 @@ impl Sender {
         let cluster = &self.cluster;
         let lacks = |member: &Member| member.lacks_votes(self.began);
         if cluster.is_quorum() && self.members.iter().flatten().any(lacks) {
-            self.last_sent + cluster.timing.interval() / 4
+            let (until, gap) = self.haste;
+            let usual = cluster.timing.interval() / 4;
+            self.last_sent
+                + if self.last_sent < until {
+                    gap.min(usual)
+                } else {
+                    usual
+                }
         } else {
             Instant::NEVER
         }

@@ -407,7 +407,9 @@ impl Succession {
                 line.push((merit, *host, *id));
             }
         }
-        line.sort_by_key(|(merit, host, id)| (std::cmp::Reverse(*merit), *host, *id));
+        line.sort_by_key(|(merit, host, id)| {
+            (std::cmp::Reverse(*merit), cluster.precedence(*host), *id)
+        });
         line
     }
 

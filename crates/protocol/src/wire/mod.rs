@@ -7,15 +7,17 @@
 mod bytes;
 mod entry;
 mod record;
+mod stage;
 
 pub use crate::addresses::SlotKey;
 pub use entry::{Entry, Op};
 pub use record::{AddressGroup, Record, Span, Standing};
+pub use stage::Stage;
 
 use bytes::{Reader, Writer};
 use safetimer_safety::Authentic;
 
-use crate::{Cluster, Incarnation, Key, Rejection};
+use crate::{Cluster, Incarnation, Key, Label, Rejection};
 
 pub const MAGIC: [u8; 4] = *b"STMR";
 pub const VERSION: u8 = 2;
@@ -68,6 +70,7 @@ pub struct Header {
     pub session: u64,
     pub sequence: u64,
     /// Where the sender's barriers cover its receive rings, and so where it wants its heartbeats.
+    /// Under `quorum` it is the second half of the [label](Self::label) instead.
     pub hardware_address: [u8; 6],
 }
 
@@ -75,6 +78,7 @@ impl Header {
     /// The fields that are the same in all of an agent's packets.
     pub fn template(cluster: &Cluster, session: u64) -> Self {
         let micros = cluster.timing.timeout.as_micros();
+        let [next @ .., _, _] = cluster.rules().label.next.to_le_bytes();
         Self {
             kind: Kind::Notice,
             generation: cluster.generation,
@@ -83,8 +87,14 @@ impl Header {
             sender: cluster.name(cluster.me).fingerprint(),
             session,
             sequence: 0,
-            hardware_address: [0; 6],
+            hardware_address: next,
         }
+    }
+
+    pub fn label(&self) -> Label {
+        let mut next = [0; 8];
+        next[..6].copy_from_slice(&self.hardware_address);
+        Label::joint(self.digest, u64::from_le_bytes(next))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The part of a packet that the agent reads: a kind, a length, then the fields.
 
 use super::bytes::{Reader, Writer};
+use super::stage::Stage;
 use crate::addresses::{ShortKey, SlotKey};
 use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Stance, Stand, Trust};
 
@@ -56,6 +57,12 @@ pub enum Record {
         nonce: u64,
         epoch: Epoch,
         role: Name,
+    },
+    /// Where the sender stands in a change. If it `asks`, the receiver answers with its own.
+    Stage {
+        nonce: u64,
+        asks: bool,
+        stage: Stage,
     },
     /// From a watcher that has lost its epochs.
     FloorAsk { nonce: u64 },
@@ -130,6 +137,7 @@ const EPOCH_ASK: u8 = 11;
 const EPOCH_TELL: u8 = 12;
 const FLOOR_ASK: u8 = 13;
 const FLOOR_TELL: u8 = 14;
+const STAGE: u8 = 32;
 const ADDRESSES: u8 = 15;
 const STOPPING: u8 = 16;
 
@@ -227,6 +235,11 @@ impl Record {
             Self::Stopping { members } => {
                 put(&mut out, &[*members], &[])?;
                 (STOPPING, None)
+            }
+            Self::Stage { nonce, asks, stage } => {
+                put(&mut out, &[*nonce], &[])?;
+                stage.encode(*asks, &mut out)?;
+                (STAGE, None)
             }
             Self::FloorAsk { nonce } => {
                 put(&mut out, &[*nonce], &[])?;
@@ -338,6 +351,10 @@ impl Record {
                 role: read_name(&mut body)?,
             },
             STOPPING => Self::Stopping { members: first },
+            STAGE => {
+                let (asks, stage) = Stage::decode(&mut body)?;
+                Self::Stage { nonce, asks, stage }
+            }
             FLOOR_ASK => Self::FloorAsk { nonce },
             FLOOR_TELL => Self::FloorTell {
                 nonce,

@@ -17,15 +17,14 @@ pub fn name(text: &str) -> Name {
 
 /// Of the hosts a, b, c and d. Under `sent` a lease is 140 ms, and under `quorum` 160 ms.
 pub fn cluster(rule: Rule, watchers: usize, me: usize) -> Cluster {
-    Cluster {
-        timing: Timing::with_defaults(rule, Duration::from_millis(200)),
-        generation: 1,
-        key: KEY,
-        second_key: None,
-        hosts: ["a", "b", "c", "d"].map(name).into(),
+    let timing = Timing::with_defaults(rule, Duration::from_millis(200));
+    Cluster::plain(
+        timing,
+        KEY,
+        ["a", "b", "c", "d"].map(name).into(),
         watchers,
-        me: HostIndex(me),
-    }
+        me,
+    )
 }
 
 /// As if an earlier agent's gate had just been shut.

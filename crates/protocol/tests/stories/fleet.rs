@@ -70,7 +70,7 @@ impl Fleet {
         self.sessions += 1 << 40;
         let mut node = Node::new(cluster.clone(), now, self.sessions);
         let ledger = Ledger {
-            whole: true,
+            whole: host != D,
             ..Ledger::default()
         };
         node.load_ledger(now, ledger, 0);

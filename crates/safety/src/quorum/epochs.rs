@@ -2,13 +2,14 @@
 //! a majority to tell it its own. A watcher that has lost its disk is blank, and abstains.
 
 use super::ledger::{Epoch, Ledger};
-use super::majority::Quorum;
+use super::majority::{Quorum, Watchers};
+use super::position::{Ballot, GenerationId, Label};
 use crate::{Grant, HostIndex, Instant, MAX_WATCHERS, Name};
 
 /// The answers of the watchers' agents to one question.
 #[derive(Clone, Debug)]
 pub struct Poll<T> {
-    quorum: Quorum,
+    pub(super) quorum: Quorum,
     nonce: u64,
     asked: Instant,
     answers: [Option<T>; MAX_WATCHERS],
@@ -37,7 +38,8 @@ impl<T: Copy> Poll<T> {
 
     /// Returns whether the answer counts.
     pub fn add(&mut self, now: Instant, (watcher, nonce): (HostIndex, u64), answer: T) -> bool {
-        let counts = nonce == self.nonce && !self.is_over(now);
+        let counts =
+            nonce == self.nonce && !self.is_over(now) && self.quorum.watchers().has(watcher);
         if counts {
             self.answers[watcher.0] = Some(answer);
         }
@@ -50,6 +52,11 @@ impl<T: Copy> Poll<T> {
 
     pub fn answers(&self) -> impl Iterator<Item = T> {
         self.answers.iter().flatten().copied()
+    }
+
+    /// The watchers that have answered so.
+    pub fn those(&self, agrees: impl Fn(T) -> bool) -> Watchers {
+        (self.quorum.watchers()).those(|it| self.answers[it.0].is_some_and(&agrees))
     }
 }
 
@@ -68,11 +75,11 @@ pub struct Stored {
 
 impl Poll<Epoch> {
     pub fn tally(&self, ours: Epoch) -> Tally {
-        let needed = self.quorum.majority();
-        if self.answers().filter(|told| *told == ours).count() >= needed {
+        let is_enough = |watchers: Watchers| self.quorum.is_met(watchers);
+        if is_enough(self.those(|told| told == ours)) {
             let (number, asked) = (ours.number, self.asked);
             Tally::Stored(Stored { number, asked })
-        } else if self.answers().count() >= needed {
+        } else if is_enough(self.those(|_| true)) {
             Tally::Beaten(
                 self.answers()
                     .map(|it| it.number)
@@ -113,19 +120,23 @@ pub struct WatchersEpochs {
     accepted: Ledger,
     writing: Option<Ledger>,
     stored: Ledger,
-    /// By then, every poll that counted an answer from before the loss of the disk is over.
-    recover_from: Instant,
+    /// A hold later, every poll that counted an answer from before the loss of the disk is over.
+    started: Instant,
     /// The sessions that were blank when this one started afresh.
     founders: [Option<u64>; MAX_WATCHERS],
 }
 
 impl WatchersEpochs {
-    pub fn new(quorum: &Quorum, started: Instant, stored: Ledger) -> Self {
+    /// A whole ledger that names no generation was kept under that of the `file`.
+    pub fn new(file: GenerationId, started: Instant, mut stored: Ledger) -> Self {
+        if stored.whole {
+            stored.position.base.get_or_insert(file);
+        }
         Self {
             accepted: stored.clone(),
             writing: None,
             stored,
-            recover_from: started + quorum.timing.hold(),
+            started,
             founders: [None; MAX_WATCHERS],
         }
     }
@@ -134,13 +145,44 @@ impl WatchersEpochs {
         &self.stored
     }
 
+    /// What the disk is to have next.
+    pub fn accepted(&self) -> &Ledger {
+        &self.accepted
+    }
+
+    pub fn change(&mut self, step: impl FnOnce(&mut Ledger)) {
+        step(&mut self.accepted);
+    }
+
+    /// The ledger that the kernel votes by. A restart must not take a watcher back to a generation
+    /// that it has left, so that is the disk's. But one whose disk is blank comes back with no vote.
+    pub fn voting(&self) -> &Ledger {
+        match self.stored.whole {
+            true => &self.stored,
+            false => &self.accepted,
+        }
+    }
+
+    /// `me` is this host's fingerprint. It gives way to a forced quorum without waiting for the disk.
+    pub fn ballot(&self, me: u64) -> Ballot {
+        let Ledger {
+            whole, position, ..
+        } = self.voting();
+        match position.force.stamp == self.accepted.position.force.stamp {
+            true => position.ballot(*whole, me),
+            false => Ballot::default(),
+        }
+    }
+
     pub fn is_settled(&self) -> bool {
         self.writing.is_none() && self.accepted == self.stored
     }
 
     /// Takes the epoch if it is greater. Returns the number that the disk must have for the answer.
-    pub fn propose(&mut self, role: Name, epoch: Epoch) -> Option<u64> {
-        self.accepted.whole.then(|| {
+    /// The ledger that closes a generation is the last to take one under it alone.
+    pub fn propose(&mut self, (label, me): (Label, u64), role: Name, epoch: Epoch) -> Option<u64> {
+        let (whole, position) = (self.accepted.whole, self.accepted.position);
+        (whole && position.ballot(whole, me).admits(label)).then(|| {
             self.accepted.accept(role, epoch);
             self.accepted.epoch(role).number
         })
@@ -165,33 +207,42 @@ impl WatchersEpochs {
         }
     }
 
-    /// The answer to a blank watcher's question, from an agent of this session.
-    pub fn trust_for(&self, watcher: HostIndex, session: u64) -> Trust {
+    /// The answer to a blank watcher's question, from an agent of this session. A whole watcher
+    /// answers only while it is open under the asker's label, and so vouches for that too.
+    pub fn trust_for(&self, (label, me): (Label, u64), asker: (HostIndex, u64)) -> Option<Trust> {
+        let founded = self.founders.get(asker.0.0) == Some(&Some(asker.1));
         match self.stored.whole {
-            false => Trust::Blank,
-            true if self.founders[watcher.0] == Some(session) => Trust::FoundedWithYou,
-            true => Trust::Whole,
+            false => (!self.accepted.position.force.is_on()).then_some(Trust::Blank),
+            true if self.ballot(me).open != label.base => None,
+            true if founded => Some(Trust::FoundedWithYou),
+            true => Some(Trust::Whole),
         }
     }
 
     /// When to begin asking for a floor, if this watcher needs one.
-    pub fn recover_from(&self) -> Option<Instant> {
-        (!self.accepted.whole).then_some(self.recover_from)
+    pub fn recover_from(&self, quorum: &Quorum) -> Option<Instant> {
+        (!self.accepted.whole).then_some(self.started + quorum.timing.hold())
     }
 
-    /// Takes a floor if the answers allow it. `complete` says that no more are coming.
-    pub fn recover(&mut self, poll: &Poll<Floor>, complete: bool, unix_millis: u64) -> bool {
-        if self.recover_from().is_none_or(|from| poll.asked < from) {
+    /// Takes a floor, and a vote under the generation `base`, if the answers allow it. `may_found`
+    /// says that no more are coming, and that nothing points to another generation.
+    pub fn recover(
+        &mut self,
+        (base, poll): (GenerationId, &Poll<Floor>),
+        may_found: bool,
+        unix_millis: u64,
+    ) -> bool {
+        let quorum = poll.quorum;
+        if (self.recover_from(&quorum)).is_none_or(|from| poll.asked < from) {
             return false;
         }
-        let quorum = poll.quorum;
-        let count = |trust| poll.answers().filter(|it| it.trust == trust).count();
+        let those = |trust| poll.those(|it| it.trust == trust);
         let highest = poll.answers().map(|it| it.highest);
-        let mut floor = highest.fold(self.stored.highest(), u64::max);
-        // So many whole ledgers include one from every majority that has stored an epoch.
-        let covered = count(Trust::Whole) > quorum.watchers - quorum.majority();
-        if !covered && count(Trust::FoundedWithYou) == 0 {
-            if !complete || count(Trust::Blank) < quorum.majority() {
+        let mut floor = highest.fold(self.accepted.highest(), u64::max);
+        // So many whole ledgers include one from every majority that has stored an epoch, or closed.
+        let covered = quorum.is_covered(those(Trust::Whole));
+        if !covered && those(Trust::FoundedWithYou).count() == 0 {
+            if !may_found || !quorum.is_met(those(Trust::Blank)) {
                 return false;
             }
             // A new cluster looks just like one that has lost most of its disks. Epochs grow more
@@ -200,11 +251,9 @@ impl WatchersEpochs {
             let blank = |answer: Option<Floor>| answer.filter(|it| it.trust == Trust::Blank);
             self.founders = poll.answers.map(|it| blank(it).map(|it| it.session));
         }
-        self.accepted = Ledger {
-            whole: true,
-            floor,
-            ..Ledger::default()
-        };
+        let ledger = &mut self.accepted;
+        (ledger.whole, ledger.floor, ledger.position.base) = (true, floor, Some(base));
+        ledger.roles.clear();
         true
     }
 }

@@ -1,7 +1,9 @@
-//! What a watcher keeps on its disk: the greatest epoch of each role.
+//! What a watcher keeps on its disk: the greatest epoch of each role, and the generation in force.
+//! Other hosts keep only the latter.
 
 use std::collections::BTreeMap;
 
+use super::position::Position;
 use crate::{Incarnation, Name};
 
 /// Past this many, the role with the least epoch is folded into the floor.
@@ -22,6 +24,8 @@ pub struct Ledger {
     /// Every role counts as having had this epoch.
     pub floor: u64,
     pub roles: BTreeMap<Name, Epoch>,
+    #[serde(default)]
+    pub position: Position,
 }
 
 impl Ledger {

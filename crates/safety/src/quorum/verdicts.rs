@@ -110,6 +110,16 @@ impl Sightings {
     }
 
     pub fn has_majority(&self, agrees: impl Fn(&Sighting) -> bool) -> bool {
-        self.iter().filter(|it| agrees(it)).count() >= self.quorum.majority()
+        let agreeing = self.iter().filter(|it| agrees(it)).map(|it| it.watcher);
+        self.quorum.is_met(agreeing.collect())
+    }
+
+    /// The least value that a majority of the watchers is at or under.
+    pub fn least<T: Ord + Copy>(&self, value: impl Fn(&Sighting) -> Option<T>) -> Option<T> {
+        (self.quorum).least(|watcher| {
+            self.iter()
+                .find(|it| it.watcher == watcher)
+                .and_then(&value)
+        })
     }
 }

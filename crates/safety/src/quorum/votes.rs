@@ -57,11 +57,14 @@ impl Votes {
             return None;
         }
         self.each[watcher] = Some(heartbeat.before);
-        let mut sorted = self.each;
-        sorted.sort_unstable();
-        let proof = sorted[MAX_WATCHERS - quorum.majority()].map(Proof);
+        let proof = quorum.greatest(|it| self.each[it.0]).map(Proof);
         let old = std::mem::replace(&mut self.proof, proof);
         proof.filter(|new| Some(*new) > old)
+    }
+
+    /// The quorum has changed. A grant under the old one was for the old timeout.
+    pub fn begin_again(&mut self) {
+        (self.each, self.proof) = Default::default();
     }
 
     /// A majority has stamped the slot since then, though maybe for different heartbeats.
@@ -77,10 +80,10 @@ impl Votes {
     /// Whether enough watchers may still have the tokens that a muted member needs. One whose last
     /// grant is older than `since` does not count.
     pub fn may_resume(&self, quorum: &Quorum, since: Instant) -> bool {
-        let is_intact = |&it: &usize| {
+        let is_intact = |HostIndex(it)| {
             self.tokens[it] != 0 && !self.changed[it] && self.each[it].is_none_or(|at| at >= since)
         };
-        (0..MAX_WATCHERS).filter(is_intact).count() >= quorum.majority()
+        quorum.is_met(quorum.watchers().those(is_intact))
     }
 
     pub fn has_changed(&self) -> bool {

@@ -45,7 +45,7 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
     network::add_addresses(load, hosts.iter().map(|it| it.1))?;
     let (mut phantoms, stand_in) = load.enter(|| {
         let phantoms = hosts.iter().zip(groups).map(|(host, members)| {
-            let me = config.hosts.iter().position(|it| it == host);
+            let me = config.hosts.iter().position(|it| it.0 == host.0);
             Phantom::new(&config, HostIndex(me.context("no such host")?), members)
         });
         let phantoms = phantoms.collect::<Result<Vec<_>>>()?;

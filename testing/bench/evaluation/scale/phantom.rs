@@ -26,8 +26,8 @@ impl Phantom {
     /// It sends to the first watcher. The calling thread's namespace must have the host's address.
     pub fn new(config: &Config, me: HostIndex, members: Vec<Name>) -> Result<Self> {
         let key = config.read_key()?;
-        let socket = UdpSocket::bind((config.hosts[me.0].1, config.port))?;
-        socket.connect((config.hosts[0].1, config.port))?;
+        let socket = UdpSocket::bind((config.hosts[me.0].1[0], config.port))?;
+        socket.connect((config.hosts[0].1[0], config.port))?;
         socket.set_nonblocking(true)?;
         let mut sender = Sender::new(config.cluster(key.clone(), me), fastrand::u64(..));
         let (born, mut heartbeats) = (now(), Vec::new());

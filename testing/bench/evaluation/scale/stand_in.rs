@@ -21,7 +21,7 @@ impl StandIn {
     /// The calling thread's namespace must have the watcher's address.
     pub fn new(config: &Config) -> Result<Self> {
         let key = config.read_key()?;
-        let socket = UdpSocket::bind((config.hosts[PLACE.0].1, config.port))?;
+        let socket = UdpSocket::bind((config.hosts[PLACE.0].1[0], config.port))?;
         socket.set_nonblocking(true)?;
         let slots = Slots::new(config.cluster(key.clone(), PLACE), now(), 1);
         Ok(Self { slots, key, socket })

@@ -144,7 +144,12 @@ impl World {
                 }
                 core.met.insert(arrival.host);
                 let handled = node.handle_packet(now, kernel, arrival, &frame.bytes);
-                handled.expect("the kernel has made the same checks");
+                let is_agents_check =
+                    node.cluster().is_quorum() && handled == Err(Rejection::Mismatch);
+                assert!(
+                    handled.is_ok() || is_agents_check,
+                    "the kernel has made the same checks"
+                );
             }
             Input::Rejected(from, why, timeout) => {
                 core.met.extend(Some(from).filter(|_| !timeout.is_zero()));
@@ -155,7 +160,7 @@ impl World {
                 trace!(self, host, "a round ends; its counters show {loss:?}");
                 node.handle_counters(now, kernel, loss);
             }
-            Input::Operate(operation) => operation.apply(node, now),
+            Input::Operate(operation) => operation.apply(node, now, kernel),
             Input::Stored => node.handle_stored(),
             Input::Timeout => node.handle_timeout(now, kernel),
             Input::Ask(name, id) => {
@@ -166,8 +171,10 @@ impl World {
             Input::Report(report) => {
                 trace!(self, host, "learns {report:?}");
                 node.handle_report(now, report);
-                if let Report::Ended(death) = report {
-                    self.member_ended(host, death.id(), death.cause());
+                match report {
+                    Report::Ended(death) => self.member_ended(host, death.id(), death.cause()),
+                    Report::Muted(id, _) => self.judge_mute(id),
+                    _ => {}
                 }
             }
             Input::Join(index) => {
@@ -261,6 +268,12 @@ impl World {
             Output::ReadCounters => {
                 self.agent(host).core.readings_wanted += 1;
                 self.wake(host, Part::CounterThread);
+            }
+            Output::Admit(admission) => {
+                trace!(self, host, "its kernel answers {:x?}", admission.ballot);
+                let agent = self.agent(host);
+                agent.ballot = admission.ballot;
+                (admission.timing.into_iter()).for_each(|it| agent.slots.set_timing(it));
             }
             Output::Store(ledger) => {
                 let earlier = self.agent(host).write.replace(Write::Begin(ledger));

@@ -139,8 +139,9 @@ impl HeartbeatThread {
                 }
                 Some(Action::Send { kind, packet }) => {
                     let frame = Frame::new(host, kind, packet);
-                    let own = Some(host).filter(|_| profile.is_quorum() && host < profile.watchers);
-                    let others = (0..profile.watchers).filter(|to| *to != host);
+                    let watchers = self.sender.watchers().iter().map(|it| it.0);
+                    let own = (watchers.clone()).find(|it| profile.is_quorum() && *it == host);
+                    let others = watchers.filter(|to| *to != host);
                     let all = own.into_iter().chain(others);
                     (self.effects).extend(all.map(|to| Effect::Send(to, frame.clone())));
                 }

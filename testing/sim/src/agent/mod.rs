@@ -7,7 +7,7 @@ mod upgrade;
 use std::collections::BTreeSet;
 
 use safetimer_weakened::wire::Header;
-use safetimer_weakened::{Death, Gate, Incarnation, Member, Node, Sender, Slots};
+use safetimer_weakened::{Ballot, Death, Gate, Incarnation, Member, Node, Sender, Slots};
 
 use crate::faults::Fault;
 use crate::kernel::{HostKernel, Maps};
@@ -32,6 +32,7 @@ pub struct Agent {
     pub core: CoreThread,
     /// From here on, only under `quorum`. The slots are in the kernel, and go with the agent.
     pub slots: Slots,
+    pub ballot: Ballot,
     pub write: Option<Write>,
     /// In which timeout of the run it last sent a packet, and how many it sent in that one.
     sent: (Nanos, u32),
@@ -58,7 +59,7 @@ impl Gate for Seized {
 
 impl World {
     pub fn start_agent(&mut self, host: usize) {
-        if self.hosts[host].agent.is_some() {
+        if self.hosts[host].agent.is_some() || self.files.held.contains(&host) {
             return;
         }
         trace!(self, host, "the agent starts");
@@ -66,13 +67,13 @@ impl World {
         if self.keeps(Removal::ShutOnRestart) {
             recorded.iter().for_each(|id| self.shut_gate(host, *id));
         }
-        let cluster = self.profile.cluster(host, self.storm());
+        let ledger = self.hosts[host].disk.open();
+        let cluster = self.cluster_for(host, &ledger);
         let (now, session) = (self.clock(host), self.rng.u64(..));
         let mut node = Node::new(cluster.clone(), now, session);
         if !cluster.is_quorum() {
             node.set_ways(now, 1);
-        } else if host < cluster.watchers {
-            let ledger = self.hosts[host].disk.open();
+        } else {
             node.load_ledger(now, ledger, UNIX_START + self.now / MILLISECOND);
         }
         for id in recorded {
@@ -89,6 +90,7 @@ impl World {
             session,
             header: Header::template(&cluster, session),
             slots: Slots::new(cluster.clone(), now, session),
+            ballot: Ballot::default(),
             write: None,
             sent: (0, 0),
             heartbeat: HeartbeatThread::new(Sender::new(cluster, session)),

@@ -16,17 +16,26 @@ impl World {
     pub fn upgrade(&mut self, host: usize, until: Nanos) {
         // As after a restart, a new agent would not know of the longer timeout.
         let longer = matches!(self.profile.mismatch, Some(Mismatch::LongerTimeout(_)));
-        let agent = self.hosts[host].agent.as_ref();
-        let Some(old) = agent.filter(|_| self.profile.is_quorum() || !longer) else {
+        if self.hosts[host].agent.is_none() || (longer && !self.profile.is_quorum()) {
             return;
-        };
-        let at_rest = old.core.is_at_rest() && old.heartbeat.is_at_rest() && old.write.is_none();
-        let Some(snapshot) = old.core.node.snapshot().ok().filter(|_| at_rest) else {
-            let again = self.now + self.profile.timeout() / 16;
+        }
+        let again = self.now + self.profile.timeout() / 16;
+        if !self.try_upgrade(host) {
             if again < until {
                 self.plan(again, Happening::Strike(host, Fault::Upgrade, until));
             }
-            return;
+        } else if self.chance(3) {
+            let pause = self.span();
+            self.freeze(host, until.min(self.now + pause));
+        }
+    }
+
+    /// The new agent reads the host's file afresh.
+    pub fn try_upgrade(&mut self, host: usize) -> bool {
+        let old = self.hosts[host].agent.as_ref().expect("the agent runs");
+        let at_rest = old.core.is_at_rest() && old.heartbeat.is_at_rest() && old.write.is_none();
+        let Some(snapshot) = old.core.node.snapshot().ok().filter(|_| at_rest) else {
+            return false;
         };
         let saved = |it: &MemberSnapshot| {
             let (deadline, limit) = old.heartbeat.deadlines_of(it.birth.id);
@@ -48,7 +57,7 @@ impl World {
         );
         self.truth.tally.upgraded_members += members.len() as u64;
 
-        let cluster = self.profile.cluster(host, self.storm());
+        let cluster = self.cluster_for(host, &snapshot.ledger);
         let (now, session) = (self.clock(host), self.rng.u64(..));
         let mut node = Node::new(cluster.clone(), now, session);
         node.set_ways(now, 1);
@@ -70,9 +79,6 @@ impl World {
         }
         self.wake(host, Part::HeartbeatThread);
         self.wake(host, Part::CoreThread);
-        if self.chance(3) {
-            let pause = self.span();
-            self.freeze(host, until.min(self.now + pause));
-        }
+        true
     }
 }

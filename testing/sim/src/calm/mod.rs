@@ -16,6 +16,8 @@ pub enum Stage {
     Heal,
     /// Under `quorum`, a watcher may go down for good.
     Handicap,
+    /// Under `quorum`, the operator has been bringing the files into line since then.
+    Reconcile(Nanos),
     Settled,
     Detected,
     Answered,
@@ -69,6 +71,8 @@ struct Victim {
 #[derive(Default)]
 pub struct Calm {
     victim: Option<Victim>,
+    /// From then on, no healthy member may be fenced.
+    pub recovered_at: Nanos,
     pub over: bool,
 }
 
@@ -81,6 +85,7 @@ impl World {
         match stage {
             Stage::Heal => self.heal(),
             Stage::Handicap => self.lose_watcher(),
+            Stage::Reconcile(since) => self.reconcile(since),
             Stage::Settled => {
                 self.check_verdicts(self.profile.storm_ends + 2 * self.profile.timeout());
                 self.check_services();
@@ -105,6 +110,10 @@ impl World {
     }
 
     fn heal(&mut self) {
+        if self.profile.changes {
+            self.calm.recovered_at = Nanos::MAX;
+            return self.plan(self.now + 1, Happening::Calm(Stage::Reconcile(self.now)));
+        }
         if let Some(mismatch) = self.profile.mismatch {
             let (Mismatch::Generation(host) | Mismatch::LongerTimeout(host)) = mismatch;
             self.kill_agent(host);
@@ -167,7 +176,17 @@ impl World {
     /// does one that a restarted watcher refused.
     fn recovered(&self) -> bool {
         let timeouts = if self.profile.is_quorum() { 4 } else { 2 };
-        self.now > self.profile.storm_ends + timeouts * self.profile.timeout()
+        let usual = self.profile.storm_ends + timeouts * self.profile.timeout();
+        self.now > usual.max(self.calm.recovered_at)
+    }
+
+    pub fn judge_mute(&mut self, id: Incarnation) {
+        if self.files.is_clean && self.recovered() {
+            self.fault(
+                Property::Availability,
+                &format!("a clean change mutes {id}"),
+            );
+        }
     }
 
     fn check_verdicts(&mut self, stopped_by: Nanos) {

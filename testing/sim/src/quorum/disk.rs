@@ -22,6 +22,10 @@ impl Disk {
         self.durable.clone()
     }
 
+    pub fn stored(&self) -> &Ledger {
+        &self.durable
+    }
+
     pub fn power_off(&mut self, flushed: bool) {
         if let Some(ledger) = self.cached.take().filter(|_| flushed) {
             self.durable = ledger;
@@ -61,6 +65,8 @@ impl World {
             }
             Some(Write::Sync(ledger, _)) => {
                 trace!(self, host, "its disk has {ledger:?}");
+                let [old, new] = [&disk.durable, &ledger].map(|it| it.position.base);
+                self.truth.tally.changes += u64::from(old.is_some() && old != new);
                 (disk.durable, disk.cached) = (ledger, None);
                 Some(Write::Report)
             }
@@ -79,7 +85,18 @@ impl World {
     pub fn lose_ledger(&mut self, host: usize, back_at: Nanos) {
         let watchers = self.profile.watchers;
         let whole = |other: &usize| *other != host && self.hosts[*other].disk.durable.whole;
-        if host < watchers && (0..watchers).filter(whole).count() > watchers / 2 {
+        let may_lose = match self.profile.changes {
+            // Which hosts are a majority changes, so the run loses only one, and not while it is founded.
+            true => {
+                let founded = self
+                    .hosts
+                    .iter()
+                    .all(|it| it.disk.durable.position.base.is_some());
+                founded && !std::mem::replace(&mut self.files.has_lost_ledger, true)
+            }
+            false => host < watchers && (0..watchers).filter(whole).count() > watchers / 2,
+        };
+        if may_lose {
             self.kill_agent(host);
             self.hosts[host].disk = Disk::default();
             self.plan(back_at, Happening::StartAgent(host));

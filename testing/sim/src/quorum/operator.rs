@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use safetimer_weakened::{
-    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Name, Node, SwitchoverReason,
+    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, Kernel, Name, Node,
+    SwitchoverReason,
 };
 
 use crate::agent::{Input, Order};
@@ -20,10 +21,11 @@ pub enum Operation {
     Maintenance(bool),
     Ready(Incarnation),
     Status,
+    Force,
 }
 
 impl Operation {
-    pub fn apply(self, node: &mut Node, now: Instant) {
+    pub fn apply(self, node: &mut Node, now: Instant, kernel: &impl Kernel) {
         match self {
             Self::Switchover(to) => {
                 if let Ok(switchover) = node.plan_switchover(db(), to) {
@@ -33,6 +35,7 @@ impl Operation {
             Self::Maintenance(on) => node.set_maintenance(now, on),
             Self::Ready(id) => node.set_ready(now, id),
             Self::Status => node.survey(now),
+            Self::Force => drop(node.force_quorum(now, kernel)),
         }
     }
 }

@@ -49,8 +49,9 @@ impl Profile {
             network_delay: timeout / pick(rng, &[1000, 200, 40]),
             max_lost: 1,
         };
-        let watchers = pick(rng, &[3, 3, 3, 5]);
+        let (aim, watchers) = (rng.u8(..10), pick(rng, &[3, 3, 3, 5]));
         let hosts = watchers + pick(rng, &[0, 1, 1, 2]);
+        let hosts = if aim == 8 { 5 } else { hosts };
         let faults = (THREADS.map(Fault::Stall).into_iter())
             .chain(PARTITIONS.map(Fault::Cut))
             .chain(OTHER_FAULTS);
@@ -73,10 +74,12 @@ impl Profile {
             lagging_events: false,
             ..Self::draw_for(rng, timing, (watchers, hosts), faults.collect(), &THREADS)
         };
-        match rng.u8(..8) {
+        match aim {
             0 => profile.aim_at_majorities(rng),
             1 => profile.aim_at_ledgers(rng),
             2 => profile.aim_at_resuming(rng),
+            8 => profile.aim_at_changes(rng),
+            9 if rng.bool() => profile.aim_at_force(),
             _ => {}
         }
         profile
@@ -104,6 +107,28 @@ impl Profile {
         (self.patience, self.mismatch) = (Duration::MAX, None);
         (self.heartbeat_loss, self.heartbeat_delay) = (0, 0);
         self.hiccups.clear();
+    }
+
+    /// The files are edited again and again, with pauses in which a change can go through.
+    fn aim_at_changes(&mut self, rng: &mut Rng) {
+        let cut = pick(
+            rng,
+            &[Partition::Isolated, Partition::Split, Partition::Split],
+        );
+        self.faults
+            .retain(|it| *it != Fault::Exit && !matches!(it, Fault::Cut(_)) || rng.bool());
+        self.faults
+            .extend([Fault::Change, Fault::Cut(cut), Fault::Exit]);
+        (self.changes, self.mismatch, self.crowded) = (true, None, false);
+        (self.storm_ends, self.fault_gap) = (2 * self.storm_ends, 6 * self.timeout());
+        self.shared_fate = 0;
+    }
+
+    fn aim_at_force(&mut self) {
+        self.faults.retain(|it| *it != Fault::LostLedger);
+        self.faults.extend([Fault::Force, Fault::Exit]);
+        (self.changes, self.mismatch, self.crowded) = (true, None, false);
+        self.storm_ends *= 2;
     }
 
     /// Holders change often, each epoch reaches few disks, and those are slow or get lost.

@@ -18,11 +18,10 @@ impl World {
             return;
         };
         let (header, from) = (packet.header, frame.from);
-        if (header.generation, header.digest) != (ours.generation, ours.digest) {
-            return;
-        }
+        let admitted = self.agent(host).ballot.admits(header.label());
         match header.kind {
-            Kind::QuorumHeartbeat | Kind::Question => self.serve(host, &frame, &packet),
+            Kind::QuorumHeartbeat | Kind::Question if admitted => self.serve(host, &frame, &packet),
+            Kind::QuorumHeartbeat | Kind::Question => {}
             Kind::Ack | Kind::Reply if header.session != ours.session => {}
             Kind::Ack => {
                 let acks = &mut self.agent(host).heartbeat.proofs;

@@ -11,7 +11,7 @@ use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::voter::Voter;
 use safetimer_lab::{Family, now, poll};
 use safetimer_protocol::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
-use safetimer_protocol::{Cause, HostIndex, Key, Slots};
+use safetimer_protocol::{Admission, Ballot, Cause, HostIndex, Key, Slots};
 
 use super::*;
 
@@ -51,6 +51,12 @@ impl Trial {
             session: 1,
         };
         let voter = lab.host("b").enter(|| Voter::load(&settings))?;
+        let open = cluster.digest();
+        voter.admit(Admission {
+            ballot: Ballot { open, joint: 0 },
+            timing: Some(cluster.timing),
+            known: [open; 4],
+        });
         let lost_at = lab.host("b").enter(|| voter.begin(Duration::ZERO))?;
         Ok(Self {
             header: Header::template(&config.cluster(key.clone(), PEER), 2),
@@ -76,7 +82,7 @@ impl Trial {
 
     /// Returns the answer, if the kernel has one to send.
     fn submit(&self, from: HostIndex, packet: &[u8]) -> Vec<u8> {
-        let (source, mut answer) = (self.config.addresses()[from.0], Vec::new());
+        let (source, mut answer) = (self.config.addresses()[from.0][0], Vec::new());
         (self.voter).submit(source, packet, |bytes| answer = bytes.to_vec());
         answer
     }

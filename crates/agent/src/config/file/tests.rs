@@ -14,7 +14,7 @@ fn load(bytes: &[u8]) -> Result<Config> {
 
 fn plan(hosts: &[&str], rule: Option<Rule>) -> Plan {
     let address = |place| format!("2001:db8::{place}");
-    let hosts = (hosts.iter().zip(1..)).map(|(name, place)| parse_host(name, &address(place)));
+    let hosts = (hosts.iter().zip(1..)).map(|(name, place)| parse_host(name, &[&address(place)]));
     Plan {
         hosts: hosts.collect::<Result<_>>().unwrap(),
         rule,
@@ -69,6 +69,13 @@ fn each_mistake_is_named() {
         ("192.0.2.2", "2001:db8::2", "could not hear each other"),
         ("192.0.2.2", "db.example", "not an IPv4 or IPv6 address"),
         ("192.0.2.2", "224.0.0.1", "unicast"),
+        ("\"192.0.2.2\"", "[]", "give it 1 to 4"),
+        ("\"192.0.2.2\"", "[7]", "in quotes"),
+        (
+            "\"192.0.2.2\"",
+            "['192.0.2.2', '10.0.0.2']",
+            "needs the `quorum` rule",
+        ),
     ] {
         let error = load(GOOD.replace(from, to).as_bytes()).unwrap_err();
         assert!(format!("{error:#}").contains(message), "{to}: {error:#}");
@@ -91,6 +98,17 @@ fn init_writes_what_the_agent_reads_and_overwrites_nothing() {
     let error = init(&plan, dir.path()).unwrap_err();
     assert!(error.to_string().contains("overwrites nothing"));
     assert_eq!(config.read_key().unwrap(), key);
+}
+
+#[test]
+fn a_host_has_several_addresses_but_none_twice() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut plan = plan(&["a", "b", "c"], None);
+    plan.hosts[1] = parse_host("b", &["2001:db8::2", "2001:db8::2"]).unwrap();
+    let error = init(&plan, dir.path()).unwrap_err();
+    assert!(error.to_string().contains("b lists 2001:db8::2 twice"));
+    plan.hosts[1] = parse_host("b", &["2001:db8::2", "2001:db8:1::2"]).unwrap();
+    assert_eq!(init(&plan, dir.path()).unwrap().1.hosts, plan.hosts);
 }
 
 #[test]

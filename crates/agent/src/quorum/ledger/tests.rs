@@ -1,17 +1,11 @@
-use safetimer_protocol::{HostIndex, MAX_LEDGER_ROLES, Rule, Timing};
+use safetimer_protocol::{MAX_LEDGER_ROLES, Rule, Timing};
 
 use super::*;
 
 fn cluster(millis: u64, hosts: [&str; 3]) -> Cluster {
-    Cluster {
-        timing: Timing::with_defaults(Rule::Quorum, Duration::from_millis(millis)),
-        generation: 1,
-        key: Key([1; 16]),
-        second_key: None,
-        hosts: hosts.map(|name| name.parse().unwrap()).into(),
-        watchers: 3,
-        me: HostIndex(0),
-    }
+    let timing = Timing::with_defaults(Rule::Quorum, Duration::from_millis(millis));
+    let hosts = hosts.map(|name| name.parse().unwrap());
+    Cluster::plain(timing, Key([1; 16]), hosts.into(), 3, 0)
 }
 
 fn open(dir: &Path) -> (LedgerFile, Ledger) {
@@ -24,6 +18,10 @@ fn ledger(number: u64) -> Ledger {
         whole: true,
         floor: 3,
         roles: [("db".parse().unwrap(), Epoch { number, owner })].into(),
+        position: Position {
+            base: Some(cluster(200, ["a", "b", "c"]).file().id()),
+            ..Position::default()
+        },
     }
 }
 
@@ -46,7 +44,10 @@ fn a_write_that_stops_at_any_byte_leaves_the_old_ledger_or_the_new() {
         fs::read(&path).unwrap()
     };
     let (old, new) = (image(9), image(10));
-    for (copy, stop) in (0..200).flat_map(|stop| [(0, stop), (COPY, stop)]) {
+    for (copy, stop) in (0..800)
+        .step_by(3)
+        .flat_map(|stop| [(0, stop), (COPY, stop)])
+    {
         fs::write(&path, [&new[..copy + stop], &old[copy + stop..]].concat()).unwrap();
         let found = read(&path).unwrap().unwrap().1.ledger();
         assert!(

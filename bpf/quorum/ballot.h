@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+// Which labels a watcher answers. `Ballot` and `Admission` in the crates are the same logic.
+#pragma once
+
+#include "common/packet.h"
+
+// The agent writes these a word at a time, and any mixture of old and new is safe.
+__u64 ballot_open;
+__u64 ballot_joint;
+__u64 known_marks[4];
+
+// The session of the agent that has last taken over, which an upgrade passes on. The voter of an
+// earlier one may linger, and its ballot is out of date.
+MAP(successor, BPF_MAP_TYPE_ARRAY, __u32, __u64, 1);
+
+static __always_inline bool is_superseded(void) {
+    __u32 first = 0;
+    const __u64 *session = bpf_map_lookup_elem(&successor, &first);
+    return session && *session && *session != settings.session;
+}
+
+static __always_inline bool is_admitted(const struct header *header) {
+    __u64 open = READ_ONCE(ballot_open), joint = READ_ONCE(ballot_joint);
+    __u64 next = header->hardware_address_and_ids & LABEL_NEXT_BITS;
+    return (open && header->digest == open) || (joint && next && (header->digest ^ next) == joint);
+}
+
+static __always_inline bool is_known(const struct header *header) {
+    __u64 next = header->hardware_address_and_ids & LABEL_NEXT_BITS;
+    for (int i = 0; i < 4; i++) {
+        __u64 mark = READ_ONCE(known_marks[i]);
+        if (mark && (header->digest == mark || next == (mark & LABEL_NEXT_BITS)))
+            return true;
+    }
+    return is_admitted(header);
+}
