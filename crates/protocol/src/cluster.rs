@@ -100,7 +100,7 @@ impl Cluster {
 
     pub fn rules_at(&self, position: &Position) -> Rules {
         let (base, old) = (self.base_at(position), self.old_quorum_at(position));
-        let label = position.label(self.generations[0].0);
+        let label = position.label(self.file_id());
         Rules {
             generation: base.number,
             label,
@@ -145,6 +145,10 @@ impl Cluster {
         &self.generations[0].1
     }
 
+    pub fn file_id(&self) -> GenerationId {
+        self.generations[0].0
+    }
+
     pub fn generations(&self) -> impl Iterator<Item = &Generation> {
         self.generations.iter().map(|(_, it)| it)
     }
@@ -172,7 +176,7 @@ impl Cluster {
 
     /// The generation that a host at this position is on its way to.
     pub fn successor_at(&self, position: &Position) -> Option<GenerationId> {
-        let (base, file) = (position.base?, self.generations[0].0);
+        let (base, file) = (position.base?, self.file_id());
         position
             .next
             .or((file.number > base.number).then_some(file))

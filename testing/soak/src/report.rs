@@ -23,6 +23,8 @@ pub struct Report {
     violations: BTreeMap<Kind, u64>,
     /// For service, with no fault left.
     pub longest_wait: Duration,
+    /// How often the cluster was left to heal, and did.
+    pub healings: u64,
 }
 
 impl Report {
@@ -34,6 +36,7 @@ impl Report {
             shown: now(),
             violations: BTreeMap::new(),
             longest_wait: Duration::ZERO,
+            healings: 0,
         }
     }
 
@@ -73,6 +76,8 @@ impl Report {
         println!("failovers     {}", counts.failovers);
         println!("upgrades      {}", cluster.upgrades());
         println!("resumptions   {}", cluster.resumptions());
+        println!("generation    {}", cluster.generation());
+        println!("healings      {}", self.healings);
         println!("violations    {}", itemised(&self.violations));
         u8::from(!self.violations.is_empty()).into()
     }

@@ -16,6 +16,8 @@ use crate::report::Report;
 use crate::{HOSTS, Options, PATIENCE};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
+/// After so many rounds, the faults are left to heal, and the cluster is examined.
+const ROUNDS_PER_HEALING: u64 = 200;
 const TICK: Duration = Duration::from_millis(2);
 
 struct Soak<'a> {
@@ -46,7 +48,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let lab = Lab::builder().hosts(HOSTS).rings(false).queues(1).build()?;
     let hosts = &Deployment::new(lab, safetimer);
     hosts.init(rule, options.timeout)?;
-    let (lab, setup) = (&hosts.lab, Setup { hosts, soak });
+    let (lab, setup) = (
+        &hosts.lab,
+        Setup {
+            hosts,
+            soak,
+            timeout: options.timeout,
+        },
+    );
     println!("seed {seed}, rule {rule}, timeout {:?}", options.timeout);
     let (steps, history) = mpsc::channel();
     let mut soak = Soak {
@@ -74,18 +83,41 @@ impl Soak<'_> {
 
         let mut serving = self.await_full_service()?;
         self.report.longest_wait = Duration::ZERO;
-        let began = now();
+        let (began, mut rounds) = (now(), 0);
         while serving && now() - began < duration && self.checker.counts.failovers < failovers {
-            serving = self.round(plan.round())?;
+            let mut round = plan.round();
+            round.edit.take_if(|_| options.unprotected);
+            rounds += 1;
+            serving =
+                self.round(round)? && (rounds % ROUNDS_PER_HEALING != 0 || self.heal(options)?);
         }
         if serving {
-            self.await_full_service()?;
+            self.heal(options)?;
         }
         Ok(())
     }
 
+    /// With no fault left, the role must be held, every host must know by whom, and the last change
+    /// must go through.
+    fn heal(&mut self, options: &Options) -> Result<bool> {
+        if !self.await_full_service()? {
+            return Ok(false);
+        }
+        let give_up = now() + PATIENCE;
+        while let Some(violation) = self.cluster.examine()?.filter(|_| !options.unprotected) {
+            if now() > give_up {
+                self.report.add(vec![violation], &mut self.cluster);
+                return Ok(false);
+            }
+            self.pass(options.timeout * 2)?;
+        }
+        self.report.healings += 1;
+        Ok(true)
+    }
+
     /// Ends as soon as a new holder serves, so its faults may last into the next rounds.
     fn round(&mut self, round: Round) -> Result<bool> {
+        (round.edit.iter()).try_for_each(|it| self.cluster.change(it))?;
         if let Some(upgrade) = round.upgrade {
             self.upgrade(upgrade)?;
         }

@@ -42,6 +42,10 @@ fn quorum_fails_over_with_no_violation() {
     );
     assert!(figure(&text, "upgrades") > 0, "{text}");
     assert!(figure(&text, "resumptions") > 0, "{text}");
+    assert!(
+        figure(&text, "generation") > 1 && figure(&text, "healings") > 0,
+        "{text}"
+    );
     assert_eq!(figure(&text, "violations"), 0, "{text}");
 }
 

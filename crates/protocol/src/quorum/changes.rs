@@ -96,7 +96,7 @@ impl Changes {
         let (cluster, before) = (&view.cluster, epochs.accepted().position);
         // Two machines may have the name, and the one that is being replaced has no say in the new list.
         let file = cluster.file();
-        let superseded = stage.file != file.id()
+        let superseded = stage.file != cluster.file_id()
             && cluster.quorum_of(file).watchers().has(host)
             && (cluster.generation_of(stage.file))
                 .is_some_and(|its| its.number < file.number && cluster.is_replaced(its, host));
@@ -121,7 +121,7 @@ impl Changes {
         let hold = view.cluster.base_at(&word.position).timing.hold();
         let stage = Stage {
             word,
-            file: view.cluster.file().id(),
+            file: view.cluster.file_id(),
             warm: now >= self.voting_since.0 + hold * 2,
         };
         view.out.notify(to, &[Record::Stage { nonce, asks, stage }]);
@@ -166,7 +166,9 @@ impl Changes {
 
     fn step(&self, view: &mut View, now: Instant, epochs: &mut Epochs, next: GenerationId) {
         let others = self.readiness(view, now, epochs);
-        let (position, leads) = (others.position, epochs.accepted().whole);
+        // A watcher that the file drops only follows, since the new hosts do not know it.
+        let leads = epochs.accepted().whole && view.cluster.is_listed(view.cluster.me);
+        let position = others.position;
         let has_joined = |it: &Stage| it.word.position.next == Some(next);
         let has_closed = |it: &Stage| has_joined(it) && it.word.position.closed;
         let committed = others.voters(has_closed).count() > 0;

@@ -38,7 +38,7 @@ impl Epochs {
     pub fn new(cluster: &Cluster, now: Instant) -> Self {
         Self {
             started: now,
-            own: WatchersEpochs::new(cluster.file().id(), now, Ledger::default()),
+            own: WatchersEpochs::new(cluster.file_id(), now, Ledger::default()),
             waiting: VecDeque::new(),
             recovery: None,
             admitted: None,
@@ -47,7 +47,7 @@ impl Epochs {
     }
 
     pub fn restore(&mut self, cluster: &Cluster, ledger: Ledger) {
-        self.own = WatchersEpochs::new(cluster.file().id(), self.started, ledger);
+        self.own = WatchersEpochs::new(cluster.file_id(), self.started, ledger);
     }
 
     pub fn is_blank(&self) -> bool {
@@ -68,7 +68,7 @@ impl Epochs {
     }
 
     pub fn admission(&self, cluster: &Cluster) -> Admission {
-        let (ours, file) = (self.accepted().position, cluster.file().id());
+        let (ours, file) = (self.accepted().position, cluster.file_id());
         let [base, next] = [ours.base, ours.next].map(|it| ours.mark(it.unwrap_or(file)));
         Admission {
             ballot: self.own.ballot(cluster.name(cluster.me).fingerprint()),

@@ -143,7 +143,9 @@ impl QuorumRule {
             }
             (Kind::Ack, _) | (Kind::Notice, None) => {}
             _ if label != view.out.header.label() && !is_known() => {
-                return Err(Rejection::Mismatch);
+                // A newcomer is bound to hear of the generation before its own.
+                let base = self.epochs.accepted().position.base;
+                return base.map_or(Ok(()), |_| Err(Rejection::Mismatch));
             }
             (Kind::Notice, Some(Record::Span(span))) => {
                 self.gossip.handle_gossip(view, now, host, span, packet);

@@ -10,9 +10,10 @@ use crate::{Cluster, HostIndex, Instant};
 /// Keeps a large cluster from swamping its watchers while a change waits.
 const PER_HOST: Duration = Duration::from_millis(1);
 
-/// The time between a host's questions.
+/// The time between a host's questions. It does not depend on the step, or a step could undo itself.
 pub(super) fn gap(cluster: &Cluster) -> Duration {
-    (cluster.timing.lease() / 4).max(PER_HOST * cluster.hosts.len() as u32)
+    let shortest = cluster.generations().map(|it| it.timing.lease()).min();
+    (shortest.unwrap_or_default() / 4).max(PER_HOST * cluster.hosts.len() as u32)
 }
 
 /// A host that has not answered for so long is taken to be off.

@@ -91,6 +91,14 @@ impl Readiness<'_> {
         laggards
     }
 
+    /// The old watchers that have not closed, while too few have.
+    fn for_retirement(&self) -> Watchers {
+        let cluster = &self.view.cluster;
+        let old = cluster.quorum_of(cluster.base_at(&self.position));
+        let closed = self.voters(|it| it.word.position.closed_for() == self.position.closed_for());
+        (old.watchers()).those(|it| !old.is_met(closed) && !closed.has(it))
+    }
+
     /// Those that a forced quorum waits for, to take its next step towards the end.
     pub fn for_force(&self) -> BTreeSet<HostIndex> {
         let (cluster, force) = (&self.view.cluster, self.position.force);
@@ -134,11 +142,14 @@ impl Readiness<'_> {
         let heard_of = heard_of
             .max_by_key(|it| it.number)
             .filter(|_| position.base.is_some());
-        let file = cluster.file().id();
+        let file = cluster.file_id();
         let change = |next: GenerationId| ChangeView {
             generation: next.number,
             joint: position.next.is_some(),
-            waits_for: Vec::from_iter(self.for_change(next, position.next.is_some())),
+            waits_for: match position.closed {
+                true => Vec::from_iter(self.for_retirement().iter()),
+                false => Vec::from_iter(self.for_change(next, position.next.is_some())),
+            },
         };
         let survivor = |it| cluster.name(it).fingerprint() == position.force.survivor;
         let forced = position.force.is_on().then(|| {

@@ -7,7 +7,7 @@ use crate::Property;
 use crate::calm::Stage;
 use crate::profile::{HOST_NAMES, KEY, below, one_in, pick};
 use crate::time::Nanos;
-use crate::world::{Happening, World};
+use crate::world::{Happening, Host, World};
 
 /// Any of them can follow any other with no member muted.
 const LISTS: [&[usize]; 6] = [
@@ -101,9 +101,16 @@ impl World {
     pub fn reload(&mut self, host: usize) {
         let file = self.files.given[host].map(|it| &self.files.written[it]);
         let agent = self.hosts[host].agent.as_ref();
-        if agent.is_some_and(|it| Some(it.core.node.cluster().file()) != file)
-            && !self.try_upgrade(host)
+        if agent.is_none_or(|it| Some(it.core.node.cluster().file()) == file)
+            || self.try_upgrade(host)
         {
+            return;
+        }
+        // A muted member holds a reload up for as long as there is no majority.
+        if self.clock(host) > self.hosts[host].kernel.maps.contact.until && !self.chance(2) {
+            self.kill_agent(host);
+            self.start_agent(host);
+        } else {
             let again = self.now + self.profile.timeout() / 16;
             self.plan(again, Happening::Reload(host));
         }
@@ -113,7 +120,12 @@ impl World {
     pub fn force_quorum(&mut self, host: usize) {
         let watchers = self.profile.watchers;
         let is_founded = (0..watchers).all(|it| self.hosts[it].disk.stored().whole);
-        if host >= watchers || self.files.survivor.is_some() || !is_founded {
+        let is_on = |it: &Host| it.disk.stored().position.force.is_on();
+        if host >= watchers
+            || self.hosts.iter().any(is_on)
+            || self.files.survivor.is_some()
+            || !is_founded
+        {
             return;
         }
         self.files.survivor = Some((host, self.stamp_of(host)));
@@ -162,7 +174,7 @@ impl World {
         let newest = newest.unwrap_or(first.id());
         let known = self.files.written.iter().position(|it| it.id() == newest);
         let file = known.unwrap_or_else(|| self.write_file(first.clone()));
-        let is_settled = |host: &crate::world::Host| {
+        let is_settled = |host: &Host| {
             let node = host.agent.as_ref().map(|it| &it.core.node);
             node.is_some_and(|node| {
                 let (cluster, position) = (node.cluster(), node.position());

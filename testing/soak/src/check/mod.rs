@@ -1,5 +1,6 @@
 //! The checks. They run beside the faults, in bounded memory, and read none of SafeTimer's logs.
 
+mod healed;
 mod holders;
 mod linear;
 mod listener;
@@ -7,6 +8,7 @@ mod worker;
 
 use std::fmt;
 
+pub use healed::unhealed;
 pub use linear::Step;
 pub use worker::Checker;
 
@@ -20,6 +22,10 @@ pub enum Kind {
     Exit,
     /// The register stayed out of service with every fault healed.
     Stall,
+    /// With every fault healed, some host knows no holder, or another than the rest.
+    Vacancy,
+    /// Or the newest file is not in force.
+    Change,
 }
 
 #[derive(Clone, Debug)]

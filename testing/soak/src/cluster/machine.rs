@@ -29,6 +29,9 @@ pub struct Machine<'a> {
     switchover: Daemon<'a>,
     reload: Daemon<'a>,
     pub upgrades: u64,
+    /// The file has been edited, and no reload that began since has gone through.
+    pub is_behind: bool,
+    catching_up: bool,
     service: State,
     failures: u32,
 }
@@ -45,6 +48,8 @@ impl<'a> Machine<'a> {
             switchover: Daemon::new(host, "switchover", safetimer(&["switchover", ROLE])),
             reload: Daemon::new(host, "reload", safetimer(&["reload"])),
             upgrades: 0,
+            is_behind: false,
+            catching_up: false,
             service: State::Running,
             failures: 0,
         }
@@ -68,6 +73,7 @@ impl<'a> Machine<'a> {
         }
         if let Some(status) = self.reload.exit()? {
             self.upgrades += u64::from(status.success());
+            self.is_behind &= !(std::mem::take(&mut self.catching_up) && status.success());
             self.reload.retire(journal)?;
         }
         Ok(violations)
@@ -141,14 +147,30 @@ impl<'a> Machine<'a> {
         self.reload.set(State::Running, journal)
     }
 
+    pub fn note_edit(&mut self) {
+        (self.is_behind, self.catching_up) = (true, false);
+    }
+
+    /// Reloads for the sake of the last edit, unless that has to wait.
+    pub fn catch_up(&mut self, journal: &mut Journal) -> Result<()> {
+        if !self.is_upgrading() && self.agent.has_said("ready") {
+            self.catching_up = true;
+            self.upgrade(journal)?;
+        }
+        Ok(())
+    }
+
     pub fn is_upgrading(&self) -> bool {
         self.reload.is_started()
     }
 
-    /// Whether the agent has its epochs: it has never lost them, or has recovered them.
-    pub fn has_epochs(&self) -> bool {
-        let ledger = fs::read_to_string(self.state_dir.join("epochs"));
-        ledger.is_ok_and(|text| text.contains(r#""whole":true"#))
+    /// The generation on the agent's disk, and whether it has its epochs: it has never lost them, or
+    /// has recovered them.
+    pub fn ledger(&self) -> Option<(u64, bool)> {
+        let text = fs::read_to_string(self.state_dir.join("epochs")).ok()?;
+        let ledger: serde_json::Value = serde_json::from_str(text.lines().nth(1)?).ok()?;
+        let generation = ledger["position"]["base"]["number"].as_u64()?;
+        Some((generation, ledger["whole"] == true))
     }
 
     pub fn lose_state(&self) -> Result<()> {

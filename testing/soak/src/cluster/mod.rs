@@ -4,6 +4,7 @@
 //! followed by SIGKILL for each process.
 
 mod daemon;
+mod files;
 mod machine;
 mod setup;
 
@@ -11,12 +12,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use safetimer_lab::{Lab, now};
+use safetimer_lab::{Deployment, Lab, now};
 
 use crate::HOSTS;
-use crate::check::Violation;
-use crate::faults::{Fault, Kind};
+use crate::check::{Violation, unhealed};
+use crate::faults::{Edit, Fault, Kind};
 use crate::journal::Journal;
+use files::Files;
 use machine::Machine;
 pub use setup::Setup;
 
@@ -37,11 +39,17 @@ pub enum State {
 }
 
 pub struct Cluster<'a> {
+    hosts: &'a Deployment,
     lab: &'a Lab,
+    files: Files<'a>,
+    /// The order in which the hosts are reloaded for the last edit.
+    reloads: [usize; HOSTS.len()],
     machines: Vec<Machine<'a>>,
     /// Each with its end.
     faults: Vec<(Fault, Duration)>,
     cuts: Vec<(&'static str, &'static str)>,
+    /// Since the last edit.
+    has_lost_state: bool,
     pub played: BTreeMap<Kind, u64>,
     pub journal: Journal,
 }
@@ -51,10 +59,14 @@ impl<'a> Cluster<'a> {
     pub fn new(setup: &Setup<'a>) -> Self {
         let hosts = setup.hosts.lab.hosts().iter();
         Self {
+            hosts: setup.hosts,
             lab: &setup.hosts.lab,
+            files: Files::new(setup.hosts, setup.timeout),
+            reloads: std::array::from_fn(|host| host),
             machines: hosts.map(|host| Machine::new(setup, host)).collect(),
             faults: Vec::new(),
             cuts: Vec::new(),
+            has_lost_state: false,
             played: BTreeMap::new(),
             journal: Journal::default(),
         }
@@ -70,6 +82,11 @@ impl<'a> Cluster<'a> {
         self.journal.resumptions
     }
 
+    /// That of the newest file.
+    pub fn generation(&self) -> u64 {
+        self.files.generation
+    }
+
     pub fn is_upgrading(&self) -> bool {
         self.machines.iter().any(Machine::is_upgrading)
     }
@@ -78,9 +95,45 @@ impl<'a> Cluster<'a> {
         self.faults.is_empty()
     }
 
+    /// Whether the newest file is in force on every disk, and each of its watchers has its epochs.
+    fn is_settled(&self) -> bool {
+        let (generation, watchers) = (self.files.generation, &self.files.watchers);
+        let mut ledgers = self.machines.iter().map(Machine::ledger).enumerate();
+        ledgers.all(|(host, it)| it == Some((generation, watchers.contains(&host))))
+    }
+
+    pub fn change(&mut self, edit: &Edit) -> Result<()> {
+        // A watcher that has lost its disk can recover only under the file that is in force.
+        let is_blank = |it: &Machine<'_>| it.ledger().is_none();
+        let may_overtake =
+            edit.overtakes && !self.has_lost_state && !self.machines.iter().any(is_blank);
+        if !self.is_settled() && !may_overtake {
+            return Ok(());
+        }
+        self.has_lost_state = false;
+        self.files.write(edit)?;
+        self.journal.note(format_args!(
+            "generation {}: {edit:?}",
+            self.files.generation
+        ));
+        self.machines.iter_mut().for_each(Machine::note_edit);
+        self.reloads = edit.fault.order;
+        self.strike(edit.fault)
+    }
+
+    /// What is wrong in a cluster that has no fault left. It waits for each agent.
+    pub fn examine(&self) -> Result<Option<Violation>> {
+        let mut statuses = Vec::new();
+        for host in HOSTS {
+            let (_, text) = self.hosts.output(host, &["status", "--json"])?;
+            statuses.push((host, serde_json::from_str(&text).unwrap_or_default()));
+        }
+        Ok(unhealed(&statuses, self.files.generation))
+    }
+
     pub fn strike(&mut self, mut fault: Fault) -> Result<()> {
         // Epochs are promised to survive one lost folder at a time.
-        if fault.kind == Kind::LoseState && !self.machines.iter().all(Machine::has_epochs) {
+        if fault.kind == Kind::LoseState && !self.is_settled() {
             fault.kind = Kind::Crash;
         }
         self.journal.note(fault);
@@ -90,7 +143,10 @@ impl<'a> Cluster<'a> {
         self.set_machine(fault.victim())?;
         let victim = &mut self.machines[fault.victim()];
         match fault.kind {
-            Kind::LoseState => victim.lose_state()?,
+            Kind::LoseState => {
+                self.has_lost_state = true;
+                victim.lose_state()?;
+            }
             Kind::Switchover => victim.switch_over(&mut self.journal)?,
             Kind::Upgrade => victim.upgrade(&mut self.journal)?,
             _ => {}
@@ -110,6 +166,13 @@ impl<'a> Cluster<'a> {
         for host in 0..HOSTS.len() {
             violations.extend(self.machines[host].reap(&mut self.journal)?);
             self.set_machine(host)?;
+        }
+        if let Some(host) = self
+            .reloads
+            .into_iter()
+            .find(|it| self.machines[*it].is_behind)
+        {
+            self.machines[host].catch_up(&mut self.journal)?;
         }
         Ok(violations)
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use safetimer_lab::{Deployment, Host};
 
@@ -14,6 +15,7 @@ pub struct Setup<'a> {
     pub hosts: &'a Deployment,
     /// This program, which is also the holder and the store.
     pub soak: PathBuf,
+    pub timeout: Duration,
 }
 
 impl Setup<'_> {

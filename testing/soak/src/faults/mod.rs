@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::HOSTS;
 use crate::cluster::{Part, State};
-pub use plan::{Plan, Round, Upgrade};
+pub use plan::{Edit, Plan, Round, Upgrade};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -35,6 +35,8 @@ pub enum Kind {
     Switchover,
     /// `safetimer reload`.
     Upgrade,
+    /// A new generation of the file, and a reload of each host in turn.
+    Change,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -34,9 +34,22 @@ pub struct Upgrade {
     pub awaited: bool,
 }
 
+/// What the next generation of the file has.
+#[derive(Debug, PartialEq)]
+pub struct Edit {
+    /// Its order is that of the reloads.
+    pub fault: Fault,
+    /// Its timeout, in those of the run.
+    pub timeouts: f64,
+    pub watchers: Vec<usize>,
+    /// Whether it is made even if the last is not in force yet.
+    pub overtakes: bool,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Round {
-    /// Comes first.
+    /// These two come first.
+    pub edit: Option<Edit>,
     pub upgrade: Option<Upgrade>,
     /// For the holder.
     pub aimed: Fault,
@@ -50,6 +63,8 @@ pub struct Plan {
     random: Rng,
     /// Upgrades overlap the other faults and replace none, so they are drawn apart.
     upgrades: Rng,
+    edits: Rng,
+    rounds: u64,
     timeout: Duration,
     kinds: Vec<Kind>,
 }
@@ -62,6 +77,8 @@ impl Plan {
         Self {
             random: Rng::with_seed(seed),
             upgrades: Rng::with_seed(!seed),
+            edits: Rng::with_seed(seed.rotate_left(32) ^ 1),
+            rounds: 0,
             timeout,
             kinds: kinds.collect(),
         }
@@ -69,13 +86,35 @@ impl Plan {
 
     pub fn round(&mut self) -> Round {
         let strays = [0, 0, 0, 0, 1, 1, 1, 2][self.random.usize(..8)];
+        self.rounds += 1;
         Round {
+            // Even a short run has one.
+            edit: (self.rounds == 2 || self.edits.u8(..20) == 0).then(|| self.edit()),
             upgrade: (self.upgrades.u8(..5) == 0).then(|| self.upgrade()),
             aimed: self.fault(),
             strays: (0..strays)
                 .map(|_| (self.timeouts(0.0, 1.0), self.fault()))
                 .collect(),
             rest: self.timeouts(0.0, 1.0),
+        }
+    }
+
+    fn edit(&mut self) -> Edit {
+        let mut order = std::array::from_fn(|host| host);
+        self.edits.shuffle(&mut order);
+        // Any two such lists share a majority of each.
+        let left_out = self.edits.usize(..8);
+        let stays = |host: &usize| left_out >= 4 || (*host < 4 && *host != left_out);
+        Edit {
+            fault: Fault {
+                kind: Kind::Change,
+                order,
+                side: 1,
+                length: Duration::ZERO,
+            },
+            timeouts: [1.0, 1.0, 1.2, 1.6][self.edits.usize(..4)],
+            watchers: (0..order.len()).filter(stays).collect(),
+            overtakes: self.edits.u8(..4) == 0,
         }
     }
 
@@ -128,5 +167,11 @@ mod tests {
             assert!(first.iter().any(|it| it.aimed.kind == kind), "{kind}");
         }
         assert!(first.iter().any(|it| it.upgrade.is_some()));
+        let edits = || first.iter().filter_map(|it| it.edit.as_ref());
+        assert!(
+            [3, 5]
+                .iter()
+                .all(|size| edits().any(|it| it.watchers.len() == *size))
+        );
     }
 }

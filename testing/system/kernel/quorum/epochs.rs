@@ -76,7 +76,7 @@ fn a_watcher_that_lost_its_state_folder_causes_no_repeat() -> Result<()> {
     cluster.start_agent("b")?;
 
     let run = claim(&cluster, "c")?;
-    says(&cluster.agent("c"), "cannot take it until")?;
+    says(&run, "no majority")?;
     says(&cluster.agent("b"), "no epochs yet")?;
     assert!(
         run.lines()

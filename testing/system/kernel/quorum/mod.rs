@@ -1,9 +1,12 @@
 //! The `quorum` rule.
 
 mod blips;
+mod changes;
 mod epochs;
+mod forced;
 mod interfaces;
 mod partitions;
+mod paths;
 mod replaced;
 mod rough_links;
 mod verdicts;
@@ -40,5 +43,43 @@ fn host_in(status: &Value, host: &str) -> Value {
 fn sh(cluster: &Cluster, host: &str, script: &str) -> Result<()> {
     let shell = cluster.shell(host, &format!("set -e; {script}"))?;
     ensure!(exit_code(&shell)? == 0, "{script}: {:?}", shell.lines());
+    Ok(())
+}
+
+fn reload(cluster: &Cluster, host: &str) -> Result<()> {
+    let (code, text) = cluster.output(host, &["reload"])?;
+    ensure!(code == 0, "{host}: {text}");
+    Ok(())
+}
+
+fn warns(cluster: &Cluster, host: &str, words: &str) -> Result<bool> {
+    Ok(cluster.status(host)?["warnings"]
+        .to_string()
+        .contains(words))
+}
+
+/// That of the role `db`, which this host holds.
+fn epoch(cluster: &Cluster, host: &str) -> Result<u64> {
+    let role = cluster.status(host)?["roles"][0].clone();
+    ensure!(role["host"] == host, "{role}");
+    Ok(role["epoch"].as_u64().unwrap())
+}
+
+/// The witness on `a` has served all along, and none of these has lost its lease.
+fn were_never_muted(cluster: &Cluster, runs: &[Process]) -> Result<()> {
+    cluster.beats("a", 2)?;
+    cluster.serves("a", now())?;
+    for run in runs {
+        let said = ["muted", "fenced"].iter().any(|it| run.has_said(it));
+        ensure!(!said && run.status()?.is_none(), "{:?}", run.lines());
+    }
+    ensure!(cluster.holders()? == ["a"], "there was a failover");
+    Ok(())
+}
+
+fn fails_over_with_a_greater_epoch(cluster: &Cluster) -> Result<()> {
+    let before = epoch(cluster, "a")?;
+    cluster.serves("b", cluster.host("a").crash()?)?;
+    ensure!(epoch(cluster, "b")? > before && cluster.holders()? == ["a", "b"]);
     Ok(())
 }

@@ -26,19 +26,18 @@ fn a_bad_or_unsafe_file_is_refused_and_changes_nothing() -> Result<()> {
     let _runs = cluster.primary_and_standby()?;
     let before = tenancy(&cluster, "a")?;
     fs::write(cluster.host("a").dir().join("new"), NEW_KEY)?;
-    let (address, procedure) = (
-        cluster.host("b").address().to_string(),
-        "stop the agent on every host",
-    );
+    let address = cluster.host("b").address().to_string();
+    let (procedure, raise) = ("stop the agent on every host", "raise that above 1");
     for (from, to, reason) in [
         ("max_lost =", "max_lots =", "did you mean `max_lost`"),
         (OLD_ONLY, r#"key_file = "missing""#, "missing"),
         (OLD_ONLY, r#"key_file = "new""#, "second_key_file"),
-        (r#"timeout = "400ms""#, r#"timeout = "500ms""#, procedure),
+        (r#"timeout = "400ms""#, r#"timeout = "500ms""#, raise),
         ("port = 7468", "port = 7469", procedure),
-        ("generation = 1", "generation = 2", procedure),
-        (r#"["a", "b", "c"]"#, r#"["b", "a", "c"]"#, procedure),
-        (&address, "198.51.100.77", procedure),
+        ("generation = 1", "generation = 0", raise),
+        (r#"rule = "quorum""#, r#"rule = "sent""#, procedure),
+        (r#"["a", "b", "c"]"#, r#"["b", "a", "c"]"#, raise),
+        (&address, "198.51.100.77", raise),
     ] {
         is_refused(&cluster, from, to, reason)?;
     }
