@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use safetimer_sim::{Options, Removal, Rule, Tally, run};
+use safetimer_sim::{Options, Removal, Rule, Tally, catches, run};
 
 /// Runs SafeTimer's protocol core through seeded faults. Exits 1 if a check fails.
 #[derive(Parser)]
@@ -23,6 +23,9 @@ struct Arguments {
     /// Remove this safeguard; an unknown name lists them all
     #[arg(long, value_name = "SAFEGUARD")]
     without: Option<Removal>,
+    /// Print only the first of the seeds that shows the harm of that removal, and exit 1 if none does
+    #[arg(long, requires = "without", requires = "seeds")]
+    catch: bool,
 }
 
 fn parse_rule(text: &str) -> Result<Rule, &'static str> {
@@ -38,6 +41,13 @@ fn parse_range(text: &str) -> Result<Range<u64>, &'static str> {
 
 /// Returns whether every check held.
 fn simulate(arguments: Arguments, out: &mut impl Write) -> io::Result<bool> {
+    if let (true, Some(removal), Some(mut seeds)) =
+        (arguments.catch, arguments.without, arguments.seeds.clone())
+    {
+        let found = seeds.find(|seed| catches(*seed, arguments.rule, removal));
+        (found.iter()).try_for_each(|seed| writeln!(out, "{seed}"))?;
+        return Ok(found.is_some());
+    }
     let options = Options {
         rule: arguments.rule,
         without: arguments.without,

@@ -19,6 +19,9 @@ pub struct Agent {
     pub kernel: QuietKernel,
     sender: Sender,
     slots: Slots,
+    ballot: Ballot,
+    /// By the sender's slots.
+    members: BTreeMap<usize, Incarnation>,
     /// Its heartbeat thread does not run.
     pub stalled: bool,
 }
@@ -35,6 +38,7 @@ pub struct Fleet {
     pub patience: Duration,
     /// The sender's, with the time and the host.
     pub reports: Vec<(u64, usize, Report)>,
+    gates: BTreeMap<Incarnation, Deadline>,
     network: Network,
     /// By time of arrival: the sender, the receiver and the packet.
     in_flight: BTreeMap<u64, Vec<(usize, usize, Vec<u8>)>>,
@@ -56,6 +60,7 @@ impl Fleet {
             network: Box::new(|_, _, _| Some(1)),
             in_flight: BTreeMap::new(),
             sessions: 0,
+            gates: BTreeMap::new(),
             patience: Duration::ZERO,
             reports: Vec::new(),
         };
@@ -64,23 +69,68 @@ impl Fleet {
         fleet
     }
 
-    /// Its ledger is whole and empty.
+    /// A watcher's ledger is whole and empty.
     pub fn new_agent(&mut self, host: usize) -> Agent {
+        let mut ledger = Ledger::default();
+        ledger.whole = host != D;
+        ledger.position.base = Some(cluster(Rule::Quorum, 3, host).file_id());
+        self.agent_with(host, ledger)
+    }
+
+    pub fn agent_with(&mut self, host: usize, ledger: Ledger) -> Agent {
         let (cluster, now) = (cluster(Rule::Quorum, 3, host), ms(self.now));
         self.sessions += 1 << 40;
         let mut node = Node::new(cluster.clone(), now, self.sessions);
-        let ledger = Ledger {
-            whole: host != D,
-            ..Ledger::default()
-        };
         node.load_ledger(now, ledger, 0);
         Agent {
+            ballot: node.admission().ballot,
             node,
             kernel: QuietKernel::default(),
             sender: Sender::new(cluster.clone(), self.sessions),
             slots: Slots::new(cluster, now, self.sessions),
+            members: BTreeMap::new(),
             stalled: false,
         }
+    }
+
+    /// Upgrades each to an agent that has this file.
+    pub fn reload(&mut self, hosts: &[usize], file: &Generation) {
+        for &host in hosts {
+            self.sessions += 1 << 40;
+            let (now, agent) = (ms(self.now), &mut self.agents[host]);
+            let (snapshot, old) = (agent.node.snapshot().unwrap(), agent.node.cluster());
+            let position = &snapshot.ledger.position;
+            let mut cluster = Cluster::new(file.clone(), KEY, old.hosts.clone(), old.me);
+            cluster.resume(
+                (position, old.named_by(position)),
+                Vec::new(),
+                Watchers::default(),
+            );
+            let mut sender = Sender::new(cluster.clone(), self.sessions);
+            for (slot, id) in std::mem::take(&mut agent.members) {
+                let local = snapshot.locals.iter().find(|it| it.birth.id == id).unwrap();
+                let saved = SenderSnapshot {
+                    birth: local.birth,
+                    stand: agent.node.stand_of(id),
+                    claim: local.claim,
+                    deadline: (Instant::NEVER, Cause::Watchdog),
+                    limit: Instant::NEVER,
+                };
+                let gate = (self.gates[&id].instant(), self.gates[&id].own_clock());
+                (agent.members).insert(sender.restore(saved, gate, agent.sender.tokens(slot)), id);
+            }
+            (agent.node, agent.sender) = (Node::new(cluster, now, self.sessions), sender);
+            agent.node.restore(now, snapshot, 0);
+        }
+    }
+
+    /// Whether its gate was last told to pass until after some host had called it dead by silence.
+    pub fn passes_after_death(&self, id: Incarnation) -> bool {
+        let dead = Verdict::Dead(Cause::Unheard);
+        self.outputs.iter().any(|(at, _, it)| {
+            matches!(it, Output::Event(Event::Member(it)) if (it.id, it.verdict) == (id, dead))
+                && self.gates[&id].instant() > ms(*at)
+        })
     }
 
     pub fn set_network(&mut self, it: impl Fn(usize, usize, &Packet<'_>) -> Option<u64> + 'static) {
@@ -97,7 +147,7 @@ impl Fleet {
             .node
             .join(ms(self.now), name(text), candidacy, self.patience)
             .unwrap();
-        agent.sender.admit(birth);
+        agent.members.insert(agent.sender.admit(birth), birth.id);
         birth.id
     }
 
@@ -145,6 +195,9 @@ impl Fleet {
         );
         let mut stale = false;
         if let kind @ (Kind::QuorumHeartbeat | Kind::Question) = packet.header.kind {
+            if !self.agents[to].ballot.admits(packet.header.label()) {
+                return;
+            }
             let (answer, fresh) = self.agents[to].slots.answer(at, &packet);
             stale = kind == Kind::QuorumHeartbeat && !fresh;
             self.send(to, from, &answer);
@@ -154,7 +207,8 @@ impl Fleet {
             agent.sender.handle_ack(at, host, bytes);
             agent.kernel.contact = agent.sender.contact();
         }
-        (agent.node.handle_packet(at, &agent.kernel, arrival, bytes)).unwrap();
+        let handled = agent.node.handle_packet(at, &agent.kernel, arrival, bytes);
+        assert!(matches!(handled, Ok(()) | Err(Rejection::Mismatch)));
     }
 
     fn run_node(&mut self, host: usize) {
@@ -165,6 +219,12 @@ impl Fleet {
                 Output::Command(it) => self.agents[host].sender.handle_command(now, *it),
                 Output::Send { to, packet } => self.send(host, to.0, packet),
                 Output::Store(_) => self.agents[host].node.handle_stored(),
+                Output::Admit(admission) => {
+                    self.agents[host].ballot = admission.ballot;
+                    self.agents[host]
+                        .slots
+                        .set_timing(admission.timing.unwrap());
+                }
                 _ => {}
             }
             self.outputs.push((self.now, host, output));
@@ -178,15 +238,20 @@ impl Fleet {
                 None => return,
                 Some(Action::Send { packet, .. }) => {
                     let packet = packet.to_vec();
-                    [A, B, C]
-                        .into_iter()
-                        .for_each(|to| self.send(host, to, &packet));
+                    let watchers = agent.sender.watchers().iter();
+                    watchers.for_each(|to| self.send(host, to.0, &packet));
                 }
-                Some(Action::Report { report, .. }) => {
+                Some(Action::Report { slot, report }) => {
+                    if matches!(report, Report::Ended(_)) {
+                        agent.members.remove(&slot);
+                    }
                     agent.node.handle_report(now, report);
                     self.reports.push((self.now, host, report));
                 }
-                Some(Action::Extend { .. } | Action::Shut { .. }) => {}
+                Some(Action::Extend { slot, until, .. }) => {
+                    self.gates.insert(agent.members[&slot], until);
+                }
+                Some(Action::Shut { .. }) => {}
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod cast;
+mod changes;
 mod elections;
 mod fleet;
 mod heartbeats;
