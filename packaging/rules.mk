@@ -1,4 +1,4 @@
-.PHONY: package test-package test-alerts
+.PHONY: package quick-package test-package test-units test-alerts
 
 # The targets whose files the packages also hold. Each obeys DESTDIR and PREFIX.
 PACKAGED += install-c
@@ -23,8 +23,20 @@ package: $(if $(PREBUILT),deps,build)
 install-packaged:
 	DESTDIR=$(DESTDIR) packaging/install $(PACKED) $(PREFIX)
 
+# Only the programs and their units, from a debug build.
+quick-package: test-deps
+	$(CARGO) test --package safetimer --test kernel --no-run
+	install -D -s -t target/stripped target/debug/safetimer target/debug/safetimer-tools
+	$(MAKE) package PREBUILT=target/stripped/safetimer PACKAGED=
+
+test-units: quick-package
+	packaging/test/prepare
+	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 3 units::$(TEST)
+
 test-package: package test-deps
 	packaging/test/prepare
+	cargo install --locked --debug --git file://$(CURDIR) --rev $$(git rev-parse HEAD) safetimer \
+		--root $(PACKAGE)/cargo --target-dir target/cargo-install
 	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 1 package:: capabilities::
 
 test: test-alerts

@@ -97,6 +97,7 @@ impl Agent {
             engine: inbox,
             fences: Arc::clone(&outlets.fences),
             names: Arc::new(Names::load(&setup.state_dir, cluster)),
+            naming: Default::default(),
             roster: Arc::default(),
             connections: Default::default(),
             activity: Arc::default(),

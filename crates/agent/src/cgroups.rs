@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::fence::late;
 use safetimer_kernel::lineage::Lineage;
-use safetimer_member::{GateRecord, GateRecords, GatedCgroup, Seized};
+use safetimer_member::{GateRecord, GateRecords, GatedCgroup, Place, Seized};
 use safetimer_protocol::{Instant, Name};
 
 use crate::inbox::Inbox;
@@ -25,10 +24,10 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn create(&self, caller: Pid, name: Name) -> Result<GatedCgroup> {
+    pub fn create(&self, place: Place<'_>, name: Name) -> Result<GatedCgroup> {
         let (lineage, token) = (self.lineage()?, getrandom::u64()?);
         let gated =
-            GatedCgroup::create(&self.hierarchy, lineage, &self.records, caller, name, token)?;
+            GatedCgroup::create(&self.hierarchy, lineage, &self.records, place, name, token)?;
         late_packets::warn_of(&self.engine, late::enrol(gated.cgroup.id(), &gated.gate));
         Ok(gated)
     }

@@ -51,7 +51,7 @@ pub enum Command {
     },
     /// Replace the running agent with its present binary and configuration, with no failover
     Reload,
-    /// Run an unmodified program as a gated member
+    /// Run an unmodified program or systemd unit as a gated member
     #[command(after_help = RUN_EXITS)]
     Run(Box<Run>),
     /// Show hosts, members, verdicts, roles and leases
@@ -79,6 +79,8 @@ pub enum Command {
     },
     /// Let a host that was fenced under `run --scope host` speak again
     Unfence,
+    /// Let a unit that `run --unit` has protected start by itself again
+    Unprotect(Unprotect),
     /// Say what this host, its NIC and its configuration can and cannot promise
     Doctor(Format),
     /// Print this host's metrics for Prometheus, or serve them
@@ -106,10 +108,27 @@ pub struct Format {
 }
 
 #[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Unprotect {
+    /// The service's unit
+    pub unit: Option<String>,
+    /// Every protected unit, even if its member is enabled
+    #[arg(long)]
+    pub all: bool,
+    /// Those whose member has been stopped and disabled
+    #[arg(long)]
+    pub disabled: bool,
+}
+
+#[derive(Args)]
 pub struct Run {
-    /// The member's name, unique in the cluster [default: this host's name]
+    /// The member's name, unique in the cluster [default: this host's name, or ROLE@HOST if
+    /// another service has that]
     #[arg(long)]
     pub name: Option<Name>,
+    /// Protect this systemd service as it is, in place of a command
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["command", "lease", "watchdog"])]
+    pub unit: Option<String>,
     /// Stand by, and run the command only while this host holds the role
     #[arg(long)]
     pub role: Option<Name>,
@@ -167,13 +186,14 @@ pub struct Run {
     /// more
     #[arg(long, value_name = "WHAT")]
     pub exempt: Vec<String>,
-    /// Run the command, its check and its hooks as this user
+    /// Run the command, its check and its hooks as this user. A unit keeps its own
     #[arg(long)]
     pub user: Option<String>,
     /// Take CAP_NET_ADMIN from the command and its check. The hooks keep it
     #[arg(long)]
     pub no_net_admin: bool,
-    /// Fence the member when this shell command fails --check-fall times in a row
+    /// Fence the member when this shell command fails --check-fall times in a row. With a role,
+    /// its $SAFETIMER_STATE is standby, promoting or holder
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
     /// The pause between checks
@@ -199,8 +219,8 @@ pub struct Run {
     /// for the check, one period for the watchdog]
     #[arg(long, value_name = "DUR", value_parser = span)]
     pub grace: Option<Duration>,
-    /// The program and its arguments. It must stay in the foreground. With --address, --on-promote
-    /// or host scope it may be left out
+    /// The program and its arguments. It must stay in the foreground. With --unit, --address,
+    /// --on-promote or host scope it may be left out
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
     #[command(flatten)]

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use safetimer_agent::doctor::{self, Level};
 use safetimer_agent::{config, log};
 use safetimer_client::{self as client, Request, Terms, Verdict};
-use safetimer_supervisor::{Check, Job, lease};
+use safetimer_supervisor::{Check, Job, Selection, Unit, lease};
 
-use crate::arguments::{Arguments, Command, Lease, Run};
+use crate::arguments::{Arguments, Command, Lease, Run, Unprotect};
 use crate::globals::Places;
 use crate::{metrics, render, teardown};
 
@@ -76,6 +76,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             return order(&places.run_dir, Request::Maintenance { on: state == "on" });
         }
         Command::Unfence => return order(&places.run_dir, Request::Unfence),
+        Command::Unprotect(options) => unprotect(options)?,
         Command::Doctor(format) => return Ok(doctor(&places, format.json)),
         Command::Metrics(options) => metrics::run(&options, &places)?,
         Command::Teardown(options) => return teardown::run(&options, &places),
@@ -119,6 +120,8 @@ fn job(run: Run, places: Places) -> Result<Job> {
             reports_start: true,
             reports_promotion: run.on_promote.is_some(),
             no_reset: run.no_reset,
+            slice: None,
+            service: None,
             stop_ms: Some(run.stop_timeout.as_millis() as u64),
         },
         lease: lease_options(run.outside),
@@ -144,7 +147,27 @@ fn job(run: Run, places: Places) -> Result<Job> {
         watchdog: run.watchdog,
         grace: run.grace,
         command: run.command,
+        unit: run.unit.as_deref().map(Unit::find).transpose()?,
     })
+}
+
+fn unprotect(options: Unprotect) -> Result<()> {
+    let selection = match options.unit {
+        Some(unit) => Selection::One(unit),
+        None if options.all => Selection::All,
+        None => Selection::Disabled,
+    };
+    let units = safetimer_supervisor::unprotect(&selection)?;
+    if let (Selection::One(unit), []) = (selection, &units[..]) {
+        writeln!(stdout(), "{unit} is not protected.")?;
+    }
+    for unit in units {
+        writeln!(
+            stdout(),
+            "{unit} is no longer protected, and has no gate when it starts."
+        )?;
+    }
+    Ok(())
 }
 
 fn lease_options(given: Lease) -> Option<lease::Options> {

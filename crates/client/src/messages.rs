@@ -1,5 +1,7 @@
 //! One JSON object a line, each way. Readers ignore keys and replies that they do not know.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::events::Event;
@@ -110,6 +112,10 @@ pub struct Terms {
     pub no_reset: bool,
     /// Under `quorum`, how long it may be muted and still resume. With none, a lapse ends it.
     pub mute_ms: Option<u64>,
+    /// The path of a systemd slice, which is made afresh as its gated cgroup. It needs root.
+    pub slice: Option<PathBuf>,
+    /// Tells it from the host's other services, and is part of its name if it gives none.
+    pub service: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

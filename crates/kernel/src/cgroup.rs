@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -44,7 +44,7 @@ impl Hierarchy {
             fs::metadata(format!("{path}/cgroup.controllers")).ok()?;
             let handle = File::open(path).ok()?;
             Some(Self {
-                mount: format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle)).into(),
+                mount: through(&handle),
                 root: root.into(),
                 handle: Arc::new(handle),
             })
@@ -55,9 +55,8 @@ impl Hierarchy {
         &self.mount
     }
 
-    /// Makes a cgroup under that of process `beside`.
-    pub fn create(&self, beside: Pid, name: &str) -> Result<Cgroup> {
-        let path = path_of(beside)?.join(name);
+    /// Makes a cgroup. It fails if there is one at that path.
+    pub fn create(&self, path: PathBuf) -> Result<Cgroup> {
         let directory = self.directory(&path)?;
         fs::create_dir(&directory)
             .with_context(|| format!("cannot create the cgroup {}", path.display()))?;
@@ -77,15 +76,17 @@ impl Hierarchy {
         self.open(path.into()).ok().filter(|it| it.id == id)
     }
 
-    fn open(&self, path: PathBuf) -> Result<Cgroup> {
-        let directory = self.directory(&path)?;
-        let handle = File::open(&directory)?;
+    pub fn open(&self, path: PathBuf) -> Result<Cgroup> {
+        let entry = self.directory(&path)?;
+        let handle = File::open(&entry)?;
+        let directory = through(&handle);
         Ok(Cgroup {
             path,
             id: handle.metadata()?.ino(),
             handle,
             events: File::open(directory.join("cgroup.events"))?,
             directory,
+            entry,
             _mount: Arc::clone(&self.handle),
         })
     }
@@ -99,6 +100,10 @@ impl Hierarchy {
         );
         Ok(self.mount.join(inside))
     }
+}
+
+fn through(handle: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
 
 /// The cgroup that a process is in, as a path within the hierarchy.
@@ -129,11 +134,14 @@ fn ids_below(top: &Path) -> impl Iterator<Item = u64> + use<> {
 #[derive(Debug)]
 pub struct Cgroup {
     path: PathBuf,
+    /// It leads through `handle`, and so never to a later cgroup of the same name.
     directory: PathBuf,
+    /// Its name in its parent.
+    entry: PathBuf,
     id: u64,
     handle: File,
     events: File,
-    /// Keeps `directory` valid.
+    /// Keeps `entry` valid.
     _mount: Arc<File>,
 }
 
@@ -158,10 +166,15 @@ impl Cgroup {
     }
 
     /// Moves a process into a cgroup below this one, which takes it whatever controllers are on.
-    pub fn take_back(&self, pid: Pid) -> io::Result<()> {
-        let below = self.directory.join("escaped");
+    pub fn add_below(&self, name: &str, pid: Pid) -> io::Result<()> {
+        let below = self.directory.join(name);
         fs::create_dir_all(&below)?;
         fs::write(below.join("cgroup.procs"), pid.to_string())
+    }
+
+    /// Fails while a process is in it.
+    pub fn remove_below(&self, name: &str) -> io::Result<()> {
+        ignore_missing(fs::remove_dir(self.directory.join(name)))
     }
 
     /// Its own id, and those of the cgroups below it.
@@ -177,7 +190,7 @@ impl Cgroup {
 
     /// The ids of all the cgroups that exist, as far as this process can see.
     pub fn ids_in_hierarchy(&self) -> Vec<u64> {
-        let above = self.directory.ancestors().skip(1);
+        let above = self.entry.ancestors().skip(1);
         let top = above
             .take_while(|it| it.join("cgroup.procs").exists())
             .last();
@@ -227,11 +240,11 @@ impl Cgroup {
     /// Fails while a process is left. The gate stays with any socket that is.
     pub fn remove(&self) -> io::Result<()> {
         // Someone may have put another cgroup in its place.
-        let ours = fs::metadata(&self.directory).is_ok_and(|found| found.ino() == self.id);
+        let ours = fs::metadata(&self.entry).is_ok_and(|found| found.ino() == self.id);
         if !ours {
             return Ok(());
         }
-        let mut deepest_first = tree(&self.directory).into_iter().rev();
+        let mut deepest_first = tree(&self.entry).into_iter().rev();
         deepest_first.try_for_each(|it| ignore_missing(fs::remove_dir(it)))
     }
 }

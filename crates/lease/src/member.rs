@@ -12,7 +12,7 @@ use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock::{self, Alarm};
 use safetimer_kernel::fence::late;
 use safetimer_kernel::lineage::{Lineage, Waker};
-use safetimer_member::{Deputy, GateRecords, GatedCgroup, Seized, Step, Watched};
+use safetimer_member::{Deputy, GateRecords, GatedCgroup, Place, Seized, Step, Watched};
 use safetimer_protocol::{Cause, Incarnation, Instant, Name};
 use safetimer_safety::Lapse;
 use safetimer_safety::outside::Lease;
@@ -143,13 +143,14 @@ impl Member {
         let records = Arc::new(GateRecords::of_leases(&brief.run_dir));
         records.restore()?;
         sweep(&hierarchy, &records);
-        let gated = GatedCgroup::create(&hierarchy, &lineage, &records, Pid::this(), name, token)?;
+        let place = Place::Beside(Pid::this());
+        let gated = GatedCgroup::create(&hierarchy, &lineage, &records, place, name, token)?;
         if let Err(error) = late::enrol(gated.cgroup.id(), &gated.gate) {
             let message = format!("warning: {error:#}; {}", late::CONSEQUENCE);
             session.tell(&Reply::Note { message });
         }
         let enter = || {
-            let moved = gated.cgroup.add(command.process.pid());
+            let moved = gated.admit(command.process.pid());
             moved.context("cannot move the command to its cgroup")?;
             gated.confinement.follow(&command.process)?;
             gated.confinement.enforce()?;

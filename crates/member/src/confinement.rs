@@ -102,7 +102,7 @@ impl Confinement {
             for process in &found {
                 // An agent with no CAP_KILL can still kill through the cgroup.
                 if process.signal(Signal::SIGKILL).is_err() && !process.has_exited() {
-                    let _found_again = self.cgroup.take_back(process.pid());
+                    let _found_again = self.cgroup.add_below("escaped", process.pid());
                 }
             }
             let _each_was_signalled = self.cgroup.kill();

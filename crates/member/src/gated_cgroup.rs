@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use safetimer_kernel::cgroup::{Cgroup, Hierarchy};
+use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::{clock, sockets};
@@ -15,6 +16,16 @@ use safetimer_protocol::{Instant, Name};
 
 use crate::confinement::Confinement;
 use crate::records::{GateRecord, GateRecords};
+use crate::slice;
+
+/// Where a gated cgroup is made.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// Under the cgroup of this process.
+    Beside(Pid),
+    /// As the [slice] with this path.
+    Slice(&'a Path),
+}
 
 /// Dropping it leaves everything in place.
 pub struct GatedCgroup {
@@ -27,16 +38,22 @@ pub struct GatedCgroup {
 }
 
 impl GatedCgroup {
-    /// Makes an empty one under the cgroup of `beside`, with its gate closed. `token` is random.
+    /// Makes an empty one with its gate closed. `token` is random.
     pub fn create(
         hierarchy: &Hierarchy,
         lineage: &Arc<Lineage>,
         records: &Arc<GateRecords>,
-        beside: Pid,
+        place: Place<'_>,
         name: Name,
         token: u64,
     ) -> Result<Self> {
-        let cgroup = Arc::new(hierarchy.create(beside, &format!("safetimer-{name}-{token:016x}"))?);
+        let cgroup = Arc::new(match place {
+            Place::Beside(pid) => {
+                let name = format!("safetimer-{name}-{token:016x}");
+                hierarchy.create(cgroup::path_of(pid)?.join(name))?
+            }
+            Place::Slice(path) => slice::renew(hierarchy, path)?,
+        });
         let created = Gate::attach(cgroup.as_fd(), token).and_then(|gate| {
             let record = GateRecord::of(name, &gate, &cgroup);
             Ok(Self {
@@ -49,6 +66,14 @@ impl GatedCgroup {
             })
         });
         created.inspect_err(|_| drop(cgroup.remove()))
+    }
+
+    /// Moves the member's first process in.
+    pub fn admit(&self, pid: Pid) -> std::io::Result<()> {
+        match slice::is_slice(self.cgroup.path()) {
+            true => (self.cgroup).add_below(&slice::leaf(self.record.token), pid),
+            false => self.cgroup.add(pid),
+        }
     }
 
     /// Opens one that an earlier agent passes on in an upgrade, and changes nothing.
@@ -120,13 +145,18 @@ fn clear(
     (records, record): (&GateRecords, &GateRecord),
     give_up: Instant,
 ) -> Result<()> {
-    cgroup.map_or(Ok(()), |it| empty(it, give_up))?;
+    let is_slice = slice::is_slice(&record.cgroup);
+    match cgroup {
+        Some(cgroup) if is_slice => slice::vacate(cgroup, record.token, give_up)?,
+        Some(cgroup) => empty(cgroup, give_up)?,
+        None => {}
+    }
     // A kernel that cannot destroy sockets must not be left with the cgroup and the record as well.
     let destroyed = match ids.is_empty() {
         true => Ok(()),
         false => sockets::destroy_in_cgroups(&ids).map(drop),
     };
-    if let Some(cgroup) = cgroup {
+    if let Some(cgroup) = cgroup.filter(|_| !is_slice) {
         let shown = cgroup.path().display();
         (cgroup.remove()).with_context(|| format!("cannot remove the cgroup {shown}"))?;
     }

@@ -1,15 +1,18 @@
 //! What `run` has been asked to do.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use safetimer_client::Terms;
 use safetimer_kernel::fence::ServiceAddress;
 use safetimer_protocol::Name;
+use siphasher::sip::SipHasher24;
 
 use crate::lease;
+use crate::unit::Unit;
 
 #[derive(Clone)]
 pub struct Job {
@@ -34,6 +37,8 @@ pub struct Job {
     /// Time for the program to start, before its first check or `WATCHDOG=1` is due.
     pub grace: Option<Duration>,
     pub command: Vec<OsString>,
+    /// It takes the place of the command.
+    pub unit: Option<Unit>,
 }
 
 #[derive(Clone)]
@@ -56,13 +61,45 @@ impl Job {
             job.role = Some(role_named_after(address)?);
         }
         job.validate()?;
-        let judged = job.check.is_some() || job.watchdog.is_some();
+        let judged = job.check.is_some() || job.watchdog.is_some() || job.unit.is_some();
         job.terms.unready = job.role.is_some() && job.is_warm() && judged;
+        job.terms.service = Some(job.service());
         Ok(job)
     }
 
+    /// What tells it from the host's other services. It is the same from one `run` to the next.
+    fn service(&self) -> String {
+        if let Some(role) = self.role {
+            return role.to_string();
+        }
+        let program = self
+            .command
+            .first()
+            .and_then(|it| Path::new(it).file_name());
+        let (title, words) = match &self.unit {
+            Some(unit) => (
+                unit.name.trim_end_matches(".service").into(),
+                unit.name.clone().into(),
+            ),
+            None => (
+                program.unwrap_or("host".as_ref()).to_string_lossy(),
+                self.command.join("\0".as_ref()),
+            ),
+        };
+        let title = String::from_iter(title.chars().filter(char::is_ascii_alphanumeric).take(16));
+        let digest = SipHasher24::new().hash(words.as_bytes()) >> 40;
+        format!("{title}-{digest:06x}")
+            .trim_start_matches('-')
+            .into()
+    }
+
     pub(crate) fn has_command(&self) -> bool {
-        !self.command.is_empty()
+        !self.command.is_empty() || self.unit.is_some()
+    }
+
+    /// What messages call the service.
+    pub(crate) fn title(&self) -> &str {
+        self.unit.as_ref().map_or("the command", |it| &it.name)
     }
 
     /// Whether one incarnation is followed by another.
@@ -85,7 +122,8 @@ impl Job {
                 || !terms.addresses.is_empty()
                 || terms.host_scope.is_some()
                 || self.on_promote.is_some(),
-            "give a command to run; only --address, --on-promote and --scope host can do without one"
+            "give a command to run, or --unit; only --address, --on-promote and --scope host can \
+             do without one"
         );
         for (flag, given) in [
             ("--priority", terms.priority.is_some()),

@@ -3,6 +3,7 @@
 //! The promise rests on none of this. If the supervisor is frozen or killed, the gate still closes.
 
 mod backoff;
+mod commands;
 mod deadline;
 mod exit_code;
 mod family;
@@ -19,6 +20,7 @@ mod script;
 mod signals;
 mod supervisor;
 mod title;
+mod unit;
 mod vacancy;
 mod variables;
 
@@ -34,12 +36,17 @@ use lease::Keepers;
 use notices::say;
 use signals::Signals;
 use supervisor::Supervisor;
+use unit::Protection;
+pub use unit::{Selection, Unit, unprotect};
 
 /// Returns the exit code.
 pub fn run(job: &Job) -> Result<u8> {
     let signals = Signals::catch()?;
-    let job = job.completed()?;
-    launch::daemons::refuse(&job)?;
+    let mut job = job.completed()?;
+    if job.terms.host_scope.is_none() {
+        let lines = (&job.command[..], job.on_promote.as_deref());
+        commands::daemons::refuse(lines, job.has_command(), !job.terms.addresses.is_empty())?;
+    }
     launch::searches::make_truthful(&job)?;
     if let Some(fd) = sockets::inherited_network_socket()? {
         bail!(
@@ -55,5 +62,8 @@ pub fn run(job: &Job) -> Result<u8> {
         return Ok(code);
     }
     let keepers = (job.lease.as_ref()).map(|it| Keepers::find(&job.run_dir, it, job.is_warm()));
-    Supervisor::new(&job, account.as_ref(), &signals, keepers.transpose()?).run()
+    let keepers = keepers.transpose()?;
+    let protection = job.unit.clone().map(Protection::claim).transpose()?;
+    job.terms.slice = protection.as_ref().map(Protection::slice);
+    Supervisor::new(&job, account.as_ref(), &signals, keepers, protection).run()
 }

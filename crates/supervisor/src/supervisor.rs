@@ -16,9 +16,10 @@ use crate::hooks;
 use crate::job::Job;
 use crate::launch::Launcher;
 use crate::lease::Keepers;
-use crate::life::{Ending, Life, Outcome};
+use crate::life::{Ending, Life, Outcome, Rehearsal};
 use crate::notices::{Notices, say};
 use crate::signals::Signals;
+use crate::unit::Protection;
 use crate::vacancy::Restraint;
 
 /// Exit with a code, or go on after a pause.
@@ -29,6 +30,7 @@ pub struct Supervisor<'a> {
     account: Option<&'a Account>,
     signals: &'a Signals,
     keepers: Option<Keepers>,
+    protection: Option<Protection>,
     backoff: Backoff,
     past: Past,
     notices: Notices,
@@ -44,12 +46,14 @@ impl<'a> Supervisor<'a> {
         account: Option<&'a Account>,
         signals: &'a Signals,
         keepers: Option<Keepers>,
+        protection: Option<Protection>,
     ) -> Self {
         Self {
             job,
             account,
             signals,
             keepers,
+            protection,
             backoff: Backoff::new(job.max_backoff),
             past: Past::default(),
             notices: Notices::default(),
@@ -60,6 +64,14 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn run(mut self) -> Result<u8> {
+        let code = self.repeat();
+        if let Some(Err(error)) = self.protection.map(|it| it.finish(self.has_joined)) {
+            say!("{error:#}; {} stays protected", self.job.title());
+        }
+        code
+    }
+
+    fn repeat(&mut self) -> Result<u8> {
         loop {
             match self.attempt()? {
                 Break(code) => return Ok(code),
@@ -82,7 +94,39 @@ impl<'a> Supervisor<'a> {
         restraint.is_some_and(|it| self.signals.sleep_unless(Duration::MAX, || it.is_lifted()))
     }
 
+    /// Makes sure that a unit is protected, and has stopped. Returns the agent's refusal, if any.
+    fn prepare_unit(&mut self) -> Result<Option<Error>> {
+        let Some(protection) = &self.protection else {
+            return Ok(None);
+        };
+        let clear = || protection.clear(self.signals, self.job.stop_timeout);
+        clear()?;
+        if protection.is_in_place()? {
+            return protection.put_in_place(self.signals).map(|()| None);
+        }
+        match Rehearsal::begin(self.job, &mut self.notices)? {
+            Ok(_rehearsal) => {
+                self.has_joined = true;
+                protection.put_in_place(self.signals)?;
+            }
+            Err(refusal) => return Ok(Some(refusal)),
+        }
+        clear().map(|()| None)
+    }
+
     fn attempt(&mut self) -> Result<Next> {
+        match self.prepare_unit() {
+            Ok(None) => {}
+            Ok(Some(refusal)) => return self.not_admitted(refusal).map(Continue),
+            Err(error) if !self.is_standby => return Err(error),
+            Err(error) => {
+                self.notices.say_once(format!("{error:#}; trying again"));
+                return Ok(Continue(self.backoff.retry()));
+            }
+        }
+        if self.protection.is_some() && self.signals.asked_to_stop() {
+            return Ok(Break(0));
+        }
         let health = Health::new(self.job, self.account, self.past.clone())
             .context("cannot supervise the command")?;
         let launcher = Launcher::spawn(self.job, self.account)?;
@@ -94,6 +138,10 @@ impl<'a> Supervisor<'a> {
         (self.has_joined, self.is_standby) = (true, true);
         if let Some(keepers) = &mut self.keepers {
             keepers.set_deferring(ending.held);
+        }
+        // The hook may count on the unit's having stopped.
+        if let Some(protection) = &self.protection {
+            let _tried_again = protection.clear(self.signals, self.job.stop_timeout);
         }
         if let (Some(hook), Some(variables)) = (&self.job.on_demote, &ending.demotion) {
             let timeout = self.job.hook_timeout;
@@ -119,8 +167,11 @@ impl<'a> Supervisor<'a> {
                 return Ok(Continue(Duration::ZERO));
             }
             Outcome::Exited(code) if !self.job.persists() => return Ok(Break(code)),
+            Outcome::Exited(0) if self.job.unit.is_some() => {
+                (format!("{} has stopped", self.job.title()), Cause::Exited)
+            }
             Outcome::Exited(code) => (
-                format!("the command exited with code {code}"),
+                format!("{} exited with code {code}", self.job.title()),
                 Cause::Exited,
             ),
             Outcome::Fenced(Cause::NoMajority, reason) if ending.open_for.is_none() => {

@@ -10,6 +10,12 @@ pub const INCARNATION: &str = "SAFETIMER_INCARNATION";
 pub const ROLE: &str = "SAFETIMER_ROLE";
 pub const EPOCH: &str = "SAFETIMER_EPOCH";
 pub const CAUSE: &str = "SAFETIMER_CAUSE";
+/// Tells a check whether its member stands by, is being promoted, or holds its role.
+pub const STATE: &str = "SAFETIMER_STATE";
+/// Carries a unit's order to the launcher, and goes no further.
+pub const UNIT: &str = "SAFETIMER_UNIT_ORDER";
+/// Tells the launcher of a unit, which stays root, whom its hook runs as.
+pub const HOOK_USER: &str = "SAFETIMER_HOOK_USER";
 /// Carries the `--on-promote` hook to the launcher, and goes no further.
 pub const HOOK: &str = "SAFETIMER_ON_PROMOTE";
 /// Tells the launcher that the command runs containers, and goes no further.
@@ -23,7 +29,7 @@ pub type Variables = Vec<(&'static str, String)>;
 
 /// Those of an outer `run` would be taken for this member's.
 pub fn forget_inherited(command: &mut Command) {
-    for variable in [INCARNATION, ROLE, EPOCH, CAUSE] {
+    for variable in [INCARNATION, ROLE, EPOCH, CAUSE, STATE] {
         command.env_remove(variable);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::clock::wait_until;
+use crate::clock::{now, wait_until};
 use crate::{Node, Process};
 
 const BOOT: &str = concat!(
@@ -29,9 +29,21 @@ pub struct Container {
 impl Container {
     /// Boots it, with `packages` to be read at `/packages`.
     pub fn boot(host: &Node, packages: &Path) -> Result<Self> {
-        let cgroup = host.cgroup().join("container");
+        Self::boot_with(host, packages, None)
+    }
+
+    /// The same, but what it writes is there at the host's next such boot, and what it has enabled
+    /// then starts.
+    pub fn boot_from_disk(host: &Node, packages: &Path) -> Result<Self> {
+        Self::boot_with(host, packages, Some(&host.dir().join("disk")))
+    }
+
+    fn boot_with(host: &Node, packages: &Path, disk: Option<&Path>) -> Result<Self> {
+        let name = format!("container-{}", now().as_nanos());
+        let cgroup = host.cgroup().join(&name);
         let mut boot = Command::new(BOOT);
-        boot.args([&host.dir().join("container"), &cgroup, packages]);
+        boot.args([&host.dir().join(name), &cgroup, packages]);
+        boot.args(disk);
         let init = host.spawn(&boot)?;
         let pid = init.wait_for_line(|line| line.text.parse::<u32>().is_ok(), PATIENCE)?;
         let container = Self {
@@ -41,6 +53,14 @@ impl Container {
         };
         container.until("systemctl is-active systemd-journald")?;
         Ok(container)
+    }
+
+    /// Has systemd stop every unit, as for a reboot, and waits until it has gone.
+    pub fn shut_down(&self) -> Result<()> {
+        self.sh("systemctl --no-block exit")?;
+        wait_until("it has shut down", PATIENCE, || {
+            Ok(!self.path("/etc").exists())
+        })
     }
 
     /// Where one of its files is found from outside.
@@ -69,6 +89,10 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        eprintln!("{}", self.sh("journalctl -n 80").unwrap_or_default());
+        eprintln!(
+            "{}",
+            self.sh("journalctl -n 80 -o short-precise")
+                .unwrap_or_default()
+        );
     }
 }

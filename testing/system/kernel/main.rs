@@ -29,5 +29,6 @@ mod run;
 mod service;
 mod setup;
 mod teardown;
+mod units;
 mod upgrade;
 mod watcher;

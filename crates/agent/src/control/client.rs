@@ -12,6 +12,7 @@ use safetimer_kernel::clock;
 use safetimer_protocol::{Cluster, Name};
 
 use super::connection::{Connection, Connections};
+use super::naming::Naming;
 use super::request;
 use super::roster::Roster;
 use crate::cgroups::Cgroups;
@@ -35,6 +36,7 @@ pub struct Handles {
     pub cgroups: Arc<Cgroups>,
     pub fences: Arc<Fences>,
     pub names: Arc<Names>,
+    pub naming: Naming,
     pub roster: Arc<Roster>,
     pub connections: Connections,
     pub activity: Arc<Activity>,

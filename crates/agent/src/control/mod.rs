@@ -3,6 +3,7 @@
 mod application;
 mod client;
 mod connection;
+mod naming;
 mod orders;
 mod questions;
 mod request;

@@ -32,7 +32,8 @@ struct State {
 pub struct Entry {
     roster: Arc<Roster>,
     unprivileged: bool,
-    cgroup: PathBuf,
+    /// A unit's next member has the same path, and may be listed before this one has gone.
+    cgroup: (PathBuf, u64),
 }
 
 impl Roster {
@@ -56,7 +57,7 @@ impl Roster {
         Entry {
             roster: Arc::clone(self),
             unprivileged,
-            cgroup: PathBuf::new(),
+            cgroup: Default::default(),
         }
     }
 
@@ -82,8 +83,8 @@ impl Roster {
 impl Entry {
     /// Lets the member's processes find it.
     pub fn list(&mut self, member: &Arc<LocalMember>) {
-        self.cgroup = member.gated.cgroup.path().into();
-        (lock(&self.roster.state).by_cgroup).insert(self.cgroup.clone(), Arc::clone(member));
+        self.cgroup = (member.gated.cgroup.path().into(), member.gated.cgroup.id());
+        (lock(&self.roster.state).by_cgroup).insert(self.cgroup.0.clone(), Arc::clone(member));
     }
 }
 
@@ -92,7 +93,10 @@ impl Drop for Entry {
         let mut state = lock(&self.roster.state);
         state.entries -= 1;
         state.unprivileged -= usize::from(self.unprivileged);
-        state.by_cgroup.remove(&self.cgroup);
+        let (path, id) = &self.cgroup;
+        if (state.by_cgroup.get(path)).is_some_and(|it| it.gated.cgroup.id() == *id) {
+            state.by_cgroup.remove(path);
+        }
         self.roster.left.notify_all();
     }
 }

@@ -113,13 +113,18 @@ fn answer(client: &Client) -> Result<()> {
         } => {
             let (peer, cluster) = (client.connection.peer, client.cluster());
             (client.handles.setup.allow).check(peer.uid().into(), peer.gid().into())?;
-            let host = cluster.name(cluster.me);
+            let Handles { naming, names, .. } = &*client.handles;
+            let name = match member {
+                Some(name) => parse_name("member", &name)?,
+                None => naming.choose((cluster, names), terms.service.as_deref(), client.pid()),
+            };
             let join = Join {
-                name: member.map_or(Ok(host), |name| parse_name("member", &name))?,
+                name,
                 role: role.map(|role| parse_name("role", &role)).transpose()?,
                 terms,
                 uid: peer.uid(),
             };
+            naming.note(cluster, &join, client.pid());
             session::join(client, join, pid)
         }
         Request::Attach => application::as_member(client, application::attach),

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use safetimer_client::{Reply, Request, line};
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
-use safetimer_member::{Deputy, Step};
+use safetimer_member::{Deputy, Place, Step};
 use safetimer_protocol::{Cause, Command, Instant};
 
 use super::client::{Client, REQUEST_GAP};
@@ -42,8 +42,13 @@ pub fn join(client: &Client, mut join: Join, pid: i32) -> Result<()> {
         name_zones(&mut join.terms, &reservation.holdings())?;
     }
     let mut entry = handles.roster.enter(join.uid)?;
-    let name = join.name;
-    let create = || handles.cgroups.create(caller, name);
+    let (name, slice) = (join.name, join.terms.slice.clone());
+    ensure!(
+        slice.is_none() || join.uid == 0,
+        "only root may protect a unit"
+    );
+    let place = slice.as_deref().map_or(Place::Beside(caller), Place::Slice);
+    let create = || handles.cgroups.create(place, name);
     let member = LocalMember::new(join, State::default(), process, create)?;
     entry.list(&member);
     let mut session = Session::new(client, &member, reservation);
@@ -56,6 +61,7 @@ pub fn resume(client: Client, member: Arc<LocalMember>) -> std::io::Result<()> {
     // Before any of the member's own requests is read.
     let mut entry = client.handles.roster.enter_anyway(member.join.uid);
     entry.list(&member);
+    (client.handles.naming).note(client.cluster(), &member.join, client.pid());
     let reservation = Reservation::resume(&client.handles.fences, &member.lease, client.pid());
     client.spawn(move |client| {
         let _entry = entry;
@@ -115,9 +121,9 @@ impl<'a> Session<'a> {
     fn begin(&mut self) -> Outcome {
         let (client, member) = (self.client, self.member);
         // This is slow, so it comes before the birth, which starts the first deadline.
-        let (process, cgroup) = (&member.process, &member.gated.cgroup);
+        let process = &member.process;
         ensure!(!process.has_exited(), "the process has already exited");
-        (cgroup.add(process.pid())).context("cannot move the process to its cgroup")?;
+        (member.gated.admit(process.pid())).context("cannot move the process to its cgroup")?;
         member.gated.confinement.follow(process)?;
         self.confine()?;
         let view = member.lease.gate.share()?;

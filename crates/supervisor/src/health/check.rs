@@ -72,6 +72,12 @@ impl<'a> Checker<'a> {
         };
     }
 
+    /// A grace that has ended stays so.
+    pub fn shorten_grace(&mut self, now: Instant, grace: Duration) {
+        self.grace_until = self.grace_until.min(now + grace);
+        self.schedule(now);
+    }
+
     pub fn wake(&self) -> Instant {
         self.wake
     }
@@ -84,8 +90,9 @@ impl<'a> Checker<'a> {
         self.proof.is_none()
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.failures > 0
+    /// In a row, and only those that count.
+    pub fn failures(&self) -> u32 {
+        self.failures
     }
 
     /// `None` unless the latest result is a failure that counts.

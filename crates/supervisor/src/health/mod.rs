@@ -18,7 +18,7 @@ use safetimer_protocol::{Cause, Instant};
 use crate::deadline::Deadline;
 use crate::job::Job;
 use crate::vacancy::Restraint;
-use crate::variables::Variables;
+use crate::variables::{self, Variables};
 use check::{Checker, Proof};
 pub use runner::{NAME as CHECK_RUNNER, run_check};
 use watchdog::Watchdog;
@@ -34,6 +34,15 @@ pub struct Past {
     pub restraint: Option<Restraint>,
 }
 
+/// What a check is told of its member's role.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Standby,
+    /// The `--on-promote` hook is running.
+    Promoting,
+    Holder,
+}
+
 /// It reads no clock: all of its time is the `now` that it is given.
 pub struct Health<'a> {
     job: &'a Job,
@@ -42,6 +51,9 @@ pub struct Health<'a> {
     /// While there is one, a service that is healthy is not yet called so.
     restraint: Option<Restraint>,
     judging: bool,
+    /// systemd has yet to say that the unit has started.
+    starting: bool,
+    standing: Option<Standing>,
 }
 
 impl<'a> Health<'a> {
@@ -61,6 +73,8 @@ impl<'a> Health<'a> {
             watchdog: watchdog.transpose()?,
             restraint: past.restraint.filter(|_| job.terms.unready),
             judging: false,
+            starting: job.unit.is_some(),
+            standing: None,
         })
     }
 
@@ -71,11 +85,36 @@ impl<'a> Health<'a> {
         let unlimited = self.job.is_warm().then_some(Duration::MAX);
         let grace = self.job.grace.or(unlimited);
         if let Some(checker) = &mut self.checker {
-            checker.start(now, grace.unwrap_or(CHECK_GRACE), !self.job.has_command());
+            let usual = (self.job.unit.iter()).fold(CHECK_GRACE, |it, unit| {
+                it.saturating_add(unit.start_timeout)
+            });
+            checker.start(now, grace.unwrap_or(usual), !self.job.has_command());
         }
         (self.watchdog.iter_mut())
             .flat_map(|watchdog| watchdog.start(now, grace.unwrap_or_default()))
             .collect()
+    }
+
+    /// The usual grace counts from the end of a unit's start.
+    pub fn note_unit_started(&mut self, now: Instant) {
+        let is_usual = self.job.grace.is_none() && !self.job.is_warm();
+        if std::mem::take(&mut self.starting)
+            && let Some(checker) = self.checker.as_mut().filter(|_| is_usual)
+        {
+            checker.shorten_grace(now, CHECK_GRACE);
+        }
+    }
+
+    /// A check that is under way has been told the last standing, and so does not count.
+    pub fn set_standing(&mut self, standing: Standing, now: Instant) {
+        if self.standing.replace(standing) != Some(standing) {
+            self.forget_running_check(now);
+        }
+    }
+
+    /// How many checks in a row have failed.
+    pub fn failures(&self) -> u32 {
+        self.checker.as_ref().map_or(0, Checker::failures)
     }
 
     /// The watchdog's socket stays, because a command may treat its loss as an error.
@@ -102,6 +141,7 @@ impl<'a> Health<'a> {
 
     fn signs_are_good(&self) -> bool {
         self.judging
+            && !self.starting
             && self.checker.as_ref().is_none_or(Checker::has_passed)
             && self.watchdog.as_ref().is_none_or(Watchdog::has_passed)
     }
@@ -112,9 +152,16 @@ impl<'a> Health<'a> {
         if !self.judging {
             return Deadline::NONE;
         }
+        let state = self.standing.map(|it| match it {
+            Standing::Standby => "standby",
+            Standing::Promoting => "promoting",
+            Standing::Holder => "holder",
+        });
+        let mut variables = variables.clone();
+        variables.extend(state.map(|it| (variables::STATE, it.into())));
         let checked = (self.checker.as_mut())
-            .map(|it| Deadline::new(it.poll(now, variables), Cause::CheckFailed));
-        if self.signs_are_good() && !self.checker.as_ref().is_some_and(Checker::is_failing) {
+            .map(|it| Deadline::new(it.poll(now, &variables), Cause::CheckFailed));
+        if self.signs_are_good() && self.failures() == 0 {
             self.restraint.take_if(|it| it.is_lifted());
         }
         (checked.into_iter().chain(fed)).fold(Deadline::NONE, Deadline::earlier)

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
 use safetimer_kernel::process::Status;
 
-use super::reading::{self, Call};
+use crate::commands::reading::{self, Call};
 use crate::job::Job;
 use crate::title;
 

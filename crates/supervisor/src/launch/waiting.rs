@@ -9,14 +9,16 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Pid};
-use safetimer_kernel::{nesting, privileges, process};
+use safetimer_kernel::process::{self, Account};
+use safetimer_kernel::{nesting, privileges};
 
-use super::runtimes;
+use crate::commands::runtimes;
 use crate::exit_code::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::notices::say;
 use crate::script;
 use crate::title;
-use crate::variables::{self, HOOK, NEST, NO_NET_ADMIN};
+use crate::unit::stand_in::{self, Order};
+use crate::variables::{self, HOOK, HOOK_USER, NEST, NO_NET_ADMIN, RUN_DIR, UNIT};
 
 /// Waits on `fd` to be released, then becomes the command. It returns only on failure.
 pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
@@ -34,6 +36,14 @@ pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
             Err(error) => say!("{error:#}; the member will end if its container leaves the gate"),
         }
     }
+    let order = variables
+        .remove(UNIT)
+        .map(|it| serde_json::from_str::<Order>(&it));
+    let unit = match order.transpose()? {
+        Some(order) => Some((process::take_handed_down(order.line)?, order)),
+        None => None,
+    };
+    let user = variables.remove(HOOK_USER);
     // Only root can move a process into the gated cgroup, so the hook's has to be born there.
     if let Some(hook) = variables.remove(HOOK) {
         let sibling = process::fork_sibling().context("cannot fork for --on-promote")?;
@@ -41,12 +51,17 @@ pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
         let pid = sibling.unwrap_or_else(Pid::this).as_raw();
         channel.get_ref().write_all(&pid.to_ne_bytes())?;
         if sibling.is_none() {
-            return await_promotion(channel, &hook);
+            drop(unit);
+            return await_promotion(channel, &hook, user.as_deref());
         }
     }
     drop(channel);
     if variables.remove(NO_NET_ADMIN).is_some() {
         privileges::give_up_net_admin()?;
+    }
+    if let Some((line, order)) = unit {
+        variables.insert(RUN_DIR.into(), std::env::var(RUN_DIR)?);
+        return stand_in::serve(&order, line.into(), &variables);
     }
     let Some((program, arguments)) = command.split_first() else {
         loop {
@@ -56,10 +71,16 @@ pub fn launch(fd: RawFd, command: &[OsString]) -> Result<u8> {
     Ok(exec(Command::new(program).args(arguments).envs(variables)))
 }
 
-fn await_promotion(mut channel: BufReader<UnixStream>, hook: &str) -> Result<u8> {
+fn await_promotion(
+    mut channel: BufReader<UnixStream>,
+    hook: &str,
+    user: Option<&str>,
+) -> Result<u8> {
+    let mut shell = script::shell(hook);
+    process::prepare(&mut shell, user.map(Account::find).transpose()?.as_ref());
     unistd::setpgid(Pid::this(), Pid::this())?;
     Ok(match variables::receive(&mut channel) {
-        Some(variables) => exec(script::shell(hook).envs(variables)),
+        Some(variables) => exec(shell.envs(variables)),
         None => FAILED,
     })
 }

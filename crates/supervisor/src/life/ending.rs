@@ -17,6 +17,7 @@ use crate::exit_code::{FAILED, FENCED};
 use crate::job::Job;
 use crate::notices::say;
 use crate::signals::Signals;
+use crate::unit::Unit;
 use crate::variables::{self, Variables};
 
 const AGENT_GONE: &str = "the agent went away, so its lease could not be extended";
@@ -149,9 +150,19 @@ impl Cleanup<'_> {
         let lingered = self.linger(signals, ended_at);
         if self.session.heard.ended.is_none() {
             self.processes.family.kill(|_| true);
+            (self
+                .job
+                .unit
+                .iter()
+                .filter(|_| self.processes.runs_command()))
+            .for_each(Unit::kill);
         }
         self.processes.launcher.signal(Signal::SIGKILL);
         self.session.read_until(clock::now() + CLEANUP, |_| false);
+        // systemd has yet to run a unit's commands for its stop.
+        if self.job.unit.is_some() {
+            self.session.gate.thaw();
+        }
         self.processes.reap(self.session.link.keeper());
         lingered
     }

@@ -5,6 +5,7 @@ mod ending;
 mod gate;
 mod planned_stop;
 mod processes;
+mod rehearsal;
 mod session;
 
 use std::os::fd::AsFd;
@@ -13,18 +14,21 @@ use safetimer_client::{Error, Request};
 use safetimer_kernel::clock;
 use safetimer_protocol::Instant;
 
-use crate::health::Health;
+use crate::deadline::Deadline;
+use crate::health::{Health, Standing};
 use crate::hooks::Promotion;
 use crate::job::Job;
 use crate::launch::Launcher;
 use crate::lease::Keepers;
 use crate::notices::{Notices, say};
 use crate::signals::Signals;
+use crate::unit::stand_in::Line;
 use ending::Cleanup;
 pub use ending::{Ending, Outcome};
 use gate::State;
 use planned_stop::PlannedStop;
 use processes::Processes;
+pub use rehearsal::Rehearsal;
 use session::Session;
 
 pub struct Life<'a> {
@@ -49,7 +53,7 @@ impl<'a> Life<'a> {
         Ok(Self {
             job,
             session: Session::join(job, keepers, launcher.pid(), notices)?,
-            processes: Processes::new(launcher, health, job.has_command()),
+            processes: Processes::new(launcher, health, job),
             planned: None,
             ready: false,
             holding: false,
@@ -69,6 +73,7 @@ impl<'a> Life<'a> {
             if state == State::Interrupted {
                 (processes.health).forget_running_check(session.gate.own_time(now));
             }
+            processes.hear_unit(session.gate.own_time(now));
             let is_muted = session.gate.had_lapsed(now) && self.job.terms.host_scope.is_none();
             let over = session.is_over(now)
                 || state == State::Over
@@ -82,6 +87,7 @@ impl<'a> Life<'a> {
             }
             if session.left.is_none() {
                 self.step(now);
+                self.processes.question_unit();
             }
             // The signal of an exit that has come since may have been taken above.
             match (exit, self.processes.launcher.exit_code()) {
@@ -109,7 +115,13 @@ impl<'a> Life<'a> {
         };
         let notify = health.fd().filter(|_| session.left.is_none());
         let notify = notify.unwrap_or(signals.as_fd());
-        let sources = [signals.as_fd(), session.link.as_fd(), notify];
+        let line = self.processes.launcher.line().and_then(Line::fd);
+        let sources = [
+            signals.as_fd(),
+            session.link.as_fd(),
+            notify,
+            line.unwrap_or(notify),
+        ];
         clock::wait(sources, due.min(session.gate.next_look(Instant::NEVER)));
     }
 
@@ -155,7 +167,7 @@ impl<'a> Life<'a> {
             } else if self.processes.launcher.is_released() {
                 say!("{holds}");
             } else {
-                say!("{holds}; starting the command");
+                say!("{holds}; starting {}", self.job.title());
                 self.start(now);
             }
             // Until it hears this, the agent watches for a supervisor that is frozen.
@@ -172,7 +184,7 @@ impl<'a> Life<'a> {
         variables.extend(self.processes.health.start(now));
         // The first deadline is on its way before the command can run.
         self.keep_deadline(now);
-        let channel = (self.processes.launcher).release(variables, self.job.on_promote.as_deref());
+        let channel = (self.processes.launcher).release(self.job, variables, self.session.timeout);
         self.processes.promotion =
             channel.map(|channel| Promotion::new(channel, self.job.hook_timeout));
     }
@@ -182,14 +194,23 @@ impl<'a> Life<'a> {
             return;
         }
         let (health, promotion) = (&mut self.processes.health, &mut self.processes.promotion);
-        let mut deadline = health.poll(now, &self.session.variables);
+        let mut deadline = Deadline::NONE;
         if let Some(promotion) = promotion {
             let was_running = promotion.is_unsettled();
-            deadline = deadline.earlier(promotion.poll(now));
+            deadline = promotion.poll(now);
             if was_running && !promotion.is_unsettled() {
                 self.session.link.send(Request::Ready { promoted: true });
             }
         }
+        if self.job.role.is_some() {
+            let standing = match promotion {
+                _ if !self.holding => Standing::Standby,
+                Some(promotion) if promotion.is_unsettled() => Standing::Promoting,
+                _ => Standing::Holder,
+            };
+            health.set_standing(standing, now);
+        }
+        let deadline = health.poll(now, &self.session.variables).earlier(deadline);
         let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);
         self.well_since = well.then(|| self.well_since.unwrap_or_else(clock::now));
         self.session.tell(deadline, now);

@@ -46,10 +46,19 @@ impl PlannedStop {
             (Cause::Left, Opening::Terminate)
         } else if let Some(reason) = &session.heard.asked_to_stop {
             if processes.runs_command() {
-                say!("stopping the command: {reason}");
+                say!("stopping {}: {reason}", job.title());
             }
             (Cause::AgentStopped, Opening::Terminate)
+        } else if exit.is_none() && processes.launcher.line().is_some_and(|it| it.is_stopping) {
+            (Cause::Exited, Opening::Terminate)
         } else if exit == Some(0) && processes.runs_command() {
+            if let Some(daemon) = processes.leftover().filter(|_| job.unit.is_none()) {
+                say!(
+                    "the command has exited and left {daemon} in the background, which ends with \
+                     it; keep the service in the foreground, as with `nginx -g 'daemon off;'`, or \
+                     give --unit the name of its systemd unit"
+                );
+            }
             (Cause::Exited, Opening::Finished)
         } else {
             return None;

@@ -1,5 +1,7 @@
 //! The processes of one incarnation: its command, its hook, its checks, and their descendants.
 
+use std::path::Path;
+
 use nix::unistd::Pid;
 use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
 use safetimer_kernel::{clock, process};
@@ -8,9 +10,11 @@ use safetimer_protocol::Instant;
 use crate::family::Family;
 use crate::health::{CHECK_RUNNER, Health};
 use crate::hooks::Promotion;
+use crate::job::Job;
 use crate::launch::Launcher;
 use crate::lease::Keeper;
 use crate::signals::Caught;
+use crate::unit::stand_in;
 
 pub struct Processes<'a> {
     /// Dropped first, so that it cannot fork the hook's process after that has been sought.
@@ -22,24 +26,53 @@ pub struct Processes<'a> {
     pub cgroup: Option<Cgroup>,
     has_command: bool,
     next_search: Instant,
+    /// Of the check, at the last look.
+    failures: u32,
 }
 
 impl<'a> Processes<'a> {
     /// The launcher has been put behind its gate, and has not run the command yet.
-    pub fn new(launcher: Launcher, health: Health<'a>, has_command: bool) -> Self {
+    pub fn new(launcher: Launcher, health: Health<'a>, job: &Job) -> Self {
         Self {
             family: Family::gather(launcher.pid()),
-            cgroup: gated_cgroup_of(launcher.pid()),
+            cgroup: gated_cgroup_of(launcher.pid(), job.terms.slice.as_deref()),
             launcher,
             promotion: None,
             health,
-            has_command,
+            has_command: job.has_command(),
+            failures: 0,
             next_search: Instant::ZERO,
         }
     }
 
     pub fn runs_command(&self) -> bool {
         self.has_command && self.launcher.is_released()
+    }
+
+    pub fn hear_unit(&mut self, now: Instant) {
+        self.launcher.read_line();
+        if self.launcher.line().is_some_and(|it| it.has_started) {
+            self.health.note_unit_started(now);
+        }
+    }
+
+    /// A check that fails may be the first sign that somebody is stopping the unit.
+    pub fn question_unit(&mut self) {
+        let is_new = std::mem::replace(&mut self.failures, self.health.failures()) < self.failures;
+        if let Some(line) = self.launcher.line().filter(|_| is_new) {
+            line.ask_whether_it_is_stopping();
+        }
+    }
+
+    /// A process that the command has left behind, other than the one that waits to be its hook.
+    pub fn leftover(&mut self) -> Option<String> {
+        let (cgroup, hook) = (
+            self.cgroup.as_ref()?,
+            self.promotion.as_mut().and_then(Promotion::pid),
+        );
+        let mut others = cgroup.open_processes(cgroup.processes());
+        let found = others.find(|it| Some(it.pid()) != hook && !it.has_exited())?;
+        Some(format!("{} (process {})", found.name()?, found.pid()))
     }
 
     pub fn pass_on(&mut self, caught: impl IntoIterator<Item = Caught>) {
@@ -79,7 +112,11 @@ impl<'a> Processes<'a> {
     }
 }
 
-fn gated_cgroup_of(command: Pid) -> Option<Cgroup> {
+fn gated_cgroup_of(command: Pid, slice: Option<&Path>) -> Option<Cgroup> {
+    if let Some(slice) = slice {
+        stand_in::leaf_of(command, slice).ok()?;
+        return Hierarchy::find().ok()?.open(slice.into()).ok();
+    }
     let cgroup = Hierarchy::find().ok()?.around(command).ok()?;
     // Every process in it will be signalled, so it must be the one that was made for us.
     let is_ours = cgroup.path().parent() == Some(&cgroup::path_of(Pid::this()).ok()?);

@@ -48,7 +48,7 @@ pub struct Session<'a> {
     /// When the supervisor sent `leave`, and with what cause.
     pub left: Option<(Instant, Cause)>,
     notices: &'a mut Notices,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl<'a> Session<'a> {

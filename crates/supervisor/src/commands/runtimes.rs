@@ -17,6 +17,20 @@ pub fn are_used(command: &[OsString], hook: Option<&str>) -> bool {
     calls.iter().any(is_runtime) || inner.any(|it| is_runtime(&it))
 }
 
+/// What a unit must change, if this call would have its container leave the unit's cgroup.
+pub fn advice_for_a_unit(call: &Call) -> Option<&'static str> {
+    let line = call.line().replace("--cgroups ", "--cgroups=");
+    let stays = line.contains("--cgroups=split") || line.contains("--cgroups=disabled");
+    match call.name() {
+        "podman" if call.has(&["run"]) && !stays => Some(
+            "give `podman run` the flag --cgroups=split in place of any other --cgroups, and the \
+             unit Delegate=yes",
+        ),
+        "runc" | "crun" if call.has(&["--systemd-cgroup"]) => Some("leave --systemd-cgroup out"),
+        _ => None,
+    }
+}
+
 /// Left to itself, podman has systemd make the cgroups, and systemd sees the whole hierarchy.
 pub fn without_systemd(command: &mut Vec<OsString>) {
     let calls = reading::calls_in_command(command);

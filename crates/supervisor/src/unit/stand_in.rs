@@ -1,0 +1,247 @@
+//! The process that is a unit's command, as far as `run` and the agent know. It starts the unit,
+//! stops it on SIGTERM, and exits or stands still when the unit's main process does.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, raise};
+use nix::unistd::Pid;
+use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
+use safetimer_kernel::clock;
+use safetimer_kernel::process::Process;
+use safetimer_member::FreezeDetector;
+use safetimer_protocol::Instant;
+use serde::{Deserialize, Serialize};
+
+use super::description::{Description, Unit};
+use super::state::State;
+use super::systemctl::{self, Pending};
+use super::{drop_in, permit};
+use crate::notices::say;
+use crate::signals::Signals;
+
+/// After a failure, the time that `ExecStop=` and `ExecStopPost=` may keep the role from moving.
+const TIDYING: Duration = Duration::from_millis(250);
+/// Between looks at the main process and the cgroup, which are cheap.
+const GLANCE_GAP: Duration = Duration::from_millis(50);
+
+const STARTED: u8 = b's';
+const STOPPING: u8 = b'x';
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub unit: Unit,
+    /// The gated cgroup.
+    pub slice: PathBuf,
+    /// How long the main process may stand still.
+    pub stillness: Duration,
+    /// The other end of [`Line`].
+    pub line: RawFd,
+}
+
+/// What `run` knows from the stand-in.
+pub struct Line {
+    stream: UnixStream,
+    is_open: bool,
+    pub has_started: bool,
+    /// Somebody else is stopping the unit, in order.
+    pub is_stopping: bool,
+}
+
+impl Line {
+    pub fn new(stream: UnixStream) -> std::io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        Ok(Self {
+            stream,
+            is_open: true,
+            has_started: false,
+            is_stopping: false,
+        })
+    }
+
+    pub fn read(&mut self) {
+        let mut word = [0];
+        while self.is_open
+            && let Ok(length) = self.stream.read(&mut word)
+        {
+            self.is_open = length > 0;
+            self.has_started |= word == [STARTED];
+            self.is_stopping |= word == [STOPPING];
+        }
+    }
+
+    /// Nothing but systemd shows that a stop has begun, and asking it all along would cost too much.
+    pub fn ask_whether_it_is_stopping(&self) {
+        let _has_exited_or_been_asked = (&self.stream).write(b"?");
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.is_open.then(|| self.stream.as_fd())
+    }
+}
+
+/// The cgroup in which the agent has put a member's first process.
+pub fn leaf_of(pid: Pid, slice: &Path) -> Result<PathBuf> {
+    let leaf = cgroup::path_of(pid)?;
+    ensure!(
+        leaf.parent() == Some(slice),
+        "the agent is too old to gate a unit; run `systemctl reload safetimer`"
+    );
+    Ok(leaf)
+}
+
+/// Returns the exit code.
+pub fn serve(order: &Order, line: UnixStream, variables: &BTreeMap<String, String>) -> Result<u8> {
+    let (signals, name) = (Signals::catch()?, &order.unit.name);
+    let started = start(order, variables, &signals);
+    // A restart by hand then ends the member, as a stop does.
+    permit::withdraw(name)?;
+    let started = started.with_context(|| format!("cannot start {name}"))?;
+    let mut stand_in = StandIn {
+        order,
+        line,
+        signals,
+    };
+    let mut state = State::of(name)?;
+    match started {
+        Some(Ok(())) if state.is_up() => state = stand_in.watch(state)?,
+        Some(Ok(())) if state.was_skipped() => {
+            bail!("a condition of {name} is not met; see `systemctl status {name}`")
+        }
+        Some(Err(error)) if state.failure().is_none() => bail!("cannot start {name}: {error}"),
+        _ => {}
+    }
+    stand_in.see_out(state)
+}
+
+/// Returns the result of the job, unless it has been asked to stop.
+fn start(
+    order: &Order,
+    variables: &BTreeMap<String, String>,
+    signals: &Signals,
+) -> Result<Option<Result<()>>> {
+    let (name, leaf) = (&order.unit.name, leaf_of(Pid::this(), &order.slice)?);
+    // Its files may have changed in the months that this has stood by.
+    let description = Description::read(name)?;
+    description.unit()?;
+    let is_protected = description.obeys(&drop_in::path(name), &order.unit);
+    ensure!(is_protected, "its drop-in is gone or overridden");
+    permit::grant(name, &leaf, variables)?;
+    Ok(Pending::begin(&["start", name])?.wait(signals, Instant::NEVER))
+}
+
+struct StandIn<'a> {
+    order: &'a Order,
+    line: UnixStream,
+    signals: Signals,
+}
+
+impl StandIn<'_> {
+    fn tell(&mut self, word: u8) {
+        let _run_has_gone = self.line.write(&[word]);
+    }
+
+    /// Returns once the unit is no longer up, or has to stop.
+    fn watch(&mut self, mut state: State) -> Result<State> {
+        let (name, place) = (&self.order.unit.name, state.cgroup());
+        ensure!(
+            !place.as_os_str().is_empty(),
+            "{name} has started no process of its own, so there is nothing to gate"
+        );
+        ensure!(
+            place.starts_with(&self.order.slice),
+            "{name} runs in {}, outside its gate",
+            place.display()
+        );
+        let cgroup = Hierarchy::find()?.open(place)?;
+        self.tell(STARTED);
+        loop {
+            // It changes when a server replaces its own program, as nginx can.
+            let main = state.main_process().map(Process::open).transpose();
+            match main {
+                Ok(main) => self.await_change(main.as_ref(), &cgroup),
+                Err(_is_gone) => std::thread::sleep(Duration::from_millis(1)),
+            }
+            let last = std::mem::replace(&mut state, self.look());
+            if !state.is_up() || self.signals.asked_to_stop() {
+                return Ok(state);
+            }
+            // With RemainAfterExit=, systemd goes on calling it active.
+            let is_settled = last.main_process().is_none() && state.main_process().is_none();
+            if is_settled && !cgroup.occupancy().populated {
+                bail!("every process of {name} has exited");
+            }
+        }
+    }
+
+    /// systemd does not answer while it replaces itself, which is no fault of the service.
+    fn look(&self) -> State {
+        loop {
+            match State::of(&self.order.unit.name) {
+                Ok(state) => return state,
+                Err(_) => std::thread::sleep(GLANCE_GAP),
+            }
+        }
+    }
+
+    fn await_change(&mut self, main: Option<&Process>, cgroup: &Cgroup) {
+        let (name, mut detector) = (&self.order.unit.name, FreezeDetector::default());
+        loop {
+            let exit = main.map_or(self.line.as_fd(), AsFd::as_fd);
+            let sources = [self.signals.as_fd(), self.line.as_fd(), exit];
+            let [_, asked, exited] = clock::wait(sources, clock::now() + GLANCE_GAP);
+            for caught in self.signals.pending() {
+                match (caught.signal, main) {
+                    _ if self.signals.asked_to_stop() => return,
+                    (Signal::SIGHUP, _) => _ = systemctl::run(&["reload", "--no-block", name]),
+                    (signal, Some(main)) => _ = main.signal(signal),
+                    _ => {}
+                }
+            }
+            if asked && !self.line.read(&mut [0; 64]).is_ok_and(|it| it > 0) {
+                // `run` has gone. If the agent has too, nobody else would stop the unit.
+                let _is_blocked = raise(Signal::SIGTERM);
+                return self.signals.discard();
+            }
+            let occupancy = cgroup.occupancy();
+            if asked || exited || !occupancy.populated {
+                return;
+            }
+            let (now, stillness) = (clock::now(), self.order.stillness);
+            if main.is_some_and(|it| detector.look(it, occupancy.frozen, now, stillness)) {
+                say!("the main process of {name} is stopped or frozen");
+                safetimer_agent::log::flush();
+                let _cannot_fail = raise(Signal::SIGSTOP);
+                detector = FreezeDetector::default();
+            }
+        }
+    }
+
+    /// Returns once the unit has stopped, or soon after it has failed.
+    fn see_out(&mut self, mut state: State) -> Result<u8> {
+        let (name, began) = (&self.order.unit.name, clock::now());
+        let was_asked = self.signals.asked_to_stop();
+        if was_asked && !state.is_down() {
+            let _the_state_tells =
+                Pending::begin(&["stop", name])?.wait(&self.signals, Instant::NEVER);
+            state = self.look();
+        } else if !state.is_down() && state.failure().is_none() {
+            say!("{name} is being stopped");
+            self.tell(STOPPING);
+        }
+        while !state.is_down() && (state.failure().is_none() || clock::now() < began + TIDYING) {
+            std::thread::sleep((clock::now().since(began) / 4).min(GLANCE_GAP));
+            state = self.look();
+        }
+        let Some((result, code)) = state.failure() else {
+            return Ok(0);
+        };
+        say!("{name} has failed, with the result `{result}`; see `journalctl -u {name}`");
+        Ok(code)
+    }
+}
