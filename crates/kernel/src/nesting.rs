@@ -11,14 +11,27 @@ use nix::sched::{CloneFlags, unshare};
 const LEAF: &str = "command";
 
 /// For the calling process, which has one thread, and for all that it starts. It takes
-/// `CAP_SYS_ADMIN`. Mounts that they make are not seen outside.
+/// `CAP_SYS_ADMIN`.
 pub fn enter() -> Result<()> {
     let mounts = fs::read_to_string("/proc/self/mounts")?;
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWCGROUP)
         .context("cannot make a cgroup namespace")?;
-    // Otherwise the unmounting below would reach the host.
+    // Otherwise the unmounting below would reach the host. Other mounts stay shared with it: a
+    // runtime removes a killed container's NAT rules only if it still finds its network namespace.
     let (none, one_way) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE);
-    mount(none, "/", none, one_way, none).context("cannot make its mounts private")?;
+    let mut hierarchies = mounts.lines().filter(|it| {
+        it.split(' ')
+            .nth(2)
+            .is_some_and(|it| it.starts_with("cgroup"))
+    });
+    let is_usual = hierarchies.all(|it| {
+        it.split(' ')
+            .nth(1)
+            .is_some_and(|it| it.starts_with("/sys/"))
+    });
+    if !is_usual || mount(none, "/sys", none, one_way, none).is_err() {
+        mount(none, "/", none, one_way, none).context("cannot make its mounts private")?;
+    }
     for line in mounts.lines() {
         let [_, point, kind @ ("cgroup" | "cgroup2"), options, ..] =
             Vec::from_iter(line.split(' '))[..]

@@ -17,6 +17,7 @@ mod late_packets;
 mod libraries;
 mod mismatches;
 mod monitoring;
+mod names;
 mod networks;
 mod package;
 mod packets;

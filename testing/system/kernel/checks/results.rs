@@ -1,5 +1,7 @@
 //! `--check-fall` and `--check-rise`.
 
+use std::fs;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -130,5 +132,35 @@ fn senseless_settings_are_refused() -> Result<()> {
     let most = ["--check", "true", "--check-fall", "1000"];
     let options = [&["run"][..], &most, &QUICK, &PATIENT, &["true"]].concat();
     assert_eq!(cluster.output("a", &options)?.0, 0);
+    Ok(())
+}
+
+#[test]
+fn a_check_is_told_whether_its_member_stands_by_is_promoted_or_holds() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let dir = cluster.host("a").dir().display();
+    let check = format!("echo $SAFETIMER_STATE >>{dir}/states");
+    let hook = format!("until grep -q promoting {dir}/states; do sleep 0.01; done");
+    let run = [
+        "run",
+        "--role",
+        "db",
+        "--check",
+        &check,
+        "--on-promote",
+        &hook,
+    ];
+    let _run = cluster.spawn(
+        "a",
+        &[&run[..], &QUICK, &PATIENT, &["sleep", "120"]].concat(),
+    )?;
+    let mut states = Vec::new();
+    eventually("a check has run on the holder", || {
+        let text = fs::read_to_string(format!("{dir}/states")).unwrap_or_default();
+        states = Vec::from_iter(text.lines().map(String::from));
+        Ok(text.contains("holder"))
+    })?;
+    states.dedup();
+    assert_eq!(states, ["standby", "promoting", "holder"]);
     Ok(())
 }

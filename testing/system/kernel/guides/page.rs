@@ -37,7 +37,10 @@ impl Page {
     pub fn commands(&self, heading: &str, block: usize) -> Result<Vec<&str>> {
         let (_, rest) = (self.0.split_once(&format!("\n## {heading}\n")))
             .with_context(|| format!("the page has no section {heading:?}"))?;
-        let paragraphs = rest.split("\n\n").take_while(|it| !it.starts_with('#'));
+        let paragraphs = rest
+            .trim_start_matches('\n')
+            .split("\n\n")
+            .take_while(|it| !it.starts_with('#'));
         let found = paragraphs.filter(|it| it.starts_with("    ")).nth(block);
         let found = found.with_context(|| format!("{heading:?} has no block {block}"))?;
         Ok(found.lines().map(str::trim).collect())

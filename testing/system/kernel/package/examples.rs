@@ -85,12 +85,6 @@ fn the_readme_fails_over_nginx() -> Result<()> {
     serves_as_written("README.md", "## Fail over a service")
 }
 
-#[test]
-#[ignore = "`make test-package` runs it"]
-fn the_units_fail_over_nginx() -> Result<()> {
-    serves_as_written("docs/guide/first-failover.md", "## Start the cluster")
-}
-
 /// `guides::` runs these files with the real daemons, but has a shell read them in place of systemd.
 #[test]
 #[ignore = "`make test-package` runs it"]

@@ -269,7 +269,7 @@ fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
         (&["docker", "attach", "db"][..], "`podman run`"),
         (
             &["env", "A=1", "sudo", "-u", "db", "systemd-run", "x"],
-            "ExecStart=",
+            "--unit",
         ),
         (
             &["sh", "-c", "service db start && sleep 1d"],
@@ -277,7 +277,11 @@ fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
         ),
         (&["/etc/init.d/db", "start"], "to a daemon"),
         (&hook("systemctl restart db"), "`systemctl` in --on-promote"),
-        (&bare("systemctl start proxy"), "no agent"),
+        (
+            &bare("systemctl start proxy"),
+            "muted only on the service addresses",
+        ),
+        (&hook("systemctl start db")[..4], "give --unit"),
         (&hook("systemctl reload proxy"), "no agent"),
         (&["sh", "-c", "/opt/shop/service --port 80"], "no agent"),
         (
@@ -293,6 +297,20 @@ fn a_command_that_leaves_the_service_to_a_daemon_is_refused() -> Result<()> {
         assert!(
             code == 125 && text.contains(answer),
             "{arguments:?}: {text}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_command_that_puts_itself_in_the_background_is_told_so() -> Result<()> {
+    let cluster = Cluster::start()?;
+    for (script, is_told) in [("setsid sleep 120 &", true), ("sleep 0 & wait", false)] {
+        let (code, text) = cluster.output("a", &["run", "sh", "-c", script])?;
+        assert_eq!(
+            (code, text.contains("in the background")),
+            (0, is_told),
+            "{text}"
         );
     }
     Ok(())

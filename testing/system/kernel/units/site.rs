@@ -135,7 +135,7 @@ impl Site {
     /// Signals the host's agent and its `run`, and nothing that they have started.
     pub fn signal_daemons(&self, name: &str, signal: &str) -> Result<()> {
         let kill = format!("systemctl kill --kill-who main -s {signal}");
-        self.sh(name, &format!("{kill} 'safetimer-member@*' safetimer"))
+        self.sh(name, &format!("{kill} 'safetimer-member*' safetimer"))
             .map(drop)
     }
 }

@@ -6,7 +6,7 @@ use safetimer_lab::now;
 use super::site::Site;
 
 const LOOK: &str =
-    "systemctl cat db; systemctl is-enabled db; find /etc/systemd -path '*db.service*'
+    "systemctl cat db; systemctl is-enabled db; find /etc/systemd -path '*/db.service*'
     systemctl show -p Slice,Restart,EnvironmentFiles db; find /sys/fs/cgroup -name '*safetimer_*'";
 
 #[test]
