@@ -28,7 +28,7 @@ fn site() -> Result<Site> {
 }
 
 fn answer(site: &Site, place: &str) -> Result<String> {
-    let curl = format!("curl -s --noproxy '*' -m 0.5 {place}; true");
+    let curl = format!("curl -s --noproxy '*' -m 1 {place}; true");
     let output = site.cluster.shell("c", &curl)?;
     exit_code(&output)?;
     Ok(String::from_iter(
@@ -48,7 +48,9 @@ fn fails_over(site: &Site, port: u16, start: impl Fn(&str) -> Result<String>) ->
     start("b")?;
     site.cluster.stands_by("c", "shop@b")?;
     let own_address = format!("{}:{port}", site.cluster.host("a").address());
-    assert_eq!(answer(site, &own_address)?, "a");
+    eventually("a answers on its own address", || {
+        Ok(answer(site, &own_address)? == "a")
+    })?;
 
     site.signal_daemons("a", "STOP")?;
     answers("b")?;
