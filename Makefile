@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-long-outage test-upgrade test-vm soak bench install deps test-deps
+.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-changes test-long-outage test-upgrade test-vm soak bench install deps test-deps
 
 build: binary
 
@@ -31,7 +31,7 @@ test-rest:
 
 # All that `.ci/run` leaves out. The suites run in turn, and one that fails does not stop the rest.
 test-all:
-	$(MAKE) --keep-going --jobs 1 test-long-outage test-upgrade test-leases test-package test-postgres test-ceph \
+	$(MAKE) --keep-going --jobs 1 test-changes test-long-outage test-upgrade test-leases test-package test-postgres test-ceph \
 		test-hdfs test-vm
 
 lint: test-deps
@@ -43,6 +43,10 @@ lint: test-deps
 
 test-model: test-deps
 	testing/model/run
+
+test-changes: test-deps
+	nice -n 19 testing/model/run change-leases
+	nice -n 19 $(CARGO) run --package safetimer-sim -- --seeds 0..3000
 
 test-long-outage: test-deps
 	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored quorum::blips::

@@ -8,10 +8,20 @@ use safetimer_weakened::Safeguard;
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
 /// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
-const BY_STORY: [Removal; 3] = [
+const BY_STORY: [Removal; 13] = [
     Removal::Core(Safeguard::TokenOnChange),
     Removal::Core(Safeguard::RememberPrior),
     Removal::Core(Safeguard::TakeUnderLease),
+    Removal::Core(Safeguard::JointCountsNew),
+    Removal::Core(Safeguard::JointLeaseIsLess),
+    Removal::Core(Safeguard::MajorityCloses),
+    Removal::Core(Safeguard::ClosedRefusesOld),
+    Removal::Core(Safeguard::WaitOutOldLeases),
+    Removal::Core(Safeguard::FloorFromOld),
+    Removal::Core(Safeguard::MutedStayBehind),
+    Removal::Core(Safeguard::BlankHasNoVote),
+    Removal::Core(Safeguard::ForceOutranksEpochs),
+    Removal::Core(Safeguard::GiveWayToForce),
 ];
 
 /// The exit code and the output.
@@ -36,7 +46,8 @@ fn sweep(rule: Rule, seeds: u64) {
     let judged = tally.deaths_by_silence > 5 * seeds && tally.dead_names > seeds / 4;
     let busy = tally.grants > 2 * seeds && tally.upgraded_members > seeds / 4;
     let resumed = rule == Rule::Sent || tally.resumptions > seeds;
-    assert!(judged && busy && resumed, "too tame: {tally:?}");
+    let changed = rule == Rule::Sent || (tally.changes > seeds / 4 && tally.forced_quorums > 0);
+    assert!(judged && busy && resumed && changed, "too tame: {tally:?}");
 }
 
 fn remove_each(rule: Rule) {
