@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use safetimer_protocol::wire::{
     AddressGroup, Builder, Entry, Header, Kind, MAX_PACKET, Op, Packet, Record, SlotKey, Span,
-    Standing,
+    Stage, Standing,
 };
 use safetimer_protocol::{
-    Cause, Claim, ClaimId, Epoch, Incarnation, Key, Rejection, Stance, Stand, Trust,
+    Cause, Claim, ClaimId, Epoch, Force, ForceStage, GenerationId, Incarnation, Key, Position,
+    Rejection, Stance, Stand, Trust, Word,
 };
 
 const KEY: Key = Key([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
@@ -365,4 +366,37 @@ fn a_stopping_agents_record_reads_back() {
     assert!(hex(bytes).contains("10080200000000000000"));
     let records = Packet::decode(bytes, &KEY).unwrap().records();
     assert_eq!(Vec::from_iter(records), [record]);
+}
+
+#[test]
+fn a_stage_comes_back_as_it_was_sent() {
+    let id = |number| GenerationId {
+        number,
+        digest: u64::MAX - u64::from(number),
+    };
+    for (flags, stage) in (0..16).zip([ForceStage::Alone, ForceStage::Over].repeat(8)) {
+        let [asks, whole, closed, warm] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
+        let position = Position {
+            base: whole.then_some(id(0)),
+            next: closed.then_some(id(2)),
+            closed,
+            force: Force {
+                stamp: 7,
+                stage,
+                survivor: 8,
+            },
+            ..Position::default()
+        };
+        let word = Word {
+            position,
+            whole,
+            highest: 9,
+        };
+        let (nonce, file, mut builder) = (5, id(3), Builder::default());
+        let stage = Stage { word, file, warm };
+        let record = Record::Stage { nonce, asks, stage };
+        assert!(builder.push(None, &[record]));
+        let packet = Packet::decode(builder.finish(&HEADER, &KEY), &KEY).unwrap();
+        assert_eq!(Vec::from_iter(packet.records()), [record]);
+    }
 }

@@ -91,7 +91,7 @@ impl Plan {
     }
 
     /// Finds each address its link. `others` are the host's addresses that belong to no service.
-    pub(super) fn place(&self, others: &[Configured], agent: IpAddr) -> Result<Vec<Holding>> {
+    pub(super) fn place(&self, others: &[Configured], agent: &[IpAddr]) -> Result<Vec<Holding>> {
         let mut holdings = Vec::<Holding>::new();
         for ServiceAddress { cidr, interface } in &self.addresses {
             let link = match interface {
@@ -223,12 +223,12 @@ fn link_named(name: &str) -> Result<Link> {
     link.with_context(|| format!("this host has no interface named {name:?}"))
 }
 
-fn link_for(address: IpAddr, others: &[Configured], agent: IpAddr) -> Result<Link> {
+fn link_for(address: IpAddr, others: &[Configured], agent: &[IpAddr]) -> Result<Link> {
     let is_for_direct_routing =
         |it: &Configured| it.cidr.addr() == address && addresses::is_on_dead_end(it);
     let around =
         (others.iter()).filter(|it| it.cidr.contains(&address) && !is_for_direct_routing(it));
-    let rank = |it: &Configured| (it.cidr.prefix_len(), it.cidr.addr() == agent);
+    let rank = |it: &Configured| (it.cidr.prefix_len(), agent.contains(&it.cidr.addr()));
     let best = around.clone().max_by_key(|it| rank(it)).with_context(|| {
         format!("no interface is on the subnet of {address}; name one with --interface, or as in {address}%eth1")
     })?;

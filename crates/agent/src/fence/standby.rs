@@ -28,7 +28,7 @@ impl Exceptions {
                 standby,
                 state.services.links(),
                 idle,
-                state.owner.socket.ip(),
+                state.owner.addresses.clone(),
             ))
         }) else {
             return Ok(());
@@ -38,7 +38,7 @@ impl Exceptions {
             let all = addresses::configured().context("cannot list this host's addresses")?;
             outer.extend(
                 all.iter()
-                    .filter(|it| it.cidr.addr() == own)
+                    .filter(|it| own.contains(&it.cidr.addr()))
                     .map(|it| it.link),
             );
             let links =

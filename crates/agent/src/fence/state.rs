@@ -256,7 +256,7 @@ impl State {
                 "{rival} has host scope already, and a host has only one such member"
             )));
         }
-        let holdings = plan.place(&self.services.others()?, self.owner.socket.ip())?;
+        let holdings = plan.place(&self.services.others()?, &self.owner.addresses)?;
         for (address, rival) in holdings
             .iter()
             .flat_map(|it| self.members.values().map(|rival| (it.scoped(), rival)))
@@ -326,7 +326,15 @@ impl State {
         }
         self.drain();
         let (mut lost, mut links) = (Vec::new(), Links::default());
-        let own_link = LazyCell::new(|| topology::device_of(self.owner.socket.ip()));
+        let has_no_link = LazyCell::new(|| {
+            let own = self
+                .owner
+                .addresses
+                .iter()
+                .map(|it| topology::device_of(*it));
+            let own = Vec::from_iter(own.flatten());
+            !own.is_empty() && own.iter().all(|it| !it.running)
+        });
         for member in self
             .members
             .values_mut()
@@ -345,7 +353,7 @@ impl State {
             );
             // With no way to say goodbye, ending would move the address no sooner than the lapse
             // does, and the switch may be down for everyone. Heartbeats could have another way out.
-            let is_cut_off = linked.is_err() && own_link.as_ref().is_ok_and(|it| !it.running);
+            let is_cut_off = linked.is_err() && *has_no_link;
             member.cut_off = is_cut_off.then(|| member.cut_off.unwrap_or(now));
             if let (Some(since), Some(lease), None) =
                 (member.cut_off, member.plan.resumable_lease, &hole)

@@ -71,8 +71,10 @@ impl Fleet {
 
     /// A watcher's ledger is whole and empty.
     pub fn new_agent(&mut self, host: usize) -> Agent {
-        let mut ledger = Ledger::default();
-        ledger.whole = host != D;
+        let mut ledger = Ledger {
+            whole: host != D,
+            ..Ledger::default()
+        };
         ledger.position.base = Some(cluster(Rule::Quorum, 3, host).file_id());
         self.agent_with(host, ledger)
     }

@@ -10,6 +10,15 @@ fn second_address(cluster: &Cluster, host: &str) -> String {
     port.address.expect("it has its own subnet").to_string()
 }
 
+/// Each host's address as its file has it, and the list of both.
+fn both_addresses(cluster: &Cluster) -> [(String, String); 3] {
+    THREE.map(|host| {
+        let first = format!("\"{}\"", cluster.host(host).address());
+        let both = format!("[{first}, \"{}\"]", second_address(cluster, host));
+        (first, both)
+    })
+}
+
 /// Gives each host's addresses anew in every file, and reloads.
 fn readdress(cluster: &Cluster, generation: u32, edits: &[(String, String)]) -> Result<()> {
     for host in THREE {
@@ -37,11 +46,7 @@ fn paths_of_b_are(cluster: &Cluster, up: &[bool]) -> Result<()> {
 fn a_second_network_is_added_and_then_either_can_be_lost() -> Result<()> {
     let cluster = Cluster::quorum_on(three().second_port(SecondPort::OwnSubnet))?;
     let runs = contenders(&cluster, &["a", "b"])?;
-    let lists = THREE.map(|host| {
-        let first = format!("\"{}\"", cluster.host(host).address());
-        let both = format!("[{first}, \"{}\"]", second_address(&cluster, host));
-        (first, both)
-    });
+    let lists = both_addresses(&cluster);
     readdress(&cluster, 2, &lists)?;
     paths_of_b_are(&cluster, &[true, true])?;
 
@@ -95,4 +100,24 @@ fn a_watcher_moves_to_another_address_in_one_edit() -> Result<()> {
     })?;
     were_never_muted(&cluster, &runs)?;
     fails_over_with_a_greater_epoch(&cluster)
+}
+
+#[test]
+fn a_fenced_host_is_still_heard_on_each_path() -> Result<()> {
+    let lab = three().second_port(SecondPort::OwnSubnet);
+    let cluster = Cluster::configure_with(lab, "quorum", TIMEOUT)?;
+    for host in THREE {
+        for (first, both) in both_addresses(&cluster) {
+            cluster.edit_config(host, &first, &both)?;
+        }
+    }
+    let cluster = cluster.start_agents()?;
+    let run = cluster.witness("b", &["--scope", "host"])?;
+    cluster.serves("b", now())?;
+    run.kill()?;
+    eventually("b is fenced", || {
+        Ok(cluster.status("b")?["fences"]["host_fenced"] == true)
+    })?;
+    cluster.lab.blackout()?;
+    paths_of_b_are(&cluster, &[false, true])
 }

@@ -11,7 +11,7 @@ use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::voter::Voter;
 use safetimer_lab::{Family, now, poll};
 use safetimer_protocol::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
-use safetimer_protocol::{Admission, Ballot, Cause, HostIndex, Key, Slots};
+use safetimer_protocol::{Admission, Ballot, Cause, HostIndex, Key, Label, Slots};
 
 use super::*;
 
@@ -148,7 +148,7 @@ impl Trial {
     /// if the packet is authentic and stands for a member, and then for its sender's timeout.
     fn hear_other_cluster(&self, random: &mut Rng) -> bool {
         let mut header = self.header;
-        header.generation += 1;
+        header.digest ^= 1;
         header.kind =
             [Kind::QuorumHeartbeat, Kind::SentHeartbeat, Kind::Question][random.usize(..3)];
         let (members, authentic) = (random.usize(..2), random.u8(..4) > 0);
@@ -229,6 +229,47 @@ fn the_kernel_answers_as_the_model_does() -> Result<()> {
         compared > 2000 && counts.all(|count| *count > 2),
         "{outcomes:?} {heeded:?}"
     );
+    Ok(())
+}
+
+#[test]
+fn the_kernel_answers_the_labels_that_its_ballot_admits() -> Result<()> {
+    let trial = Trial::start()?;
+    let [old, new, rival] = [
+        0x1111_2222_3333_4444,
+        0x5555_6666_7777_8888,
+        0x9999_aaaa_bbbb_cccc,
+    ];
+    let pairs = [(old, new), (old, rival), (new, rival), (rival, new)];
+    let labels = [old, new, rival, 0].map(Label::alone).into_iter();
+    let labels = labels.chain(pairs.map(|(base, next)| Label::joint(base, next)));
+    let joint = old ^ Label::joint(old, new).next;
+    let mut answered = 0;
+    for (open, joint) in [(0, 0), (old, 0), (0, joint), (new, joint)] {
+        let ballot = Ballot { open, joint };
+        trial.voter.admit(Admission {
+            ballot,
+            timing: Some(trial.config.timing),
+            known: [old, new, 0, 0],
+        });
+        for label in labels.clone() {
+            let [hardware_address @ .., _, _] = label.next.to_le_bytes();
+            let header = Header {
+                kind: Kind::Question,
+                digest: label.base,
+                hardware_address,
+                ..trial.header
+            };
+            let answer = trial.submit(PEER, &packet(&header, &[], &trial.key));
+            assert_eq!(
+                !answer.is_empty(),
+                ballot.admits(label),
+                "{ballot:x?} {label:x?}"
+            );
+            answered += usize::from(!answer.is_empty());
+        }
+    }
+    assert_eq!(answered, 3 + 1 + 3);
     Ok(())
 }
 
