@@ -9,14 +9,15 @@ __u64 ballot_open;
 __u64 ballot_joint;
 __u64 known_marks[4];
 
-// The session of the agent that has last taken over, which an upgrade passes on. The voter of an
-// earlier one may linger, and its ballot is out of date.
+// How many upgrades came before this agent, and before the last that has taken over. An upgrade
+// passes the map on. The voter of an earlier agent may linger, and its ballot is out of date.
+const volatile __u64 rank;
 MAP(successor, BPF_MAP_TYPE_ARRAY, __u32, __u64, 1);
 
 static __always_inline bool is_superseded(void) {
     __u32 first = 0;
-    const __u64 *session = bpf_map_lookup_elem(&successor, &first);
-    return session && *session && *session != settings.session;
+    const __u64 *latest = bpf_map_lookup_elem(&successor, &first);
+    return latest && *latest > rank;
 }
 
 static __always_inline bool is_admitted(const struct header *header) {

@@ -41,7 +41,7 @@ pub struct Voter {
     sequences: MapHandle,
     successor: MapHandle,
     peers: MapHandle,
-    session: u64,
+    rank: u64,
     events: MapHandle,
     acks: MapHandle,
     lost_at: &'static AtomicU64,
@@ -81,6 +81,14 @@ impl Voter {
             fingerprint: name.fingerprint(),
             life: Self::slot_life(longest.unwrap_or_default()).as_nanos() as u64,
         };
+        let rank = match &memory {
+            Some([.., successor]) => {
+                let id = libbpf_rs::MapInfo::new(successor.as_fd())?.info.id;
+                bpf::read::<u64>(&MapHandle::from_map_id(id)?, 0u32)?.unwrap_or(0) + 1
+            }
+            None => 0,
+        };
+        constants.rank = rank;
         let addresses = settings.addresses.iter().flatten().count();
         open.maps.peers.set_max_entries(addresses as u32)?;
         if let Some([slots, sequences, successor]) = &memory {
@@ -107,7 +115,7 @@ impl Voter {
             open,
             joint,
             known,
-            session: settings.session,
+            rank,
             successor: MapHandle::try_from(&loaded.maps.successor)?,
             peers: MapHandle::try_from(&loaded.maps.peers)?,
             on_link: ProgramHandle::try_from(&loaded.progs.safetimer_voter)?,
@@ -157,7 +165,7 @@ impl Voter {
 
     /// Silences the voter of the agent that this one has replaced, which may be slow to exit.
     pub fn supersede(&self) -> Result<()> {
-        bpf::write(&self.successor, 0u32, self.session)
+        bpf::write(&self.successor, 0u32, self.rank)
     }
 
     /// When a good packet last came from this address of another host.

@@ -23,20 +23,23 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub fn run(network: &Network, socket: &Port, voter: &Voter, parking: &Parking, engine: &Inbox) {
     let _warned_of_elsewhere = realtime::raise_thread(priority::RELAY);
     let (mut buffer, mut good, mut bad) = ([0; MAX_PACKET + 1], 0u64, 0u64);
+    // What came while the agent was starting says nothing about the hook.
+    let mut has_caught_up = false;
     loop {
         // The socket may be a new agent's by now, and so may the acknowledgements in it.
         while parking.ticket() != 0 {
             std::thread::sleep(PAUSE);
         }
         let Ok((len, source)) = socket.receive(&mut buffer) else {
+            has_caught_up = true;
             clock::wait([socket.as_fd()], Instant::NEVER);
             continue;
         };
         let reply = |answer: &[u8]| drop(socket.send_to(answer, source));
         let own = network.setup.own_addresses().contains(&source.ip());
         if !own && voter.submit(source.ip(), &buffer[..len], reply) {
-            good += 1;
-            if good.is_multiple_of(GOOD_PER_WARNING) {
+            good += u64::from(has_caught_up);
+            if has_caught_up && good.is_multiple_of(GOOD_PER_WARNING) {
                 let warning = "packets for this host's address arrive where the kernel cannot \
                                answer them, so this host votes only while its agent runs";
                 engine.warn(warning);
