@@ -68,6 +68,11 @@ pub fn run(seed: u64, options: Options) -> Outcome {
     world::World::new(seed, options).run(|_| false)
 }
 
+/// Whether this seed has the faults under which the removal can matter.
+pub fn suits(seed: u64, rule: Rule, removal: Removal) -> bool {
+    removal.may_show_in(&world::World::new(seed, Options::new(rule)).profile)
+}
+
 /// Whether this seed shows the harm of a removal. It stops as soon as that is clear.
 pub fn catches(seed: u64, rule: Rule, removal: Removal) -> bool {
     let options = Options {

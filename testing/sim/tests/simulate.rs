@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use safetimer_sim::{Options, Removal, Rule, Tally, catches, run};
+use safetimer_sim::{Options, Property, Removal, Rule, Tally, catches, run, suits};
 use safetimer_weakened::Safeguard;
 
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
@@ -86,6 +86,27 @@ fn under_sent_every_check_holds() {
 #[test]
 fn under_quorum_every_check_holds() {
     sweep(Rule::Quorum, 200);
+}
+
+/// The waits would otherwise hide a fault in the rule itself.
+#[test]
+fn with_no_wait_for_hosts_every_check_holds_that_the_promise_makes() {
+    let (removal, mut tally) = (Removal::Core(Safeguard::WaitForHosts), Tally::default());
+    let options = Options {
+        without: Some(removal),
+        ..Options::new(Rule::Quorum)
+    };
+    for seed in (0..)
+        .filter(|it| suits(*it, Rule::Quorum, removal))
+        .take(300)
+    {
+        let mut outcome = run(seed, options);
+        let is_promised = |it| !matches!(it, Property::Availability | Property::Completeness);
+        outcome.violations.retain(|it| is_promised(it.property));
+        assert_eq!(outcome.violations, [], "--seed {seed} --without {removal}");
+        tally += outcome.tally;
+    }
+    assert!(tally.changes > 100, "too tame: {tally:?}");
 }
 
 #[test]
