@@ -41,4 +41,5 @@ test-package: package test-deps
 
 test: test-alerts
 test-alerts:
-	packaging/prometheus/promtool test rules packaging/prometheus/alerts.test.yml
+	packaging/prometheus/tool prometheus --version >/dev/null 2>&1
+	packaging/prometheus/tool promtool test rules packaging/prometheus/alerts.test.yml

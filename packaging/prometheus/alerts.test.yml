@@ -89,6 +89,61 @@ tests:
           - exp_labels: {role: bad, severity: warning}
             exp_annotations:
               summary: The role bad has nowhere to fail over to.
+  - name: failovers
+    interval: 1m
+    input_series:
+      - {series: 'safetimer_role_last_failover_timestamp_seconds{instance="a", role="good"}', values: 0x90}
+      - {series: 'safetimer_role_last_failover_timestamp_seconds{instance="a", role="bad"}', values: 0x19 1200x70}
+      - {series: 'safetimer_role_can_fail_over{instance="a", role="good"}', values: 0x90}
+      - {series: 'safetimer_role_can_fail_over{instance="b", role="good"}', values: 1x90}
+      - {series: 'safetimer_role_can_fail_over{instance="a", role="bad"}', values: 0x90}
+      - {series: 'safetimer_role_can_fail_over{instance="a", role="paused"}', values: 0x90}
+      - {series: 'safetimer_role_paused{instance="a", role="bad"}', values: 0x90}
+      - {series: 'safetimer_role_paused{instance="a", role="paused"}', values: 1x90}
+      - {series: 'safetimer_watcher_able{instance="good"}', values: 1x90}
+      - {series: 'safetimer_watcher_able{instance="bad"}', values: 0x90}
+      - {series: 'safetimer_crashes_total{instance="good"}', values: 3x90}
+      - {series: 'safetimer_crashes_total{instance="bad"}', values: 0x19 1x70}
+      - {series: 'safetimer_members_muted{instance="good"}', values: 0x90}
+      - {series: 'safetimer_members_muted{instance="bad"}', values: 1x90}
+    alert_rule_test:
+      - alertname: SafeTimerFailover
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {role: bad, severity: warning}
+            exp_annotations:
+              summary: The role bad has lost its holder. `safetimer history` says why.
+      - {alertname: SafeTimerFailover, eval_time: 40m}
+      - alertname: SafeTimerCannotFailOver
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {role: bad, severity: warning}
+            exp_annotations:
+              summary: The role bad could not fail over now. `safetimer status` says why.
+      - alertname: SafeTimerLongPause
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {role: paused, severity: warning}
+            exp_annotations:
+              summary: The role paused is still paused, so no failed check moves it.
+      - alertname: SafeTimerWatcherUnable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: This watcher could not help a standby to take a role. Look at its disk.
+      - alertname: SafeTimerServiceCrashed
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: The service of a member of this host crashed, or exited with an error.
+      - alertname: SafeTimerMemberStillMuted
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: A member of this host is muted, and waits for its network or its watchers.
   - name: leases
     interval: 1m
     input_series:

@@ -1,4 +1,4 @@
-# Example alerts. They take one cluster to be one Prometheus job.
+# These take one cluster to be one Prometheus job. docs/guide/runbook.md says what to do about each.
 groups:
   - name: safetimer
     rules:
@@ -29,6 +29,50 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: This host is muted until `safetimer unfence`.
+
+      - alert: SafeTimerFailover
+        expr: time() - max by (job, role) (safetimer_role_last_failover_timestamp_seconds) < 900
+        labels: {severity: warning}
+        annotations:
+          summary: The role {{ $labels.role }} has lost its holder. `safetimer history` says why.
+
+      - alert: SafeTimerCannotFailOver
+        # A host that is cut off cannot tell, so it is enough that one says it could.
+        expr: >
+          max by (job, role) (safetimer_role_can_fail_over) == 0
+          unless max by (job, role) (safetimer_role_paused) == 1
+          unless min by (job, role) (safetimer_role_vacant) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The role {{ $labels.role }} could not fail over now. `safetimer status` says why.
+
+      - alert: SafeTimerLongPause
+        expr: max by (job, role) (safetimer_role_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The role {{ $labels.role }} is still paused, so no failed check moves it.
+
+      - alert: SafeTimerWatcherUnable
+        expr: safetimer_watcher_able == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: This watcher could not help a standby to take a role. Look at its disk.
+
+      - alert: SafeTimerServiceCrashed
+        expr: increase(safetimer_crashes_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The service of a member of this host crashed, or exited with an error.
+
+      - alert: SafeTimerMemberStillMuted
+        expr: safetimer_members_muted > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A member of this host is muted, and waits for its network or its watchers.
 
       - alert: SafeTimerNoStandby
         expr: max by (job, role) (safetimer_role_standbys) == 0

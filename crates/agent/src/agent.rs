@@ -31,7 +31,7 @@ use crate::run_dir::RunDir;
 use crate::setup::Setup;
 use crate::store::Store;
 use crate::threads::{priority, spawn};
-use crate::{fence, late_packets, own_gates, quorum, reach, resets};
+use crate::{board, fence, late_packets, own_gates, quorum, reach, resets};
 
 /// Past this many waiting requests for a reload, more are refused.
 const MAX_RELOADS: usize = 64;
@@ -69,7 +69,7 @@ impl Agent {
             Millis(cluster.timing.timeout)
         );
         let programs = load(&setup.for_kernel())?;
-        let services = ServiceThreads::new()?;
+        let services = ServiceThreads::new(&setup.state_dir)?;
         let outlets = Outlets {
             fences: Arc::new(Fences::new(
                 &setup.run_dir,
@@ -97,6 +97,7 @@ impl Agent {
             engine: inbox,
             fences: Arc::clone(&outlets.fences),
             names: Arc::new(Names::load(&setup.state_dir, cluster)),
+            board: Arc::clone(&outlets.services.board),
             naming: Default::default(),
             roster: Arc::default(),
             connections: Default::default(),
@@ -197,7 +198,9 @@ impl Agent {
     }
 
     /// Starts the threads that no lease or verdict waits for.
-    pub fn start_upkeep(&self) -> Result<()> {
+    pub fn start_upkeep(&self, settled: Instant) -> Result<()> {
+        let handles = (self.inbox(), self.activity());
+        board::start(&self.control.board, &self.network.setup, handles, settled)?;
         let (setup, activity) = (Arc::clone(&self.network.setup), self.activity());
         let (names, store) = (Arc::clone(&self.control.names), Store::new(&setup.run_dir));
         let members = Arc::clone(&self.outlets.members);
@@ -226,6 +229,7 @@ impl Agent {
         if let Programs::Quorum(voter) = &self.network.programs {
             voter.remove_filters()?;
         }
+        self.control.board.flush();
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What agents tell each other about service addresses' clients and links. No verdict or lease rests
+//! What agents tell each other about service addresses' clients and links, and for the board. No verdict or lease rests
 //! on any of it, and any of it may be lost.
 
 use std::net::{IpAddr, UdpSocket};
@@ -10,6 +10,7 @@ use safetimer_protocol::wire::{Builder, Header, Kind, MAX_BODY, Packet};
 use safetimer_protocol::{Cluster, HostIndex, Name};
 use serde::{Deserialize, Serialize};
 
+use crate::secrecy::Secret;
 use crate::setup::Setup;
 
 /// Packets for a host that has gone wait for ARP, and must not hold up those for the others.
@@ -25,6 +26,19 @@ pub enum Aside {
     Report(LinkName, Report),
     /// This alone travels on the service address's own link.
     Beacon(LinkName),
+    Board(Batch),
+}
+
+/// Some of the notes on the sender's board.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// It has the sender's changes after `from`, up to `to`.
+    pub from: u64,
+    pub to: u64,
+    /// The sender has the receiver's, up to this serial of this session.
+    pub receipt: (u64, u64),
+    /// One on each line.
+    pub notes: Secret,
 }
 
 /// The present contents of some places in a holder's list of connections.

@@ -33,6 +33,20 @@ impl Delay {
     }
 }
 
+impl From<Delay> for safetimer_client::Delay {
+    fn from(delay: Delay) -> Self {
+        Self {
+            waking_ms: millis(delay.waking),
+            sending_ms: millis(delay.sending),
+            proving_ms: millis(delay.proving),
+        }
+    }
+}
+
+pub fn millis(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1e3
+}
+
 /// The worst delay so far. A reader may see parts of two, which is close enough for advice.
 pub struct Delays([AtomicU64; 3]);
 
@@ -43,13 +57,14 @@ impl Delays {
 
     pub fn note(&self, delay: Delay) {
         if delay.total() > self.worst().total() {
-            for (cell, part) in self
-                .0
-                .iter()
-                .zip([delay.waking, delay.sending, delay.proving])
-            {
-                cell.store(part.as_nanos() as u64, Relaxed);
-            }
+            self.set(delay);
+        }
+    }
+
+    pub fn set(&self, delay: Delay) {
+        let parts = [delay.waking, delay.sending, delay.proving];
+        for (cell, part) in self.0.iter().zip(parts) {
+            cell.store(part.as_nanos() as u64, Relaxed);
         }
     }
 

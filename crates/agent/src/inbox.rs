@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use safetimer_client as client;
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{
-    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, LossCause, Member, Name, RoleView,
-    Switchover, SwitchoverRefusal,
+    Candidacy, Cause, Command, HostIndex, Incarnation, Instant, LossCause, Member, Name, Pauses,
+    Rest, RoleView, Switchover, SwitchoverRefusal,
 };
 
 use crate::mailbox::Mailbox;
@@ -50,6 +50,10 @@ pub struct Progress {
 
 pub enum Message {
     Status(Answer<Box<client::Status>>),
+    Members(Answer<Vec<client::Member>>),
+    /// What the other hosts should know of this one.
+    Condition(Answer<client::Condition>),
+    Pauses(Pauses),
     Watch(Weak<Feed>, Answer<()>),
     Ask(Name, Option<Incarnation>, Answer<Option<client::Member>>),
     /// An incarnation from the disk, which is to be judged.
@@ -69,7 +73,7 @@ pub enum Message {
         Box<Candidacy>,
         Answer<Result<(), client::Refusal>>,
     ),
-    Withdraw(Incarnation),
+    Withdraw(Incarnation, Rest),
     Command(Command),
     /// Ends every member of this host.
     EndAll(Cause),

@@ -16,6 +16,8 @@ pub static MUTED_OF_THE_ENDED: AtomicU64 = AtomicU64::new(0);
 pub struct Lease {
     pub gate: Arc<Gate>,
     pub delays: Delays,
+    /// Where the time went when it last lapsed.
+    pub last_lapse: Delays,
     least_slack: AtomicU64,
     /// Copies of the sender's, for an upgrade. Each is good by itself, however old.
     tokens: Vec<[AtomicU64; MAX_WATCHERS]>,
@@ -26,6 +28,7 @@ impl Lease {
         Self {
             gate,
             delays: Delays::new(),
+            last_lapse: Delays::new(),
             least_slack: AtomicU64::new(u64::MAX),
             // Its name and its role have a slot each too.
             tokens: (0..addresses + 2).map(|_| Default::default()).collect(),

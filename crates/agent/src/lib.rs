@@ -15,16 +15,19 @@
 //! | `reach` | tests the links of service addresses | the network lock |
 //! | `own-gates` | lets the kernel shut the gates of the dead | a grace period |
 //! | `late-packets` | mutes members' packets that have waited for ARP | the network lock, a grace period |
+//! | `board` | shares hosts' conditions, the history and the pauses | the engine |
 //! | `control` | accepts connections | nothing |
 //! | `client`, one per connection | requests, cgroups and gates | the client, the cgroup lock |
 //! | `destroy` | clears away the members of an earlier agent | their processes, the cgroup lock |
 //! | `upgrade`, `restore`, `reaper` | let a new agent replace an old one | the other agent |
-//! | `store`, `ledger`, `log` | files and standard error | anything |
+//! | `store`, `ledger`, `board-disk`, `log` | files and standard error | anything |
 //!
 //! A thread that posts to the engine waits while its mailbox is full. `heartbeat` never posts.
 
 mod agent;
 mod asides;
+pub mod assessment;
+mod board;
 mod candidates;
 mod cgroups;
 pub mod config;
@@ -51,6 +54,7 @@ mod reach;
 mod resets;
 mod routes;
 mod run_dir;
+mod secrecy;
 mod setup;
 mod start;
 mod store;

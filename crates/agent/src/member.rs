@@ -86,6 +86,8 @@ pub struct LocalMember {
     pub winding_down: AtomicBool,
     /// Whether it may be frozen only because it is or was muted. Its session thaws it, and clears this.
     pub held_still: AtomicBool,
+    /// Whether an operator is working on it, and may well stop it for a while.
+    pub paused: AtomicBool,
     id: OnceLock<Incarnation>,
     state: Mutex<State>,
     unfollowed: Condvar,
@@ -113,6 +115,7 @@ impl LocalMember {
             extending: Mutex::default(),
             winding_down: AtomicBool::new(false),
             held_still: AtomicBool::new(false),
+            paused: AtomicBool::new(false),
             id: OnceLock::new(),
             state: Mutex::new(state),
             unfollowed: Condvar::new(),
@@ -217,6 +220,11 @@ impl LocalMember {
         lock(&self.state).withdrawing = false;
         self.unfollowed.notify_all();
         None
+    }
+
+    /// The one that it stands for, through `run` or through a library.
+    pub fn role(&self) -> Option<Name> {
+        self.join.role.or(lock(&self.state).role)
     }
 
     /// Whether its supervisor has been told that it holds its role.

@@ -43,7 +43,7 @@ pub fn run(places: Places, takeover: bool) -> Result<()> {
         Some(old_agent) => old_agent.replace(&places, &signals)?,
         None => start_afresh(&places)?,
     };
-    agent.start_upkeep()?;
+    agent.start_upkeep(settled)?;
     let control_socket = control::serve(&agent.control, run_dir.control.try_clone()?, settled)?;
     if let Some(old_agent) = old_agent {
         old_agent.dismiss();

@@ -4,6 +4,7 @@
 use std::fs;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 const MAINTENANCE: &str = "maintenance";
+
+type Step = fn(&fs::File) -> io::Result<()>;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -112,27 +115,35 @@ pub fn set_maintenance(state_dir: &Path, on: bool) -> Result<()> {
 
 /// Written aside and published by a rename, so that a crash leaves the old file or the new.
 fn save(path: &Path, content: &impl Serialize) -> Result<()> {
-    publish(path, content, |_| Ok(()))
+    publish(path, content, |_| Ok(()), |_| Ok(()))
 }
 
 /// Like [`save`], and a power cut leaves one of the two as well.
 pub fn save_durably(path: &Path, content: &impl Serialize) -> Result<()> {
+    publish_durably(path, content, |_| Ok(()))
+}
+
+/// The same, for what only this user may read.
+pub fn save_privately(path: &Path, content: &impl Serialize) -> Result<()> {
+    publish_durably(path, content, |it| {
+        it.set_permissions(PermissionsExt::from_mode(0o600))
+    })
+}
+
+fn publish_durably(path: &Path, content: &impl Serialize, prepare: Step) -> Result<()> {
     let dir = path.with_file_name(".");
     fs::create_dir_all(path.with_file_name(""))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    publish(path, content, fs::File::sync_all)?;
+    publish(path, content, prepare, fs::File::sync_all)?;
     Ok(fs::File::open(dir)?.sync_all()?)
 }
 
-fn publish(
-    path: &Path,
-    content: &impl Serialize,
-    sync: fn(&fs::File) -> io::Result<()>,
-) -> Result<()> {
+fn publish(path: &Path, content: &impl Serialize, prepare: Step, sync: Step) -> Result<()> {
     let (aside, version) = (path.with_extension("new"), FORMAT);
     let bytes = serde_json::to_vec(&Versioned { version, content })?;
     let write = || {
         let mut file = fs::File::create(&aside)?;
+        prepare(&file)?;
         file.write_all(&bytes)?;
         sync(&file)?;
         fs::rename(&aside, path)

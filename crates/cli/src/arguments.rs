@@ -54,8 +54,35 @@ pub enum Command {
     /// Run an unmodified program or systemd unit as a gated member
     #[command(after_help = RUN_EXITS)]
     Run(Box<Run>),
-    /// Show hosts, members, verdicts, roles and leases
-    Status(Format),
+    /// Show how each role stands, and then the hosts, members and verdicts
+    Status {
+        #[command(flatten)]
+        format: Format,
+        /// Exit 1, with only the reasons, unless every role is held and could fail over
+        #[arg(long)]
+        check: bool,
+    },
+    /// Show the latest failovers and switchovers, with their causes and outages
+    History {
+        /// Only those of this role
+        role: Option<Name>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Exit 0 only if stopping a host's agent would cost no majority, and leave no role vacant
+    OkToStop {
+        /// [default: this host]
+        host: Option<Name>,
+    },
+    /// On every host, let no check end a member and nothing preempt, or end that
+    Pause {
+        #[arg(value_parser = ["on", "off"])]
+        state: String,
+        /// Only for this role
+        role: Option<Name>,
+    },
+    /// Stop showing a role that has been retired as vacant
+    Forget { role: Name },
     /// Show the present state, then each change as it happens
     Watch(Format),
     /// Exit 0 only if a member is proven dead, 1 if it is alive, 3 if unproven or unknown

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use safetimer_agent::doctor::{self, Level};
-use safetimer_agent::{config, log};
+use safetimer_agent::{assessment, config, log};
 use safetimer_client::{self as client, Request, Terms, Verdict};
+use safetimer_protocol::Name;
 use safetimer_supervisor::{Check, Job, Selection, Unit, lease};
 
 use crate::arguments::{Arguments, Command, Lease, Run, Unprotect};
 use crate::globals::Places;
-use crate::{metrics, render, teardown};
+use crate::{headlines, history, metrics, render, teardown};
 
 const UNPROVEN: u8 = 3;
 
@@ -52,13 +53,22 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         Command::Reload => return order(&places.run_dir, Request::Reload),
         Command::Run(run) => return safetimer_supervisor::run(&job(*run, places)?),
         Command::Launch { fd, command } => return safetimer_supervisor::launch(fd, &command),
-        Command::Status(format) => {
-            let status = client::status(&places.run_dir)?;
-            if format.json {
-                stdout().write_all(&client::line(&status))?;
-            } else {
-                write!(stdout(), "{}", render::status(&status))?;
-            }
+        Command::Status { format, check } => return status(&places.run_dir, format.json, check),
+        Command::History { role, format } => {
+            let failovers = client::history(&places.run_dir, role.map(|it| it.to_string()))?;
+            stdout().write_all(&match format.json {
+                true => client::line(&serde_json::json!({"version": 1, "failovers": failovers})),
+                false => history::text(&failovers).into_bytes(),
+            })?;
+        }
+        Command::OkToStop { host } => return ok_to_stop(&places.run_dir, host),
+        Command::Pause { state, role } => {
+            let (on, role) = (state == "on", role.map(|it| it.to_string()));
+            return order(&places.run_dir, Request::Pause { on, role });
+        }
+        Command::Forget { role } => {
+            let role = role.to_string();
+            return order(&places.run_dir, Request::Forget { role });
         }
         Command::Watch(format) => watch(&places.run_dir, format.json)?,
         Command::IsDead { name, incarnation } => {
@@ -82,6 +92,48 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         Command::Teardown(options) => return teardown::run(&options, &places),
     }
     Ok(0)
+}
+
+fn status(run_dir: &Path, json: bool, check: bool) -> Result<u8> {
+    let status = client::status(run_dir)?;
+    let objections = Some(headlines::objections(&status)).filter(|it| check && !it.is_empty());
+    let text = match &objections {
+        _ if json => client::line(&status),
+        Some(objections) => objections.clone().into_bytes(),
+        None if check => headlines::all(&status).into_bytes(),
+        None => render::status(&status).into_bytes(),
+    };
+    // A reader that has left must not turn an objection into a success.
+    let written = stdout().write_all(&text);
+    objections.map_or(written.map(|()| 0).map_err(Into::into), |_| Ok(1))
+}
+
+fn ok_to_stop(run_dir: &Path, host: Option<Name>) -> Result<u8> {
+    let status = client::status(run_dir)?;
+    let host = host.map_or(status.host.clone(), |it| it.to_string());
+    ensure!(
+        status.hosts.iter().any(|it| it.host == host),
+        "{host:?} is not in [hosts]"
+    );
+    let harms = assessment::harms_of_stopping(&status, &host);
+    let mut text = match harms.is_empty() {
+        true => format!("It is safe to stop {host}, if you stop no other host meanwhile.\n"),
+        false => format!("Do not stop {host} now:\n"),
+    };
+    text.extend(harms.iter().map(|it| format!("  {it}\n")));
+    let held = status
+        .overview
+        .iter()
+        .filter(|it| it.state == "held" && it.host.as_ref() == Some(&host));
+    for role in held.filter(|_| harms.is_empty()) {
+        text += &format!(
+            "  `{}` will move, to {}\n",
+            role.role,
+            role.successors.join(" or ")
+        );
+    }
+    let _the_code_tells = stdout().write_all(text.as_bytes());
+    Ok((!harms.is_empty()).into())
 }
 
 /// Exits with 1 if the agent could not carry the request out.

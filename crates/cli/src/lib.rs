@@ -6,6 +6,8 @@ pub mod commands;
 pub mod companion;
 pub mod exit;
 pub mod globals;
+mod headlines;
+mod history;
 mod metrics;
 mod render;
 mod teardown;

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use comfy_table::{ContentArrangement, Table, presets};
+use safetimer_agent::assessment;
 use safetimer_agent::config::Config;
 use safetimer_agent::doctor::{Finding, Level};
 use safetimer_client::{Host, Member, Role, Status, Verdict};
+
+use crate::headlines;
 
 const WIDTH: u16 = 100;
 
@@ -42,8 +45,14 @@ pub fn status(status: &Status) -> String {
         timeout_ms,
         ..
     } = status;
-    let mut text =
-        format!("This is {host}. The rule is `{rule}`, and the timeout {timeout_ms} ms.\n");
+    let mut text = headlines::all(status);
+    for (host, trouble) in assessment::troubles(status) {
+        text += &format!("TROUBLE on {host}: {}.\n", without_status_advice(&trouble));
+    }
+    text += &format!("\nThis is {host}. The rule is `{rule}`, and the timeout {timeout_ms} ms.\n");
+    if status.paused {
+        text += "Every member is paused, until `safetimer pause off`.\n";
+    }
     if status.maintenance {
         text += "It is in maintenance, and takes no role until `safetimer maintenance off`.\n";
     }
@@ -105,8 +114,16 @@ pub fn status(status: &Status) -> String {
     let warnings = status
         .warnings
         .iter()
-        .map(|it| [it.time.clone(), it.message.clone()]);
+        .map(|it| [it.time.clone(), without_status_advice(&it.message)]);
     text + &section(["LAST SEEN", "WARNING"], warnings.collect())
+}
+
+/// Reasons are also written for logs, whose readers are sent here.
+fn without_status_advice(reason: &str) -> String {
+    let clauses = reason
+        .split("; ")
+        .filter(|it| !it.contains("`safetimer status`"));
+    Vec::from_iter(clauses).join("; ")
 }
 
 fn host_row(status: &Status, host: &Host) -> [String; 4] {
@@ -129,7 +146,10 @@ fn host_row(status: &Status, host: &Host) -> [String; 4] {
         host.host.clone(),
         host.address.clone(),
         watcher.into(),
-        heard,
+        match &host.condition {
+            Some(it) if it.maintenance => format!("{heard} (in maintenance)"),
+            _ => heard,
+        },
     ]
 }
 
@@ -140,7 +160,14 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
             ("standby" | "unready", Verdict::Suspect) => ", suspect",
             ("standby" | "unready", _) if candidacy.cut_off => ", cut off",
             ("standby", _) => "",
-            ("unready", _) => ", not ready",
+            ("unready", _) => match candidacy.why_unready.as_deref() {
+                Some("maintenance") => ", in maintenance",
+                Some("check-failing") => ", check failing",
+                Some("backing-off") => ", backing off",
+                Some("stopping") => ", stopping",
+                Some("address-taken") => ", address taken",
+                _ => ", not ready",
+            },
             _ => return None,
         };
         Some(format!(
@@ -174,7 +201,7 @@ fn role_row(status: &Status, role: &Role) -> [String; 4] {
 fn member_row(status: &Status, member: &Member) -> [String; 5] {
     let subject = member.subject.clone();
     let running = (member.lease.as_ref()).filter(|_| member.verdict != Verdict::Suspect);
-    let detail = running.map_or(subject.reason, |lease| {
+    let detail = running.map_or(without_status_advice(&subject.reason), |lease| {
         let used = 100.0 * (1.0 - lease.least_slack_ms / status.slack_ms).clamp(0.0, 1.0);
         format!("its slowest heartbeat used {used:.0}% of the time allowed")
     });

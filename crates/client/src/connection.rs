@@ -90,7 +90,7 @@ impl Endpoint {
 
     pub fn connect(&self, request: Request) -> Result<Connection, Error> {
         let longest = match request {
-            Request::Status => MAX_STATUS,
+            Request::Status | Request::History { .. } => MAX_STATUS,
             _ => MAX_REPLY,
         };
         Ok(Connection {

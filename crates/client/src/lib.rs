@@ -20,6 +20,7 @@ mod error;
 mod events;
 mod membership;
 mod messages;
+mod overview;
 mod status;
 mod tenure;
 mod totals;
@@ -34,6 +35,7 @@ pub use error::Error;
 pub use events::*;
 pub use membership::Membership;
 pub use messages::*;
+pub use overview::{Condition, Failover, Overview, Phases};
 pub use status::*;
 pub use tenure::{Standing, Tenure};
 pub use totals::{Histogram, Totals, VerdictCount};
@@ -41,6 +43,14 @@ pub use totals::{Histogram, Totals, VerdictCount};
 pub fn status(run_dir: &Path) -> Result<Status, Error> {
     Endpoint::new(run_dir).call(Request::Status, |reply| match reply {
         Reply::Status(status) => Some(*status),
+        _ => None,
+    })
+}
+
+/// The latest moves of this role or of all, the oldest first.
+pub fn history(run_dir: &Path, role: Option<String>) -> Result<Vec<Failover>, Error> {
+    Endpoint::new(run_dir).call(Request::History { role }, |reply| match reply {
+        Reply::History { failovers } => Some(failovers),
         _ => None,
     })
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::events::Event;
+use crate::overview::Failover;
 use crate::status::{Member, Status};
 
 pub const VERSION: u32 = 1;
@@ -32,6 +33,9 @@ pub struct Versioned {
 pub enum Request {
     Status,
     Watch,
+    History {
+        role: Option<String>,
+    },
     IsDead {
         member: String,
         incarnation: Option<String>,
@@ -50,14 +54,22 @@ pub enum Request {
         /// From a holder: its hook has succeeded.
         #[serde(default)]
         promoted: bool,
+        /// From a holder: its check has passed too.
+        #[serde(default)]
+        serving: bool,
     },
     /// The member's gate closes after this long, with this cause, unless it beats again.
     Beat {
         millis: u64,
         cause: String,
+        /// From a standby: it is not ready, for this reason, until it says so again.
+        #[serde(default)]
+        unready: Option<String>,
     },
     Leave {
         cause: String,
+        #[serde(default)]
+        check: Option<FailedCheck>,
     },
     /// This request and the next three act on the member whose cgroup the caller is in.
     Attach,
@@ -80,9 +92,26 @@ pub enum Request {
     Maintenance {
         on: bool,
     },
+    /// With no role, it is for all members.
+    Pause {
+        on: bool,
+        role: Option<String>,
+    },
+    /// A role that has no members is no longer shown as vacant.
+    Forget {
+        role: String,
+    },
     Unfence,
     /// Has the agent start its binary again, and upgrade to that.
     Reload,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCheck {
+    /// How it ended, and what it wrote.
+    pub output: String,
+    /// Since the first of the series began.
+    pub for_ms: u64,
 }
 
 /// How a member stands for its role, and what its gate covers besides its processes.
@@ -123,6 +152,9 @@ pub struct Terms {
 pub enum Reply {
     Status(Box<Status>),
     Event(Event),
+    History {
+        failovers: Vec<Failover>,
+    },
     /// The next reply may take this long, or with no limit.
     Wait {
         millis: Option<u64>,
@@ -170,6 +202,10 @@ pub enum Reply {
     /// `agent-stopped`.
     Stop {
         reason: String,
+    },
+    /// While it is `on`, the member's checks must not end it.
+    Paused {
+        on: bool,
     },
     /// Something that the operator should be told.
     Note {

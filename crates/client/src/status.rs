@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::events::{Change, Role, Subject, Verdict};
+use crate::overview::{Condition, Overview};
 use crate::totals::Totals;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,12 @@ pub struct Candidacy {
     /// Whether the network of one of the role's addresses answers another member, and not this one.
     #[serde(default)]
     pub cut_off: bool,
+    /// Why it is `unready`: `starting`, `check-failing`, `backing-off`, `stopping`, `maintenance`,
+    /// `address-taken` or `cut-off`.
+    #[serde(default)]
+    pub why_unready: Option<String>,
+    #[serde(default)]
+    pub preempts: bool,
 }
 
 impl From<Member> for Change {
@@ -72,6 +79,12 @@ pub struct Host {
     pub heard_by: Option<Vec<String>>,
     /// Under `quorum`, whether this watcher answers this host.
     pub answers: Option<bool>,
+    /// Whether its agent has spoken lately, and not just its kernel. Null if neither is a watcher.
+    #[serde(default)]
+    pub agent_answers: Option<bool>,
+    /// Null if it is not known to be current.
+    #[serde(default)]
+    pub condition: Option<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +145,11 @@ pub struct Status {
     pub hosts: Vec<Host>,
     pub members: Vec<Member>,
     pub roles: Vec<Role>,
+    #[serde(default)]
+    pub overview: Vec<Overview>,
+    /// Whether the members with no role are paused.
+    #[serde(default)]
+    pub paused: bool,
     pub fences: Fences,
     pub warnings: Vec<Warning>,
     pub totals: Totals,

@@ -83,7 +83,7 @@ impl Tenure {
     /// Releases the role, which ends the incarnation. When this succeeds, the gate is shut.
     pub fn release(mut self) -> Result<(), Error> {
         let cause = "released".into();
-        let _the_reply_tells = self.connection.send(Request::Leave { cause });
+        let _the_reply_tells = self.connection.send(Request::Leave { cause, check: None });
         match self.connection.find(self.patience, |_| None) {
             Err(Error::Ended { .. }) => Ok(()),
             Err(_) if self.shut => Ok(()),

@@ -10,6 +10,8 @@ pub struct Totals {
     /// Dropped by the gates of this host's members, including those that have ended.
     pub muted_packets: u64,
     pub verdicts: Vec<VerdictCount>,
+    /// The commands of this host's members that ended by a signal or with a code other than 0, unasked.
+    pub crashes: u64,
     /// How late the heartbeat thread woke, for each of its timers.
     pub waking_s: Histogram,
     /// The time inside the kernel's network stack, for each heartbeat.

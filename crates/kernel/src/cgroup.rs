@@ -1,5 +1,6 @@
 //! The cgroup v2 hierarchy, and the fresh cgroup of each incarnation.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -8,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::process::{self, Process};
@@ -228,8 +230,12 @@ impl Cgroup {
     }
 
     pub fn freezer(&self) -> io::Result<Freezer> {
-        let path = self.directory.join("cgroup.freeze");
-        Ok(Freezer(File::options().write(true).open(path)?))
+        self.freezer_below("")
+    }
+
+    pub fn freezer_below(&self, name: &str) -> io::Result<Freezer> {
+        let path = self.directory.join(name).join("cgroup.freeze");
+        Ok(Freezer::new(File::options().write(true).open(path)?))
     }
 
     /// Sends SIGKILL to every process in it and below it.
@@ -256,12 +262,54 @@ impl AsFd for Cgroup {
 }
 
 /// The right to freeze one cgroup. A process that is passed it needs no other.
-pub struct Freezer(pub File);
+pub struct Freezer {
+    file: File,
+    signalled: Option<Arc<Cgroup>>,
+}
 
 impl Freezer {
+    pub fn new(file: File) -> Self {
+        let signalled = None;
+        Self { file, signalled }
+    }
+
+    /// The processes of this cgroup are stopped and continued too, by signals. That is for one in which
+    /// systemd starts processes: from version 256 on, it hangs if one of them is born frozen.
+    pub fn with_signals(self, cgroup: Arc<Cgroup>) -> Self {
+        let signalled = Some(cgroup);
+        Self { signalled, ..self }
+    }
+
     /// A frozen process can still be killed. It fails only if the cgroup has gone.
     pub fn set(&self, frozen: bool) {
-        let _has_gone = self.0.write_at(if frozen { b"1" } else { b"0" }, 0);
+        // What is frozen must never see the others stopped.
+        if frozen {
+            let _has_gone = self.file.write_at(b"1", 0);
+            self.signal(Signal::SIGSTOP);
+        } else {
+            self.signal(Signal::SIGCONT);
+            let _has_gone = self.file.write_at(b"0", 0);
+        }
+    }
+
+    /// A process may fork just before its signal, so it looks again.
+    fn signal(&self, signal: Signal) {
+        const MAX_ROUNDS: usize = 8;
+        let mut done = HashSet::new();
+        for cgroup in self.signalled.iter().cycle().take(MAX_ROUNDS) {
+            let mut pids = cgroup.processes();
+            pids.retain(|it| done.insert(*it));
+            if pids.is_empty() {
+                return;
+            }
+            (cgroup.open_processes(pids)).for_each(|it| _ = it.signal(signal));
+        }
+    }
+}
+
+impl AsFd for Freezer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

@@ -238,12 +238,12 @@ impl Member {
         let request = request.map_err(|_| Cause::SupervisorGone)?;
         self.deputy.note_request(&request);
         match request {
-            Request::Beat { millis, cause } => {
+            Request::Beat { millis, cause, .. } => {
                 let until = clock::now() + Duration::from_millis(millis);
                 self.set_deadline(until, Cause::from_key(&cause));
             }
             Request::Ready { .. } => self.ready = true,
-            Request::Leave { cause } => return Err(Cause::from_key(&cause).into()),
+            Request::Leave { cause, .. } => return Err(Cause::from_key(&cause).into()),
             _ => {}
         }
         Ok(())

@@ -84,6 +84,20 @@ impl Confinement {
         Exit::of(&self.lineage, &self.cgroup)
     }
 
+    /// How the command ended, unless it exited with 0.
+    pub fn failure(&self) -> Option<String> {
+        match self.lineage.record(self.cgroup.id()).status {
+            0 => None,
+            it if libc::WIFEXITED(it) => {
+                Some(format!("its exit code was {}", libc::WEXITSTATUS(it)))
+            }
+            it => Some(match Signal::try_from(libc::WTERMSIG(it)) {
+                Ok(signal) => format!("it was killed by {signal}"),
+                Err(_) => format!("it was killed by signal {}", libc::WTERMSIG(it)),
+            }),
+        }
+    }
+
     pub fn is_broken(&self) -> bool {
         self.escapes() > 0
     }

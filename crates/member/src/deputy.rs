@@ -129,7 +129,9 @@ impl Deputy {
                 (self.duty, self.next_look) = (None, Instant::NEVER);
             }
             (_, Some(Duty::Stopping(..))) => {}
-            (Request::Beat { cause, millis }, duty) if Self::means_stop(Cause::from_key(cause)) => {
+            (Request::Beat { cause, millis, .. }, duty)
+                if Self::means_stop(Cause::from_key(cause)) =>
+            {
                 let cause = Cause::from_key(cause);
                 let opening = match duty {
                     Some(Duty::Stop(_, Opening::Told)) => Opening::Told,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use safetimer_kernel::cgroup::{self, Cgroup, Hierarchy};
+use safetimer_kernel::cgroup::{self, Cgroup, Freezer, Hierarchy};
 use safetimer_kernel::gate::Gate;
 use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::{clock, sockets};
@@ -74,6 +74,15 @@ impl GatedCgroup {
             true => (self.cgroup).add_below(&slice::leaf(self.record.token), pid),
             false => self.cgroup.add(pid),
         }
+    }
+
+    /// For one that has been [given its first process](Self::admit).
+    pub fn freezer(&self) -> std::io::Result<Freezer> {
+        if !slice::is_slice(self.cgroup.path()) {
+            return self.cgroup.freezer();
+        }
+        let leaf = self.cgroup.freezer_below(&slice::leaf(self.record.token))?;
+        Ok(leaf.with_signals(Arc::clone(&self.cgroup)))
     }
 
     /// Opens one that an earlier agent passes on in an upgrade, and changes nothing.

@@ -32,6 +32,11 @@ pub(crate) fn renew(hierarchy: &Hierarchy, path: &Path) -> Result<Cgroup> {
     let shown = path.display();
     ensure!(is_slice(path), "{shown} is not a slice of SafeTimer's");
     if let Ok(last) = hierarchy.open(path.into()) {
+        // They have just been killed.
+        let until = clock::now() + Duration::from_secs(1);
+        while last.occupancy().populated && clock::now() < until {
+            std::thread::sleep(Duration::from_millis(2));
+        }
         ensure!(
             !last.occupancy().populated,
             "processes of the unit's last member are still in {shown}"
@@ -46,7 +51,6 @@ pub(crate) fn vacate(slice: &Cgroup, token: u64, give_up: Instant) -> Result<()>
     let (shown, mut pause) = (slice.path().display(), Duration::from_micros(200));
     let doomed = HashSet::<_>::from_iter(slice.processes());
     (slice.kill()).with_context(|| format!("cannot kill the cgroup {shown}"))?;
-    slice.freezer().iter().for_each(|it| it.set(false));
     while slice.processes().iter().any(|it| doomed.contains(it))
         || slice.remove_below(&leaf(token)).is_err()
     {

@@ -2,8 +2,9 @@
 //! another host's member, so the number of series grows with neither time nor the cluster.
 
 use std::collections::BTreeSet;
+use std::time::UNIX_EPOCH;
 
-use safetimer_client::{Member, Status, Totals, Verdict};
+use safetimer_client::{Failover, Member, Overview, Status, Totals, Verdict};
 
 use crate::page::Page;
 
@@ -16,6 +17,7 @@ pub fn exposition(status: Option<&Status>) -> String {
         watchers(&mut page, status);
         members(&mut page, status);
         roles(&mut page, status);
+        overview(&mut page, status);
         totals(&mut page, &status.totals);
     }
     page.into_text()
@@ -52,6 +54,13 @@ fn watchers(page: &mut Page, status: &Status) {
         let help = "The watchers that hear this host.";
         page.gauge("watchers_hearing", help, hearers.len() as f64);
     }
+    if let Some(condition) = me
+        .filter(|it| it.watcher)
+        .and_then(|it| it.condition.as_ref())
+    {
+        let help = "Whether this watcher could help a standby to take a role.";
+        page.gauge("watcher_able", help, condition.obstacle.is_none());
+    }
     if let Some(barriers) = &status.barriers {
         let help = "Whether this watcher can prove a silence.";
         page.gauge("barriers_working", help, barriers.working);
@@ -64,6 +73,10 @@ fn members(page: &mut Page, status: &Status) {
         let count = status.members.iter().filter(|it| it.verdict == verdict);
         known.gauge(&[("verdict", verdict.as_str())], count.count() as f64);
     }
+    let muted =
+        (status.members.iter()).filter(|it| it.lease.is_some() && it.verdict == Verdict::Suspect);
+    let help = "The members of this host that are muted now.";
+    page.gauge("members_muted", help, muted.count() as f64);
     let help = "The closest that the lease of a member of this host has come to lapsing.";
     let mut least = page.family("lease_least_slack_seconds", help);
     for member in &status.members {
@@ -82,6 +95,7 @@ fn roles(page: &mut Page, status: &Status) {
     let candidacies = status.members.iter().filter_map(|it| it.candidacy.as_ref());
     let wanted = candidacies.map(|it| &*it.role);
     let names: BTreeSet<_> = wanted
+        .chain(status.overview.iter().map(|it| &*it.role))
         .chain(status.roles.iter().map(|it| &*it.role))
         .collect();
     let mut each = |name, help, value: &dyn Fn(&str) -> Option<f64>| {
@@ -144,6 +158,37 @@ fn roles(page: &mut Page, status: &Status) {
     );
 }
 
+fn overview(page: &mut Page, status: &Status) {
+    let mut each = |name, help, value: fn(&Overview) -> Option<f64>| {
+        let mut family = page.family(name, help);
+        for role in &status.overview {
+            if let Some(value) = value(role) {
+                family.gauge(&[("role", &role.role)], value);
+            }
+        }
+    };
+    let help = "Whether the role is held, and would fail over if its service or host failed now.";
+    each("role_can_fail_over", help, |it| {
+        Some(it.can_fail_over.into())
+    });
+    each("role_paused", "Whether the role is paused.", |it| {
+        Some(it.paused.into())
+    });
+    let help = "When the role last failed over, in seconds since 1970.";
+    each("role_last_failover_timestamp_seconds", help, |it| {
+        unix_time(it.last_failover.as_ref()?)
+    });
+    let help = "The outage of the role's last failover.";
+    each("role_last_outage_seconds", help, |it| {
+        it.last_failover.as_ref()?.outage_ms.map(seconds)
+    });
+}
+
+fn unix_time(failover: &Failover) -> Option<f64> {
+    let time = humantime::parse_rfc3339(&failover.time).ok()?;
+    Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
+}
+
 fn stands_by(member: &Member, role: &str) -> bool {
     let candidacy = member.candidacy.as_ref();
     member.verdict == Verdict::Alive
@@ -153,6 +198,9 @@ fn stands_by(member: &Member, role: &str) -> bool {
 fn totals(page: &mut Page, totals: &Totals) {
     let help = "The packets that the gates of this host's members have dropped.";
     (page.family("muted_packets_total", help)).counter(&[], totals.muted_packets);
+
+    let help = "The commands of this host's members that have crashed, or exited with an error.";
+    (page.family("crashes_total", help)).counter(&[], totals.crashes);
 
     let help = "The verdicts that this host has given, by cause.";
     let mut verdicts = page.family("verdicts_total", help);

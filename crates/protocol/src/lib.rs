@@ -34,7 +34,8 @@ pub use node::Node;
 pub use output::{Answer, Event, Hearing, Member, Output, Refusal, Verdict};
 pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
 pub use role::{
-    Candidacy, Claim, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal,
+    Candidacy, Claim, Pauses, Rest, RoleView, Stance, Stand, Switchover, SwitchoverReason,
+    SwitchoverRefusal,
 };
 pub use safetimer_safety::quorum::{Epoch, Ledger, MAX_LEDGER_ROLES, Tokens, Trust};
 pub use safetimer_safety::{

@@ -11,8 +11,8 @@ use crate::wire::{Packet, Record};
 use crate::{
     Arrival, BarrierReturn, BarrierState, Birth, Candidacy, Cluster, Command, Death, Doubt, Event,
     HostIndex, Incarnation, Instant, Kernel, Ledger, LossCause, MAX_MEMBERS, Member,
-    MemberSnapshot, Name, NodeSnapshot, Output, Refusal, Rejection, Report, RoleView, Stand,
-    Switchover, SwitchoverRefusal, Verdict,
+    MemberSnapshot, Name, NodeSnapshot, Output, Pauses, Refusal, Rejection, Report, Rest, RoleView,
+    Stand, Switchover, SwitchoverRefusal, Verdict,
 };
 
 /// A new agent under `sent` reads the packets from while it was starting, and must not take those
@@ -303,15 +303,15 @@ impl Node {
     }
 
     /// A standby of this host leaves the line. A claim that is under way may still win.
-    pub fn withdraw(&mut self, now: Instant, id: Incarnation) {
+    pub fn withdraw(&mut self, now: Instant, id: Incarnation, why: Rest) {
         let view = &mut self.view;
         if let Some(candidacy) = view
             .locals
             .get_mut(&id)
             .and_then(|it| it.candidacy.as_mut())
         {
-            candidacy.ready = false;
-            view.succession.rest(id);
+            (candidacy.ready, candidacy.rest) = (false, why);
+            view.succession.rest(id, why);
             view.out.wake_by(now);
         }
     }
@@ -351,6 +351,16 @@ impl Node {
     /// In maintenance, this host takes no role, and hands over each that has a standby.
     pub fn set_maintenance(&mut self, now: Instant, on: bool) {
         self.view.succession.maintenance = on;
+        self.view.out.wake_by(now);
+    }
+
+    pub fn pauses(&self) -> &Pauses {
+        &self.view.succession.pauses
+    }
+
+    /// This host's holder of a paused role gives way only if an operator asks it to.
+    pub fn set_pauses(&mut self, now: Instant, pauses: Pauses) {
+        self.view.succession.pauses = pauses;
         self.view.out.wake_by(now);
     }
 

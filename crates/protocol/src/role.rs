@@ -1,5 +1,6 @@
 //! How members stand for roles, as hosts tell each other and their operators.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::{Addresses, ClaimId, HostIndex, Incarnation, Name};
@@ -12,6 +13,9 @@ pub struct Candidacy {
     /// After being ready for this long, it asks a holder of lower priority to hand over.
     pub preempt_after: Option<Duration>,
     pub ready: bool,
+    /// Why not, if it is not.
+    #[serde(default)]
+    pub rest: Rest,
     /// Whether it has a hook to run, or to finish, before it serves the role.
     #[serde(default)]
     pub promoting: bool,
@@ -27,6 +31,7 @@ impl Candidacy {
             priority: 100,
             preempt_after: None,
             ready: true,
+            rest: Rest::default(),
             promoting: false,
             addresses: Addresses::NONE,
         }
@@ -43,6 +48,63 @@ pub enum Stance {
     Holding = 3,
 }
 
+/// Why a standby is not in line. It is only for the operator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Rest {
+    #[default]
+    Starting = 0,
+    CheckFailing = 1,
+    BackingOff = 2,
+    Stopping = 3,
+    Maintenance = 4,
+    AddressTaken = 5,
+    CutOff = 6,
+}
+
+impl Rest {
+    pub const ALL: [Self; 7] = [
+        Self::Starting,
+        Self::CheckFailing,
+        Self::BackingOff,
+        Self::Stopping,
+        Self::Maintenance,
+        Self::AddressTaken,
+        Self::CutOff,
+    ];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::CheckFailing => "check-failing",
+            Self::BackingOff => "backing-off",
+            Self::Stopping => "stopping",
+            Self::Maintenance => "maintenance",
+            Self::AddressTaken => "address-taken",
+            Self::CutOff => "cut-off",
+        }
+    }
+
+    pub fn from_key(key: &str) -> Self {
+        let found = Self::ALL.into_iter().find(|it| it.key() == key);
+        found.unwrap_or_default()
+    }
+}
+
+/// The roles that an operator is working on, so that nothing but a lease may move them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pauses {
+    pub all: bool,
+    /// Those for which the opposite of `all` holds.
+    pub exceptions: BTreeSet<Name>,
+}
+
+impl Pauses {
+    /// A member with no role is paused only with all the rest.
+    pub fn covers(&self, role: Option<Name>) -> bool {
+        self.all != role.is_some_and(|it| self.exceptions.contains(&it))
+    }
+}
+
 /// What a member with a role tells the other hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stand {
@@ -52,6 +114,12 @@ pub struct Stand {
     pub priority: u8,
     pub stance: Stance,
     pub preempts: bool,
+    /// Whether it would, as a standby that had been ready for long enough.
+    #[serde(default)]
+    pub may_preempt: bool,
+    /// It counts only for one that is resting.
+    #[serde(default)]
+    pub rest: Rest,
     /// As in [`Candidacy`].
     #[serde(default)]
     pub promoting: bool,

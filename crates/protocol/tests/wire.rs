@@ -67,6 +67,8 @@ fn quorum_records() -> [Record; 9] {
         owner: id,
     };
     let stand = Stand {
+        may_preempt: true,
+        rest: safetimer_protocol::Rest::AddressTaken,
         promoting: false,
         cut_off: false,
         role,

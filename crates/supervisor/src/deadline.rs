@@ -24,9 +24,13 @@ impl Deadline {
     pub fn request(self, now: Instant) -> Request {
         let cause = self.cause.key().into();
         if self.at <= now {
-            return Request::Leave { cause };
+            return Request::Leave { cause, check: None };
         }
         let millis = self.at.since(now).as_millis() as u64 + 1;
-        Request::Beat { millis, cause }
+        Request::Beat {
+            millis,
+            cause,
+            unready: None,
+        }
     }
 }

@@ -81,7 +81,7 @@ impl Link {
                         incarnation,
                         timeout: Duration::from_millis(timeout_ms as u64),
                         gate: passed.next().ok_or_else(no_gate)?,
-                        freezer: passed.next().map(|it| Freezer(it.into())),
+                        freezer: passed.next().map(|it| Freezer::new(it.into())),
                     };
                     link.stream.set_nonblocking(true)?;
                     return Ok((link, joined));

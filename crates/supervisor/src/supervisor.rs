@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use safetimer_client::Error;
 use safetimer_kernel::clock;
 use safetimer_kernel::process::Account;
-use safetimer_protocol::{Cause, Instant, Millis};
+use safetimer_protocol::{Cause, Instant, Millis, Name};
 
 use crate::backoff::{Backoff, FIRST_RETRY, Failure, Penalty};
 use crate::exit_code::{FAILED, FENCED};
@@ -31,6 +31,8 @@ pub struct Supervisor<'a> {
     signals: &'a Signals,
     keepers: Option<Keepers>,
     protection: Option<Protection>,
+    /// Once the agent has chosen one, it stays.
+    name: Option<Name>,
     backoff: Backoff,
     past: Past,
     notices: Notices,
@@ -54,6 +56,7 @@ impl<'a> Supervisor<'a> {
             signals,
             keepers,
             protection,
+            name: job.name,
             backoff: Backoff::new(job.max_backoff),
             past: Past::default(),
             notices: Notices::default(),
@@ -102,12 +105,14 @@ impl<'a> Supervisor<'a> {
         let clear = || protection.clear(self.signals, self.job.stop_timeout);
         clear()?;
         if protection.is_in_place()? {
-            return protection.put_in_place(self.signals).map(|()| None);
+            return protection
+                .put_in_place(self.signals, self.job.stop_timeout)
+                .map(|()| None);
         }
         match Rehearsal::begin(self.job, &mut self.notices)? {
             Ok(_rehearsal) => {
                 self.has_joined = true;
-                protection.put_in_place(self.signals)?;
+                protection.put_in_place(self.signals, self.job.stop_timeout)?;
             }
             Err(refusal) => return Ok(Some(refusal)),
         }
@@ -131,11 +136,18 @@ impl<'a> Supervisor<'a> {
             .context("cannot supervise the command")?;
         let launcher = Launcher::spawn(self.job, self.account)?;
         let keepers = self.keepers.as_ref();
-        let ending = match Life::begin(self.job, keepers, launcher, health, &mut self.notices) {
+        let ending = match Life::begin(
+            (self.job, self.name),
+            keepers,
+            launcher,
+            health,
+            &mut self.notices,
+        ) {
             Ok(life) => life.live(self.signals),
             Err(error) => return self.not_admitted(error).map(Continue),
         };
         (self.has_joined, self.is_standby) = (true, true);
+        self.name = self.name.or(ending.name.filter(|_| self.keepers.is_none()));
         if let Some(keepers) = &mut self.keepers {
             keepers.set_deferring(ending.held);
         }

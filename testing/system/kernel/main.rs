@@ -19,6 +19,7 @@ mod mismatches;
 mod monitoring;
 mod names;
 mod networks;
+mod operating;
 mod package;
 mod packets;
 mod promotion;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-const PROMETHEUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/prometheus");
+pub const PROMETHEUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/prometheus");
 
 fn printed(cluster: &Cluster, host: &str) -> Result<String> {
     let (code, text) = cluster.output(host, &["metrics"])?;
@@ -27,8 +27,10 @@ fn value(page: &str, series: &str) -> Result<f64> {
 }
 
 fn lint(page: &str) -> Result<()> {
-    let mut promtool = Command::new(format!("{PROMETHEUS}/promtool"));
-    let promtool = promtool.args(["check", "metrics"]).stdin(Stdio::piped());
+    let mut promtool = Command::new(format!("{PROMETHEUS}/tool"));
+    let promtool = promtool
+        .args(["promtool", "check", "metrics"])
+        .stdin(Stdio::piped());
     let mut promtool = promtool.spawn()?;
     promtool.stdin.take().unwrap().write_all(page.as_bytes())?;
     ensure!(promtool.wait()?.success(), "promtool refuses {page}");
@@ -99,7 +101,7 @@ fn the_metrics_show_a_stall_its_layer_and_the_failover() -> Result<()> {
         cluster.agent("a").kill()?;
         assert_eq!(value(&scrape()?, "up")?, 0.0);
         assert_eq!(value(&printed(&cluster, "a")?, "up")?, 0.0);
-        pages += &before;
+        pages += &(before + &printed(&cluster, "b")?);
     }
     let alerts = std::fs::read_to_string(format!("{PROMETHEUS}/alerts.yml"))?;
     let words = alerts.split(|it: char| !(it.is_alphanumeric() || it == '_'));

@@ -43,6 +43,13 @@ fn each_service_of_a_host_gets_its_own_and_keeps_it() -> Result<()> {
     }
     let (_second, name) = start(&cluster, &["--role", "web"], "120")?;
     assert_eq!(name, "web@a");
+    let (passer_by, name) = start(&cluster, &[], "122")?;
+    assert_eq!(name, "a");
+    assert_eq!(
+        cluster.output("a", &["run", "--role", "db", "true"])?.0,
+        125
+    );
+    passer_by.kill()?;
     assert_eq!(start(&cluster, &["--role", "db"], "120")?.1, "a");
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use safetimer_client::{Refusal, Reply, Request};
+use safetimer_client::{Refusal, Reply, Request, Status};
 use safetimer_kernel::clock;
 use safetimer_protocol::{Cluster, Name};
 
@@ -15,6 +15,7 @@ use super::connection::{Connection, Connections};
 use super::naming::Naming;
 use super::request;
 use super::roster::Roster;
+use crate::board::Board;
 use crate::cgroups::Cgroups;
 use crate::fence::Fences;
 use crate::inbox::{Answer, Inbox, Message};
@@ -36,6 +37,7 @@ pub struct Handles {
     pub cgroups: Arc<Cgroups>,
     pub fences: Arc<Fences>,
     pub names: Arc<Names>,
+    pub board: Arc<Board>,
     pub naming: Naming,
     pub roster: Arc<Roster>,
     pub connections: Connections,
@@ -96,6 +98,12 @@ impl Client {
     /// For a request that a new agent can answer from the start, so that no upgrade waits for it.
     pub fn ask_at_rest<T>(&self, message: impl FnOnce(Answer<T>) -> Message) -> Result<T> {
         self.busy.rest(|| self.engine().ask(message))
+    }
+
+    pub fn status(&self) -> Result<Box<Status>> {
+        let mut status = self.ask_at_rest(Message::Status)?;
+        self.handles.board.complete(self.cluster(), &mut status);
+        Ok(status)
     }
 
     /// `None` if the client has hung up.

@@ -1,10 +1,12 @@
 //! The control socket. Each connection has a thread, so a stuck client holds up only itself.
 
+mod account;
 mod application;
 mod client;
 mod connection;
 mod naming;
 mod orders;
+mod pausing;
 mod questions;
 mod request;
 mod role;

@@ -1,7 +1,8 @@
 //! What a member is called if it gives no name: after its host, or else `SERVICE@HOST`.
 //!
 //! Others ask for verdicts by name, so a name must not pass from one service to another. The host's
-//! name is kept for as long as its `run` lives, and a service that has had another name keeps that.
+//! name is kept for as long as its `run` lives, and the last role that had it waits for it rather than
+//! take another. A service that has had another name keeps that.
 
 use std::sync::Mutex;
 
@@ -17,6 +18,7 @@ use crate::threads::lock;
 pub struct Naming {
     /// The service that has the host's name, and its supervisor.
     owner: Mutex<Option<(Option<String>, Process)>>,
+    last_role: Mutex<Option<Name>>,
 }
 
 impl Naming {
@@ -28,7 +30,9 @@ impl Naming {
     ) -> Name {
         let (host, mut owner) = (cluster.name(cluster.me), lock(&self.owner));
         owner.take_if(|(_, supervisor)| supervisor.has_exited());
-        let other = service.and_then(|it| format!("{it}@{host}").parse::<Name>().ok());
+        let last_role = *lock(&self.last_role);
+        let newcomer = service.filter(|it| last_role.is_none_or(|role| role.as_str() != *it));
+        let other = newcomer.and_then(|it| format!("{it}@{host}").parse::<Name>().ok());
         let other = other.filter(|other| match &*owner {
             Some((owner, _)) => owner.as_deref() != service,
             None => names.recall(cluster, *other).is_some(),
@@ -43,8 +47,14 @@ impl Naming {
     pub fn note(&self, cluster: &Cluster, join: &Join, supervisor: Pid) {
         let mut owner = lock(&self.owner);
         owner.take_if(|(_, supervisor)| supervisor.has_exited());
-        if join.name == cluster.name(cluster.me) && owner.is_none() {
+        if join.name != cluster.name(cluster.me) {
+            return;
+        }
+        if owner.is_none() {
             *owner = (Process::open(supervisor).ok()).map(|it| (join.terms.service.clone(), it));
+        }
+        if join.role.is_some() && owner.as_ref().is_some_and(|it| it.1.pid() == supervisor) {
+            *lock(&self.last_role) = join.role;
         }
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetimer_client::{Reply, Request};
+use safetimer_client::{Candidacy, Member, Reply, Request, Verdict};
 use safetimer_kernel::clock;
-use safetimer_protocol::{Instant, SwitchoverRefusal};
+use safetimer_protocol::{Instant, Name, SwitchoverRefusal};
 
 use super::client::{Client, parse_name};
+use super::pausing;
 use crate::inbox::{Message, Progress};
 use crate::store;
 
@@ -23,6 +24,8 @@ pub fn obey(client: &Client, request: Request) -> Result<()> {
     let message = match request {
         Request::Switchover { role, to } => switch_over(client, &role, to.as_deref())?,
         Request::Maintenance { on } => maintain(client, on)?,
+        Request::Pause { on, role } => pausing::pause(client, on, role.as_deref())?,
+        Request::Forget { role } => pausing::forget(client, &role)?,
         Request::Reload => return reload(client),
         _ => client.handles.fences.unfence()?,
     };
@@ -51,6 +54,26 @@ fn maintain(client: &Client, on: bool) -> Result<String> {
     } else {
         format!("{host} is out of maintenance, and may take roles")
     })
+}
+
+/// The host of a member that would take the role from this one.
+fn preemptor(members: &[Member], role: Name, holder: Name) -> Option<&str> {
+    let members = members.iter().filter(|it| it.verdict == Verdict::Alive);
+    let stands =
+        members.filter_map(|it| Some((it.subject.host.as_deref()?, it.candidacy.as_ref()?)));
+    let stands = Vec::from_iter(stands.filter(|(_, it)| it.role == role.as_str()));
+    let own = stands
+        .iter()
+        .find(|(host, _)| *host == holder.as_str())?
+        .1
+        .priority;
+    let is_away = |it: &Candidacy| it.why_unready.as_deref() == Some("maintenance");
+    let rivals = stands
+        .iter()
+        .filter(|(_, it)| it.preempts && it.priority > own && !is_away(it));
+    rivals
+        .max_by_key(|(_, it)| it.priority)
+        .map(|(host, _)| *host)
 }
 
 fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> {
@@ -84,6 +107,7 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
     };
     let (from, to) = (cluster.name(plan.from), cluster.name(plan.to));
     client.write_wait(Some(LONGEST_SWITCHOVER))?;
+    let before = client.engine().ask(Message::Members)?;
 
     let (began, patience) = (
         clock::now(),
@@ -119,9 +143,20 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
             Some((host, _)) if is_wanted(host) => {
                 let epoch = view.and_then(|view| view.epoch);
                 let epoch = epoch.map_or(String::new(), |epoch| format!(", with epoch {epoch}"));
+                let (host, is_paused) = (
+                    cluster.name(host),
+                    client.handles.board.pauses().covers(Some(role)),
+                );
+                let warning = preemptor(&before, role, host).map_or(String::new(), |rival| match is_paused {
+                    true => format!("\n{rival} has --preempt, and takes it back when the pause ends"),
+                    false => format!(
+                        "\nIt will not stay there: {rival} has --preempt and a higher priority, and takes it \
+                         back after its --preempt-delay. To prevent that, run `safetimer pause on {role}`, or \
+                         `safetimer maintenance on` on {rival}, and switch over again"
+                    ),
+                });
                 return Ok(format!(
-                    "{role} has moved from {from} to {}{epoch}",
-                    cluster.name(host)
+                    "{role} has moved from {from} to {host}{epoch}{warning}"
                 ));
             }
             Some((host, _)) => bail!("{role} went to {}, not to {to}", cluster.name(host)),

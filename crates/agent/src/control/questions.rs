@@ -1,12 +1,37 @@
-//! `is-dead`.
+//! `is-dead` and `history`.
 
-use anyhow::Result;
-use safetimer_client::{Member, Reply, Verdict};
+use anyhow::{Result, bail};
+use safetimer_client::{Member, Reply, Status, Verdict};
 use safetimer_kernel::clock;
 use safetimer_protocol::{Incarnation, Name};
 
 use super::client::{Client, parse_name};
 use crate::inbox::Message;
+
+pub fn history(client: &Client, role: Option<&str>) -> Result<()> {
+    let (role, status) = (
+        role.map(|it| parse_name("role", it)).transpose()?,
+        client.status()?,
+    );
+    let mut failovers = client.handles.board.history(&status, role);
+    if let (Some(role), []) = (role, &failovers[..]) {
+        check_known(&status, role)?;
+    }
+    for failover in failovers.iter_mut().filter(|_| client.uid() != 0) {
+        failover.check_output = None;
+    }
+    client.write(&Reply::History { failovers })
+}
+
+/// A mistyped role must not pass for one with nothing to say.
+pub fn check_known(status: &Status, role: Name) -> Result<()> {
+    let known = Vec::from_iter(status.overview.iter().map(|it| it.role.as_str()));
+    match known.join(", ") {
+        _ if known.contains(&role.as_str()) => Ok(()),
+        list if list.is_empty() => bail!("this host knows no role {role}, nor any other"),
+        list => bail!("this host knows no role {role}; it knows {list}"),
+    }
+}
 
 pub fn is_dead(client: &Client, member: &str, incarnation: Option<&str>) -> Result<()> {
     let name = parse_name("member", member)?;

@@ -89,7 +89,10 @@ fn part(
 ) -> Result<()> {
     let held = member.unfollow(|| {
         if member.join.role.is_none() {
-            client.engine().post(Message::Withdraw(member.id()));
+            client.engine().post(Message::Withdraw(
+                member.id(),
+                safetimer_protocol::Rest::Stopping,
+            ));
         }
     });
     // However the connection ends, nobody is left to serve the role.

@@ -94,12 +94,15 @@ fn answer(client: &Client) -> Result<()> {
         return Ok(());
     };
     // A new agent can answer these from the start, so an upgrade need not wait for them.
-    if let Request::Status | Request::IsDead { .. } | Request::Reload = request {
+    if let Request::Status | Request::History { .. } | Request::IsDead { .. } | Request::Reload =
+        request
+    {
         let (version, request) = (VERSION, request.clone());
         (client.connection).put_back(line(&Versioned { version, request }));
     }
     match request {
-        Request::Status => client.write(&Reply::Status(client.ask_at_rest(Message::Status)?)),
+        Request::Status => client.write(&Reply::Status(client.status()?)),
+        Request::History { role } => questions::history(client, role.as_deref()),
         Request::Watch => watch(client),
         Request::IsDead {
             member,
@@ -137,6 +140,8 @@ fn answer(client: &Client) -> Result<()> {
         }),
         Request::Switchover { .. }
         | Request::Maintenance { .. }
+        | Request::Pause { .. }
+        | Request::Forget { .. }
         | Request::Unfence
         | Request::Reload => orders::obey(client, request),
         Request::Ready { .. } | Request::Beat { .. } | Request::Leave { .. } => {

@@ -11,11 +11,13 @@ use safetimer_client::{Reply, Request, line};
 use safetimer_kernel::process::Process;
 use safetimer_kernel::{clock, realtime, sockets};
 use safetimer_member::{Deputy, Place, Step};
-use safetimer_protocol::{Cause, Command, Instant};
+use safetimer_protocol::{Cause, Command, Instant, Rest};
 
+use super::account::Account;
 use super::client::{Client, REQUEST_GAP};
 use super::connection::Phase;
 use super::stillness::Stillness;
+use crate::board::Observation;
 use crate::fence::{Plan, Reservation, Temporary, name_zones};
 use crate::inbox::Message;
 use crate::member::{Event, Join, LocalMember, State};
@@ -101,6 +103,7 @@ struct Session<'a> {
     /// A supervisor that gives no `stop_ms` has none, and leaves its command's end to the engine.
     deputy: Option<Deputy>,
     stillness: Option<Stillness>,
+    account: Account,
 }
 
 impl<'a> Session<'a> {
@@ -115,6 +118,7 @@ impl<'a> Session<'a> {
             reservation,
             deputy: None,
             stillness: None,
+            account: Account::default(),
         }
     }
 
@@ -255,6 +259,7 @@ impl<'a> Session<'a> {
         }
         self.client.write(&reply)?;
         self.deputy.iter_mut().for_each(|it| it.note_reply(&reply));
+        self.account.note_reply(&reply);
         Ok(reply)
     }
 
@@ -278,25 +283,41 @@ impl<'a> Session<'a> {
         self.note_stop();
         let (engine, id) = (self.client.engine(), self.member.id());
         match request {
-            Request::Beat { millis, cause } => {
+            Request::Beat {
+                millis,
+                cause,
+                unready,
+            } => {
                 self.set_deadline(Duration::from_millis(millis), own_cause(&cause));
                 // A warm standby that is shutting down would only sit on the role.
                 let stops = self.deputy.as_ref().is_some_and(Deputy::is_stopping);
-                if stops && !self.member.is_granted() {
-                    engine.post(Message::Withdraw(id));
+                let rest = stops
+                    .then_some(Rest::Stopping)
+                    .or(unready.as_deref().map(Rest::from_key));
+                if let Some(why) = rest.filter(|_| !self.member.is_granted()) {
+                    engine.post(Message::Withdraw(id, why));
                 }
             }
-            Request::Ready { promoted: true } => engine.post(Message::Promoted(id)),
+            Request::Ready { serving: true, .. } => {
+                (self.client.handles.board).observe(Observation::Serving(id))
+            }
+            Request::Ready { promoted: true, .. } => engine.post(Message::Promoted(id)),
             // From a holder, it only says that the service has been started.
             Request::Ready { .. } if self.member.is_granted() => {}
             Request::Ready { .. } => engine.post(Message::Ready(id)),
-            Request::Leave { cause } => self.end_with_note(own_cause(&cause), None)?,
+            Request::Leave { cause, check } => {
+                self.account.check = check;
+                self.end_with_note(own_cause(&cause), None)?;
+            }
             _ => bail!("a member's connection takes only `ready`, `beat` and `leave`"),
         }
         Ok(())
     }
 
-    fn note_stop(&self) {
+    fn note_stop(&mut self) {
+        if self.deputy.as_ref().is_some_and(Deputy::is_stopping) {
+            self.account.note_stop();
+        }
         let winding_down = self.deputy.as_ref().is_some_and(Deputy::is_winding_down);
         self.member.winding_down.store(winding_down, SeqCst);
     }
@@ -343,7 +364,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn clear_away(self, outcome: Outcome) -> Result<()> {
+    fn clear_away(mut self, outcome: Outcome) -> Result<()> {
+        std::mem::take(&mut self.account).submit(self.member, &self.client.handles.board);
         // The addresses go first, because a process may take for ever to die.
         let cause = outcome.as_ref().map_or(None, |cause| *cause);
         if (self.reservation.as_ref()).is_some_and(|it| it.release(cause)) {

@@ -29,7 +29,7 @@ impl Stillness {
             return Ok(None);
         }
         Ok(Some(Self {
-            freezer: member.gated.cgroup.freezer()?,
+            freezer: member.gated.freezer()?,
             muted: member.lease.gate.own_clock().muted,
         }))
     }
@@ -75,6 +75,6 @@ impl Stillness {
 
 impl AsFd for Stillness {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.freezer.0.as_fd()
+        self.freezer.as_fd()
     }
 }

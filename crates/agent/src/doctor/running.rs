@@ -4,6 +4,7 @@ use safetimer_client::Status;
 
 use super::report::{Level, Report};
 use super::timeout::{self, blame};
+use crate::assessment;
 
 fn majority(report: &mut Report, status: &Status) {
     let own = status.hosts.iter().find(|host| host.host == status.host);
@@ -54,6 +55,29 @@ pub fn agent(report: &mut Report, status: &Status, lag: u8) {
     }
     for warning in &status.warnings {
         report.add(Level::Warn, "agent", warning.message.clone());
+    }
+    for (host, trouble) in assessment::troubles(status).filter(|(host, _)| *host != status.host) {
+        report.add(Level::Warn, "cluster", format!("on {host}: {trouble}"));
+    }
+    let own = status
+        .hosts
+        .iter()
+        .find(|it| it.host == status.host && status.barriers.is_none());
+    if let Some(obstacle) = own.and_then(|it| it.condition.as_ref()?.obstacle.as_ref()) {
+        report.add(
+            Level::Warn,
+            "agent",
+            format!("this watcher cannot vote on a new holder: {obstacle}"),
+        );
+    }
+    for role in status.overview.iter().filter(|it| !it.can_fail_over) {
+        let what = if role.state == "held" {
+            "could not fail over now"
+        } else {
+            "is not served"
+        };
+        let why = String::from_iter(role.obstacles.iter().map(|it| format!("; {it}")));
+        report.add(Level::Warn, "roles", format!("{} {what}{why}", role.role));
     }
     slack(report, status);
     timeout::advise(report, status, lag);

@@ -10,7 +10,7 @@ use safetimer_kernel::frames::{Envelope, FrameSocket};
 use safetimer_kernel::topology::Way;
 use safetimer_protocol::{BarrierState, Instant};
 
-use super::views::millis;
+use crate::delays::millis;
 use crate::nic::{self, TROUBLED_REFRESH};
 
 pub struct Barriers {

@@ -15,7 +15,8 @@ use safetimer_kernel::lineage::Lineage;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{
     self as protocol, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation, Instant,
-    Ledger, Member, Node, NodeSnapshot, Output, Report, SenderSnapshot, Stance, SwitchoverReason,
+    Ledger, Member, Node, NodeSnapshot, Output, Report, Rest, SenderSnapshot, Stance,
+    SwitchoverReason,
 };
 
 use super::barriers::Barriers;
@@ -24,9 +25,10 @@ use super::pace::Pace;
 use super::service_threads::ServiceThreads;
 use super::stopping::Stopping;
 use super::totals::Totals;
-use super::views::{self, View, millis};
+use super::views::{self, View};
 use super::warnings::Warnings;
-use crate::delays::SPREADS;
+use crate::board::Observation;
+use crate::delays::{SPREADS, millis};
 use crate::fence::{self, Fences};
 use crate::heartbeat::{self, Order};
 use crate::inbox::{Answer, Feed, Inbox, Message, Progress};
@@ -100,11 +102,12 @@ impl Engine {
     pub fn new(
         network: Arc<Network>,
         lineage: Option<&Lineage>,
-        node: Node,
+        mut node: Node,
         heartbeat: heartbeat::Handle,
         inbox: Inbox,
         outlets: Outlets,
     ) -> Result<Self> {
+        node.set_pauses(clock::now(), outlets.services.board.pauses());
         Ok(Self {
             locals: Locals::new(Arc::clone(&network), lineage)?,
             ingress: match &network.programs {
@@ -281,8 +284,17 @@ impl Engine {
             .map(|(id, it)| (*id, it.member.join.terms.stop_ms.map(Duration::from_millis)));
         let wait = self.stopping.begin(now, spans);
         self.node.begin_to_stop(now);
+        let cluster = &self.network.setup.cluster;
+        let is_needed =
+            cluster.is_watcher(cluster.me) && self.network.acknowledgers() == cluster.majority();
+        if cluster.is_quorum() && is_needed && self.node.needed_until() > now {
+            log::warn!(
+                "the other hosts' members are muted once this agent has stopped, since too few watchers \
+                 are left; start it again to let them resume, and ask `safetimer ok-to-stop` next time"
+            );
+        }
         for &id in locals.keys() {
-            self.node.withdraw(now, id);
+            self.node.withdraw(now, id, Rest::Stopping);
             let reason = "the agent is stopping".into();
             self.locals.tell(id, Reply::Stop { reason });
         }
@@ -348,6 +360,12 @@ impl Engine {
                 self.node.survey(now);
             }
             Message::Status(answer) => drop(answer.send(self.status(None))),
+            Message::Members(answer) => drop(answer.send(self.view().members())),
+            Message::Condition(answer) => drop(answer.send(self.condition())),
+            Message::Pauses(pauses) => {
+                self.node.set_pauses(now, pauses);
+                self.locals.follow_pauses(&self.node, false);
+            }
             Message::Watch(feed, done) => {
                 let members = self.node.members().into_iter().map(Event::Member);
                 let present = members.chain(self.node.roles().into_iter().map(Event::Role));
@@ -386,7 +404,7 @@ impl Engine {
                 let stands = self.node.stand(now, id, *candidacy);
                 drop(answer.send(stands.map_err(|why| self.view().refusal(candidacy.role, why))));
             }
-            Message::Withdraw(id) => self.node.withdraw(now, id),
+            Message::Withdraw(id, why) => self.node.withdraw(now, id, why),
             Message::PlanSwitchover(role, to, answer) => {
                 let _gave_up = answer.send(self.node.plan_switchover(role, to));
             }
@@ -453,6 +471,7 @@ impl Engine {
         let birth = birth.map_err(|refusal| self.view().refusal(name, refusal))?;
         (self.heartbeat).queue(Order::Admit(birth, Arc::clone(&member.lease)));
         self.locals.admit(birth.id, member, Deadlines::NONE);
+        self.locals.follow_pauses(&self.node, false);
         Ok(())
     }
 
@@ -541,6 +560,10 @@ impl Engine {
         let line = views::event_line(change.clone());
         (self.feeds).retain(|feed| feed.upgrade().is_some_and(|feed| feed.send(&line)));
         self.totals.count(&change);
+        self.outlets
+            .services
+            .board
+            .observe(Observation::Event(event));
         crate::log::change(&change);
         if let Event::Role(_) = event {
             self.outlets.services.look_again();
@@ -606,6 +629,29 @@ impl Engine {
         }
     }
 
+    fn condition(&self) -> client::Condition {
+        let cluster = &self.network.setup.cluster;
+        let proves = !cluster.is_quorum() && cluster.is_watcher(cluster.me);
+        let barriers = proves.then(|| self.barriers.describe(self.node.barriers()));
+        let obstacle = match barriers {
+            _ if self.stopping.has_begun() => Some("its agent is stopping".into()),
+            _ if self.node.is_blank() => {
+                Some("it has no epochs, and needs the other watchers to recover them".into())
+            }
+            barriers => barriers.filter(|it| !it.working).map(|it| it.detail),
+        };
+        let latest = self.warnings.recent().into_iter().rev().take(3);
+        let mut warnings = Vec::from_iter(latest.map(|it| it.message));
+        // Warnings that repeat in turn would otherwise look like news.
+        warnings.sort();
+        let maintenance = self.node.in_maintenance();
+        client::Condition {
+            maintenance,
+            obstacle,
+            warnings,
+        }
+    }
+
     fn status(&mut self, hearing: Option<&Hearing>) -> Box<client::Status> {
         let leases = self.locals.all().values().map(|it| &it.member.lease);
         let totals = self.totals.read(leases.map(|it| it.gate.muted()).sum());
@@ -618,14 +664,16 @@ impl Engine {
             timeout_ms: millis(cluster.timing.timeout),
             slack_ms: millis(cluster.timing.slack()),
             uptime_s: clock::now().since(self.started).as_secs(),
-            worst_delay: views::delay(SPREADS.worst.worst()),
+            worst_delay: SPREADS.worst.worst().into(),
             realtime: self.realtime,
             maintenance: self.node.in_maintenance(),
             barriers: (!cluster.is_quorum() && cluster.is_watcher(cluster.me))
                 .then(|| self.barriers.describe(self.node.barriers())),
             hosts: hosts.map(|host| view.host(host, hearing)).collect(),
-            members: Vec::from_iter(self.node.members().into_iter().map(|it| view.member(it))),
+            members: view.members(),
             roles: Vec::from_iter(self.node.roles().into_iter().map(|it| view.role(it))),
+            overview: Vec::new(),
+            paused: false,
             fences: self.outlets.fences.status(),
             warnings: self.warnings.recent(),
             totals,
@@ -696,5 +744,12 @@ impl Engine {
             (self.locals).admit(saved.birth.id, member, Deadlines { beat, limit });
         }
         self.node.restore(clock::now(), node, unix_millis());
+        self.locals.follow_pauses(&self.node, true);
+        for view in self.node.roles() {
+            self.outlets
+                .services
+                .board
+                .observe(Observation::Holder(view));
+        }
     }
 }

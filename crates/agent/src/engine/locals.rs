@@ -11,7 +11,7 @@ use safetimer_client::Reply;
 use safetimer_kernel::lineage::{Lineage, Waker};
 use safetimer_member::{Deputy, Exit, FreezeDetector};
 use safetimer_protocol::{
-    Cause, Command, Contact, HostIndex, Incarnation, Instant, Kernel, Loss, Report,
+    Cause, Command, Contact, HostIndex, Incarnation, Instant, Kernel, Loss, Node, Report,
 };
 use serde::{Deserialize, Serialize};
 
@@ -168,6 +168,17 @@ impl Locals {
         }
     }
 
+    /// Tells those for whom it is news. After an upgrade that is not known, so it tells them `anyway`.
+    pub fn follow_pauses(&self, node: &Node, anyway: bool) {
+        for (id, Tracked { member, .. }) in &self.members {
+            let role = member.join.role.or(node.stand_of(*id).map(|it| it.role));
+            let on = node.pauses().covers(role);
+            if member.paused.swap(on, SeqCst) != on || anyway {
+                member.tell(Reply::Paused { on });
+            }
+        }
+    }
+
     pub fn handle_report(&mut self, report: Report) {
         match report {
             Report::Opened(id) => self.tell(id, Reply::Opened),
@@ -251,7 +262,9 @@ impl Locals {
                 unwell.extend(was_empty.then_some((*id, Cause::Escaped)));
                 continue;
             }
-            if local.member.held_still.load(SeqCst) || local.member.lease.gate.is_lapsed() {
+            let is_excused =
+                local.member.held_still.load(SeqCst) || local.member.paused.load(SeqCst);
+            if is_excused || local.member.lease.gate.is_lapsed() {
                 local.freeze = FreezeDetector::default();
                 continue;
             }

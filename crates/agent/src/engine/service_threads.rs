@@ -1,11 +1,13 @@
-//! Keeps the `resets` and `reach` threads informed.
+//! Keeps the `resets`, `reach` and `board` threads informed.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use safetimer_protocol::{Cluster, HostIndex};
 
 use super::views::View;
 use crate::asides::{self, Aside};
+use crate::board::Board;
 use crate::candidates::Candidate;
 use crate::reach::Reach;
 use crate::resets::Resets;
@@ -14,15 +16,17 @@ use crate::resets::Resets;
 pub struct ServiceThreads {
     pub resets: Arc<Resets>,
     pub reach: Arc<Reach>,
+    pub board: Arc<Board>,
     /// What they were last told, and the node's revision then.
     told: (Option<u64>, Vec<Candidate>),
 }
 
 impl ServiceThreads {
-    pub fn new() -> anyhow::Result<Self> {
+    pub fn new(state_dir: &Path) -> anyhow::Result<Self> {
         Ok(Self {
             resets: Arc::new(Resets::new()?),
             reach: Arc::new(Reach::new()?),
+            board: Arc::new(Board::load(state_dir)?),
             told: Default::default(),
         })
     }
@@ -33,6 +37,7 @@ impl ServiceThreads {
             Some((header, Aside::Report(link, report))) => {
                 self.reach.deliver((from, header), link, report)
             }
+            Some((header, Aside::Board(batch))) => self.board.deliver(from, header.session, batch),
             Some((_, aside)) => self.resets.deliver(from, aside),
             None => {}
         }

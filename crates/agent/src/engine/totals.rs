@@ -56,6 +56,7 @@ impl Totals {
         client::Totals {
             muted_packets: self.most_muted,
             verdicts: self.verdicts.clone(),
+            crashes: 0,
             waking_s: SPREADS.waking.read(),
             sending_s: SPREADS.sending.read(),
             proving_s: SPREADS.proving.read(),

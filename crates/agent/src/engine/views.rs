@@ -2,7 +2,6 @@
 
 use std::cell::LazyCell;
 use std::sync::Arc;
-use std::time::Duration;
 
 use safetimer_client::{self as client, Change, Reply};
 use safetimer_kernel::clock;
@@ -13,21 +12,9 @@ use safetimer_protocol::{
 
 use super::locals::{Locals, Tracked};
 use crate::candidates::Candidate;
-use crate::delays::Delay;
+use crate::delays::millis;
 use crate::member::Join;
 use crate::setup::Setup;
-
-pub fn millis(span: Duration) -> f64 {
-    span.as_micros() as f64 / 1e3
-}
-
-pub fn delay(delay: Delay) -> client::Delay {
-    client::Delay {
-        waking_ms: millis(delay.waking),
-        sending_ms: millis(delay.sending),
-        proving_ms: millis(delay.proving),
-    }
-}
 
 pub fn event_line(change: Change) -> Arc<[u8]> {
     let time = crate::log::timestamp();
@@ -67,7 +54,7 @@ impl View<'_> {
         let lease = own.map(|lease| client::Lease {
             left_ms: millis(lease.gate.valid_until().since(clock::now())),
             least_slack_ms: millis(lease.least_slack()),
-            worst_delay: delay(lease.delays.worst()),
+            worst_delay: lease.delays.worst().into(),
             muted_packets: lease.gate.muted(),
         });
         let subject = client::Subject {
@@ -89,6 +76,8 @@ impl View<'_> {
                     priority: stand.priority,
                     promoting: stand.promoting && stand.stance == Stance::Holding,
                     cut_off: stand.cut_off,
+                    why_unready: (stand.stance == Stance::Resting).then(|| stand.rest.key().into()),
+                    preempts: stand.may_preempt,
                     state: match stand.stance {
                         Stance::Resting => "unready",
                         Stance::Deferring | Stance::Ready => "standby",
@@ -98,6 +87,10 @@ impl View<'_> {
                     .into(),
                 }),
         }
+    }
+
+    pub fn members(&self) -> Vec<client::Member> {
+        Vec::from_iter(self.node.members().into_iter().map(|it| self.member(it)))
     }
 
     pub fn change(&self, event: Event) -> Change {
@@ -189,6 +182,8 @@ impl View<'_> {
             host: self.host_name(host),
             address: self.setup.addresses[host.0].to_string(),
             watcher: cluster.is_watcher(host),
+            agent_answers: None,
+            condition: None,
             heard_ms_ago: silence.filter(|_| host != cluster.me).map(millis),
             heard_by: hearing.map(|_| hearers.map(|watcher| self.host_name(watcher)).collect()),
             answers: (hearing.filter(|_| cluster.is_watcher(host)))

@@ -143,6 +143,14 @@ impl Heartbeat {
     /// Carries out the sender's next action, if it has one.
     fn act(&mut self, transport: &dyn Transport) -> bool {
         let lease = |slot: usize| self.leases[slot].as_ref().expect("the slot is in use");
+        let own = || {
+            let [latest, earlier] = self.own_delays;
+            Delay {
+                waking: latest.waking + earlier.waking,
+                sending: latest.sending + earlier.sending,
+                proving: Duration::ZERO,
+            }
+        };
         match self.sender.poll(clock::now()) {
             None => return false,
             Some(Action::Extend { slot, until, left }) => {
@@ -151,13 +159,7 @@ impl Heartbeat {
                 // A lapse is counted apart, since it may have been an outage and not a delay.
                 if let Some(left) = left.filter(|it| !it.is_zero()) {
                     lease(slot).note_slack(left);
-                    let [latest, earlier] = self.own_delays;
-                    let own = Delay {
-                        waking: latest.waking + earlier.waking,
-                        sending: latest.sending + earlier.sending,
-                        proving: Duration::ZERO,
-                    };
-                    let delay = own.explaining(self.sender.slack().saturating_sub(left));
+                    let delay = own().explaining(self.sender.slack().saturating_sub(left));
                     SPREADS.note_proof(delay, self.sender.slack());
                     lease(slot).delays.note(delay);
                 }
@@ -170,6 +172,14 @@ impl Heartbeat {
                 self.own_delays[0].sending += clock::now().since(began);
             }
             Some(Action::Report { slot, report }) => {
+                // One that was muted first has its record already.
+                let is_first = || lease(slot).last_lapse.worst().total().is_zero();
+                if matches!(report, Report::Muted(..))
+                    || (matches!(report, Report::Ended(..)) && is_first())
+                {
+                    let late = own().total().max(self.sender.slack());
+                    lease(slot).last_lapse.set(own().explaining(late));
+                }
                 if matches!(report, Report::Ended(..)) {
                     self.leases[slot] = None;
                 }

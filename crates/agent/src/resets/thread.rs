@@ -217,7 +217,7 @@ impl Thread {
                     .for_each(|(_, it)| it.handle_receipt(&receipt));
             }
             Aside::Follow => streams.for_each(|(_, it)| it.ask_soon()),
-            Aside::Report(..) | Aside::Beacon(_) => {}
+            Aside::Report(..) | Aside::Beacon(_) | Aside::Board(_) => {}
         }
     }
 

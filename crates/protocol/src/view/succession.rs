@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::directory::Directory;
 use crate::{
-    Candidacy, Cluster, Command, Event, HostIndex, Incarnation, Instant, Name, Output, RoleView,
-    Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal, Verdict,
+    Candidacy, Cluster, Command, Event, HostIndex, Incarnation, Instant, Name, Output, Pauses,
+    Rest, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal, Verdict,
 };
 
 /// Past this many, roles that nobody holds or wants here are forgotten.
@@ -54,6 +54,7 @@ pub(crate) struct Succession {
     own: BTreeMap<Incarnation, Own>,
     roles: BTreeMap<Name, Role>,
     pub maintenance: bool,
+    pub pauses: Pauses,
     /// The roles whose addresses this host is cut off from. That outlasts an incarnation.
     cut_off: BTreeSet<Name>,
     /// Grows whenever a stand comes, changes or goes.
@@ -104,9 +105,9 @@ impl Succession {
     }
 
     /// A standby of this host is no longer ready.
-    pub fn rest(&mut self, id: Incarnation) {
+    pub fn rest(&mut self, id: Incarnation, why: Rest) {
         if let Some(own) = self.own.get_mut(&id) {
-            own.ready_since = Instant::NEVER;
+            (own.ready_since, own.candidacy.rest) = (Instant::NEVER, why);
         }
     }
 
@@ -238,6 +239,14 @@ impl Succession {
                 priority: candidacy.priority,
                 stance,
                 preempts: now >= preempt_at,
+                may_preempt: candidacy.preempt_after.is_some(),
+                rest: match stance {
+                    Stance::Resting if self.maintenance => Rest::Maintenance,
+                    Stance::Resting if now < ready_since => candidacy.rest,
+                    Stance::Resting if blocked => Rest::AddressTaken,
+                    Stance::Resting => Rest::CutOff,
+                    _ => Rest::default(),
+                },
                 promoting,
                 cut_off,
                 epoch: 0,
@@ -348,6 +357,9 @@ impl Succession {
             return;
         };
         self.cut_off.insert(role);
+        if self.pauses.covers(Some(role)) {
+            return;
+        }
         let mut hosts = self
             .line(cluster, directory, role)
             .into_iter()
@@ -369,6 +381,9 @@ impl Succession {
             );
         }
         let ours = self.stands[&id].1;
+        if self.pauses.covers(Some(ours.role)) {
+            return;
+        }
         let line = self.line(cluster, directory, ours.role);
         let preemptor = line.iter().find(|(_, host, id)| {
             let stand = self.stands[id].1;

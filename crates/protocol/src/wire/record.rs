@@ -2,7 +2,7 @@
 
 use super::bytes::{Reader, Writer};
 use crate::addresses::{ShortKey, SlotKey};
-use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Stance, Stand, Trust};
+use crate::{Cause, Claim, ClaimId, Epoch, Incarnation, Name, Rest, Stance, Stand, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -137,6 +137,9 @@ const STOPPING: u8 = 16;
 const PREEMPTS: u8 = 1;
 const PROMOTING: u8 = 2;
 const CUT_OFF: u8 = 4;
+const MAY_PREEMPT: u8 = 8;
+/// The bits above those are its reason for resting.
+const REST_SHIFT: u8 = 4;
 
 impl Record {
     pub(super) fn encode(&self, buffer: &mut [u8]) -> Option<usize> {
@@ -176,7 +179,9 @@ impl Record {
                 let words = [id.0, stand.epoch, stand.successor];
                 let flags = u8::from(stand.preempts) * PREEMPTS
                     + u8::from(stand.promoting) * PROMOTING
-                    + u8::from(stand.cut_off) * CUT_OFF;
+                    + u8::from(stand.cut_off) * CUT_OFF
+                    + u8::from(stand.may_preempt) * MAY_PREEMPT
+                    + ((stand.rest as u8) << REST_SHIFT);
                 let bytes = [stand.priority, stand.stance as u8, flags];
                 put(&mut out, &words, &stand.version.to_le_bytes())?;
                 out.put_all(&[&bytes])?;
@@ -298,6 +303,9 @@ impl Record {
                     preempts: flags & PREEMPTS != 0,
                     promoting: flags & PROMOTING != 0,
                     cut_off: flags & CUT_OFF != 0,
+                    may_preempt: flags & MAY_PREEMPT != 0,
+                    rest: (Rest::ALL.get(usize::from(flags >> REST_SHIFT)).copied())
+                        .unwrap_or_default(),
                     role: read_name(&mut body)?,
                 };
                 Self::Stand { id, stand }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::unistd::Pid;
+use safetimer_client::FailedCheck;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Instant, Millis};
 
@@ -41,7 +42,11 @@ pub struct Checker<'a> {
     failures: u32,
     /// Why the last of those failed.
     why: String,
+    /// When the first of those began.
+    failing_since: Instant,
     complained: bool,
+    /// While it is, failures make the service unfit, and end nothing.
+    paused: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -57,7 +62,9 @@ impl<'a> Checker<'a> {
             passes: 0,
             failures: 0,
             why: String::new(),
+            failing_since: Instant::ZERO,
             complained: false,
+            paused: false,
         }
     }
 
@@ -104,6 +111,27 @@ impl<'a> Checker<'a> {
             count => Some(format!(
                 "{count} times in a row, the check {command:?} failed: {why}"
             )),
+        }
+    }
+
+    /// The same for other hosts, and so without the command, which may hold a password.
+    pub fn account(&self, now: Instant) -> Option<FailedCheck> {
+        (self.failures > 0).then(|| FailedCheck {
+            output: self.why.clone(),
+            for_ms: now.since(self.failing_since).as_millis() as u64,
+        })
+    }
+
+    /// Whether the latest check has failed, be it in the grace.
+    pub fn has_just_failed(&self) -> bool {
+        self.passes == 0 && !self.why.is_empty()
+    }
+
+    /// The count begins afresh when a pause ends.
+    pub fn set_paused(&mut self, now: Instant, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) && !paused && self.wake != Instant::NEVER {
+            self.failures = 0;
+            self.schedule(now);
         }
     }
 
@@ -155,8 +183,22 @@ impl<'a> Checker<'a> {
             self.proof = Some(Proof::Rise);
         }
         if now >= self.grace_until {
+            if self.failures == 0 {
+                let began = self
+                    .running
+                    .as_ref()
+                    .map(|_| self.wake.earlier_by(self.check.timeout));
+                self.failing_since = began.unwrap_or(now);
+            }
             self.failures += 1;
-            if self.failures == 1 && *fall > 1 {
+            if self.paused && self.failures >= *fall {
+                self.failures = fall - 1;
+                if self.proof.replace(Proof::Rise).is_none() {
+                    say!(
+                        "the check {command:?} keeps failing, which ends nothing during the pause: {why}"
+                    );
+                }
+            } else if self.failures == 1 && *fall > 1 {
                 say!(
                     "the check {command:?} failed (1 of {fall} in a row that would end the member): {why}"
                 );

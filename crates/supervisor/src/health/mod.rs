@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::unistd::Pid;
+use safetimer_client::FailedCheck;
 use safetimer_kernel::process::Account;
-use safetimer_protocol::{Cause, Instant};
+use safetimer_protocol::{Cause, Instant, Rest};
 
 use crate::deadline::Deadline;
 use crate::job::Job;
@@ -54,6 +55,8 @@ pub struct Health<'a> {
     /// systemd has yet to say that the unit has started.
     starting: bool,
     standing: Option<Standing>,
+    /// During a pause: when the watchdog is next due.
+    paused: Option<Instant>,
 }
 
 impl<'a> Health<'a> {
@@ -75,6 +78,7 @@ impl<'a> Health<'a> {
             judging: false,
             starting: job.unit.is_some(),
             standing: None,
+            paused: None,
         })
     }
 
@@ -95,10 +99,11 @@ impl<'a> Health<'a> {
             .collect()
     }
 
-    /// The usual grace counts from the end of a unit's start.
-    pub fn note_unit_started(&mut self, now: Instant) {
+    /// The usual grace counts from the end of a unit's start. It can be down again only in a pause.
+    pub fn note_unit(&mut self, is_up: bool, now: Instant) {
         let is_usual = self.job.grace.is_none() && !self.job.is_warm();
-        if std::mem::take(&mut self.starting)
+        if std::mem::replace(&mut self.starting, !is_up)
+            && is_up
             && let Some(checker) = self.checker.as_mut().filter(|_| is_usual)
         {
             checker.shorten_grace(now, CHECK_GRACE);
@@ -110,6 +115,36 @@ impl<'a> Health<'a> {
         if self.standing.replace(standing) != Some(standing) {
             self.forget_running_check(now);
         }
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_paused(&mut self, paused: bool, now: Instant) -> bool {
+        if self.paused.is_some() == paused {
+            return false;
+        }
+        self.paused = paused.then_some(now);
+        self.checker
+            .iter_mut()
+            .for_each(|it| it.set_paused(now, paused));
+        if let Some(watchdog) = self.watchdog.as_mut().filter(|_| self.judging && !paused) {
+            watchdog.restart(now);
+        }
+        true
+    }
+
+    /// For one that has not [passed](Self::has_passed).
+    pub fn why_unready(&self) -> Rest {
+        if self.checker.as_ref().is_some_and(Checker::has_just_failed) {
+            Rest::CheckFailing
+        } else if self.restraint.is_some() {
+            Rest::BackingOff
+        } else {
+            Rest::Starting
+        }
+    }
+
+    pub fn failed_check(&self, now: Instant) -> Option<FailedCheck> {
+        self.checker.as_ref()?.account(now)
     }
 
     /// How many checks in a row have failed.
@@ -134,7 +169,8 @@ impl<'a> Health<'a> {
         self.checker.as_ref()?.failure()
     }
 
-    /// Whether the service has proved healthy, and no back-off holds it back. It then stays so.
+    /// Whether the service has proved healthy, and no back-off holds it back. It then stays so, but for
+    /// a failure during a pause.
     pub fn has_passed(&self) -> bool {
         self.restraint.is_none() && self.signs_are_good()
     }
@@ -149,6 +185,9 @@ impl<'a> Health<'a> {
     /// Does what is due. A check that starts now is given `variables`.
     pub fn poll(&mut self, now: Instant, variables: &Variables) -> Deadline {
         let fed = (self.watchdog.as_mut()).map(|it| Deadline::new(it.poll(now), Cause::Watchdog));
+        if let Some(due) = &mut self.paused {
+            *due = (self.watchdog.as_mut()).map_or(Instant::NEVER, |it| it.overlook(now));
+        }
         if !self.judging {
             return Deadline::NONE;
         }
@@ -164,12 +203,18 @@ impl<'a> Health<'a> {
         if self.signs_are_good() && self.failures() == 0 {
             self.restraint.take_if(|it| it.is_lifted());
         }
+        if let Some(due) = self.paused {
+            return fed
+                .filter(|_| due == Instant::ZERO)
+                .unwrap_or(Deadline::NONE);
+        }
         (checked.into_iter().chain(fed)).fold(Deadline::NONE, Deadline::earlier)
     }
 
     /// When to poll again, unless a child exits or [`fd`](Self::fd) becomes readable.
     pub fn wake(&self) -> Instant {
-        self.checker.as_ref().map_or(Instant::NEVER, Checker::wake)
+        let check = self.checker.as_ref().map_or(Instant::NEVER, Checker::wake);
+        check.min(self.paused.unwrap_or(Instant::NEVER))
     }
 
     /// That of the check that is running.

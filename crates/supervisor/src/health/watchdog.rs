@@ -64,6 +64,22 @@ impl Watchdog {
         self.fed
     }
 
+    /// For a member that is paused, and so is only unfit once its deadline has passed. Returns when
+    /// that would be, or zero if it has asked to be ended.
+    pub fn overlook(&mut self, now: Instant) -> Instant {
+        if self.deadline != Instant::ZERO && self.deadline <= now {
+            (self.deadline, self.fed) = (Instant::NEVER, false);
+        }
+        self.deadline
+    }
+
+    /// After a pause, it has a whole period again.
+    pub fn restart(&mut self, now: Instant) {
+        if self.deadline != Instant::ZERO {
+            self.deadline = now + self.period;
+        }
+    }
+
     /// Returns the time by which the next `WATCHDOG=1` must have come.
     pub fn poll(&mut self, now: Instant) -> Instant {
         let mut buffer = [0; 4096];

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use safetimer_client::Request;
 use safetimer_kernel::{cgroup, clock};
 use safetimer_member::Stop;
-use safetimer_protocol::{Cause, Instant, Millis};
+use safetimer_protocol::{Cause, Instant, Millis, Name};
 
 use super::planned_stop::PlannedStop;
 use super::processes::Processes;
@@ -29,6 +29,7 @@ const KEEPER_STUCK: &str =
 
 pub struct Ending {
     pub outcome: Outcome,
+    pub name: Option<Name>,
     /// Whether it was granted the role.
     pub held: bool,
     /// `None` if the gate never opened.
@@ -71,7 +72,9 @@ impl Cleanup<'_> {
         if exited && !lapsed && self.session.left.is_none() {
             let cause = self.planned.as_ref().map_or(Cause::Exited, |it| it.cause);
             let cause = cause.key().into();
-            self.session.link.send(Request::Leave { cause });
+            self.session
+                .link
+                .send(Request::Leave { cause, check: None });
         }
         let lapsed_at = if lapsed {
             ended_at
@@ -130,6 +133,7 @@ impl Cleanup<'_> {
         variables.push((variables::CAUSE, key.unwrap_or_else(|| cause.key().into())));
         Ending {
             outcome,
+            name: heard.name,
             held: heard.granted,
             open_for: heard.opened.map(|opened| ended_at.since(opened)),
             well_for: ended_at.since(well_since.unwrap_or(ended_at)),
@@ -159,10 +163,6 @@ impl Cleanup<'_> {
         }
         self.processes.launcher.signal(Signal::SIGKILL);
         self.session.read_until(clock::now() + CLEANUP, |_| false);
-        // systemd has yet to run a unit's commands for its stop.
-        if self.job.unit.is_some() {
-            self.session.gate.thaw();
-        }
         self.processes.reap(self.session.link.keeper());
         lingered
     }

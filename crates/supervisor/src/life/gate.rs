@@ -144,11 +144,6 @@ impl Gate {
         }
     }
 
-    /// For a member whose processes have been killed.
-    pub fn thaw(&self) {
-        self.freezer.iter().for_each(|(it, _)| it.set(false));
-    }
-
     /// For a member that has ended: returns until when it may run, to learn of that. As in the agent,
     /// the span counts from the lapse.
     pub fn let_linger(&self, ended_at: Instant, span: Duration) -> Instant {

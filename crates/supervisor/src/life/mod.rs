@@ -12,7 +12,7 @@ use std::os::fd::AsFd;
 
 use safetimer_client::{Error, Request};
 use safetimer_kernel::clock;
-use safetimer_protocol::Instant;
+use safetimer_protocol::{Cause, Instant, Name, Rest};
 
 use crate::deadline::Deadline;
 use crate::health::{Health, Standing};
@@ -37,14 +37,16 @@ pub struct Life<'a> {
     session: Session<'a>,
     /// Its deadline takes the place of every other.
     planned: Option<PlannedStop>,
-    ready: bool,
+    /// Why it is not ready, as the agent was last told. `None` once it is.
+    rest: Option<Rest>,
     holding: bool,
+    has_served: bool,
     well_since: Option<Instant>,
 }
 
 impl<'a> Life<'a> {
     pub fn begin(
-        job: &'a Job,
+        (job, name): (&'a Job, Option<Name>),
         keepers: Option<&Keepers>,
         launcher: Launcher,
         health: Health<'a>,
@@ -52,11 +54,12 @@ impl<'a> Life<'a> {
     ) -> Result<Self, Error> {
         Ok(Self {
             job,
-            session: Session::join(job, keepers, launcher.pid(), notices)?,
+            session: Session::join((job, name), keepers, launcher.pid(), notices)?,
             processes: Processes::new(launcher, health, job),
             planned: None,
-            ready: false,
+            rest: Some(Rest::Starting),
             holding: false,
+            has_served: false,
             well_since: None,
         })
     }
@@ -133,6 +136,7 @@ impl<'a> Life<'a> {
             return planned.poll(&mut self.session, &mut self.processes, now);
         }
         let now = self.session.gate.own_time(now);
+        self.processes.set_paused(self.session.heard.paused, now);
         if self.session.heard.opened.is_some() {
             self.advance(now);
         }
@@ -148,14 +152,14 @@ impl<'a> Life<'a> {
         let Some(role) = self.job.role.filter(|_| self.session.left.is_none()) else {
             return;
         };
-        if !self.ready && (!self.job.terms.unready || self.processes.health.has_passed()) {
-            self.ready = true;
-            if self.job.terms.unready {
-                self.session.link.send(Request::Ready { promoted: false });
-            }
-            say!("standing by for the role {role}");
+        if !self.holding {
+            self.keep_place(role, now);
         }
-        if self.ready && self.session.heard.granted && !self.holding {
+        if self.session.heard.granted && !self.holding {
+            // It had left the line, but too late for a claim that was under way.
+            if self.rest.is_some() {
+                return (self.session).tell(Deadline::new(now, Cause::CheckFailed), now);
+            }
             self.holding = true;
             let holds = match self.session.heard.epoch {
                 Some(epoch) => format!("this host holds the role {role} in epoch {epoch}"),
@@ -172,8 +176,27 @@ impl<'a> Life<'a> {
             }
             // Until it hears this, the agent watches for a supervisor that is frozen.
             self.keep_deadline(now);
-            self.session.link.send(Request::Ready { promoted: false });
+            self.say_ready(false, false);
         }
+    }
+
+    fn keep_place(&mut self, role: Name, now: Instant) {
+        let health = &self.processes.health;
+        let rest = (self.job.terms.unready && !health.has_passed()).then(|| health.why_unready());
+        if std::mem::replace(&mut self.rest, rest) == rest {
+            return;
+        }
+        if let Some(why) = rest {
+            return self.session.rest(why, now);
+        }
+        if self.job.terms.unready {
+            self.say_ready(false, false);
+        }
+        say!("standing by for the role {role}");
+    }
+
+    fn say_ready(&self, promoted: bool, serving: bool) {
+        self.session.link.send(Request::Ready { promoted, serving });
     }
 
     fn start(&mut self, now: Instant) {
@@ -199,7 +222,10 @@ impl<'a> Life<'a> {
             let was_running = promotion.is_unsettled();
             deadline = promotion.poll(now);
             if was_running && !promotion.is_unsettled() {
-                self.session.link.send(Request::Ready { promoted: true });
+                self.session.link.send(Request::Ready {
+                    promoted: true,
+                    serving: false,
+                });
             }
         }
         if self.job.role.is_some() {
@@ -213,6 +239,12 @@ impl<'a> Life<'a> {
         let deadline = health.poll(now, &self.session.variables).earlier(deadline);
         let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);
         self.well_since = well.then(|| self.well_since.unwrap_or_else(clock::now));
-        self.session.tell(deadline, now);
+        let failed = health
+            .failed_check(now)
+            .filter(|_| deadline.cause == Cause::CheckFailed);
+        self.session.tell_with(deadline, now, failed);
+        if well && self.holding && !std::mem::replace(&mut self.has_served, true) {
+            self.say_ready(false, true);
+        }
     }
 }

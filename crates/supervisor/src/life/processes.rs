@@ -13,6 +13,7 @@ use crate::hooks::Promotion;
 use crate::job::Job;
 use crate::launch::Launcher;
 use crate::lease::Keeper;
+use crate::notices::say;
 use crate::signals::Caught;
 use crate::unit::stand_in;
 
@@ -51,8 +52,22 @@ impl<'a> Processes<'a> {
 
     pub fn hear_unit(&mut self, now: Instant) {
         self.launcher.read_line();
-        if self.launcher.line().is_some_and(|it| it.has_started) {
-            self.health.note_unit_started(now);
+        if let Some(line) = self.launcher.line() {
+            self.health.note_unit(line.is_up, now);
+        }
+    }
+
+    pub fn set_paused(&mut self, paused: bool, now: Instant) {
+        if !self.health.set_paused(paused, now) {
+            return;
+        }
+        self.launcher
+            .line()
+            .iter()
+            .for_each(|it| it.set_paused(paused));
+        match paused {
+            true => say!("paused: no check ends this member until `safetimer pause off`"),
+            false => say!("the pause is over"),
         }
     }
 

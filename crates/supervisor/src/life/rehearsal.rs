@@ -24,7 +24,7 @@ impl<'a> Rehearsal<'a> {
         // The end of a member with host scope would fence the host.
         (job.terms.unready, job.terms.host_scope) = (job.role.is_some(), None);
         let launcher = Launcher::spawn(&job, None)?;
-        let mut session = match Session::join(&job, None, launcher.pid(), notices) {
+        let mut session = match Session::join((&job, job.name), None, launcher.pid(), notices) {
             Ok(session) => session,
             Err(error) => return Ok(Err(error)),
         };
@@ -50,7 +50,9 @@ impl<'a> Rehearsal<'a> {
 impl Drop for Rehearsal<'_> {
     fn drop(&mut self) {
         let cause = Cause::Left.key().into();
-        self.session.link.send(Request::Leave { cause });
+        self.session
+            .link
+            .send(Request::Leave { cause, check: None });
         self.session.read_until(clock::now() + CLEANUP, |_| false);
     }
 }

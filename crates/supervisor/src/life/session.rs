@@ -4,9 +4,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::unistd::Pid;
-use safetimer_client::{Error, Reply, Request};
+use safetimer_client::{Error, FailedCheck, Reply, Request};
+use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::clock;
-use safetimer_protocol::{Cause, Instant};
+use safetimer_protocol::{Cause, Instant, Name, Rest};
 
 use super::gate::Gate;
 use crate::deadline::Deadline;
@@ -22,6 +23,7 @@ pub const CLEANUP: Duration = Duration::from_secs(1);
 /// What the agent has said.
 #[derive(Default)]
 pub struct Heard {
+    pub name: Option<Name>,
     pub opened: Option<Instant>,
     /// Whether the command uses a library, and so can learn of its end.
     pub attached: bool,
@@ -36,6 +38,7 @@ pub struct Heard {
     /// The word for that cause, which may be one that only an outside lease has.
     pub cause_key: Option<String>,
     pub closed: bool,
+    pub paused: bool,
 }
 
 pub struct Session<'a> {
@@ -53,20 +56,26 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn join(
-        job: &Job,
+        (job, name): (&Job, Option<Name>),
         keepers: Option<&Keepers>,
         command: Pid,
         notices: &'a mut Notices,
     ) -> Result<Self, Error> {
         let role = job.role.map(|role| role.to_string());
         let request = Request::Join {
-            member: job.name.map(|name| name.to_string()),
+            member: name.map(|name| name.to_string()),
             role: role.clone(),
             pid: command.as_raw(),
             terms: job.terms.clone(),
         };
         let note = |note| notices.say_once(note);
         let (link, joined) = Link::join(&job.run_dir, keepers, request, note)?;
+        let name = joined.member.parse().ok();
+        let slice = (job.terms.slice.clone()).and_then(|it| Hierarchy::find().ok()?.open(it).ok());
+        let freezer = joined.freezer.map(|it| match slice {
+            Some(slice) => it.with_signals(slice.into()),
+            None => it,
+        });
         let mut variables = vec![
             (variables::MEMBER, joined.member),
             (variables::INCARNATION, joined.incarnation),
@@ -77,7 +86,10 @@ impl<'a> Session<'a> {
         let longest_mute = Duration::from_millis(job.terms.mute_ms.unwrap_or(0));
         Ok(Self {
             link,
-            heard: Heard::default(),
+            heard: Heard {
+                name,
+                ..Heard::default()
+            },
             variables,
             told: Deadline::NONE,
             left: None,
@@ -85,7 +97,7 @@ impl<'a> Session<'a> {
             gate: Gate::new(
                 joined.gate,
                 clock::now() + patience,
-                joined.freezer.map(|it| (it, longest_mute)),
+                freezer.map(|it| (it, longest_mute)),
             ),
             timeout: joined.timeout,
         })
@@ -122,6 +134,7 @@ impl<'a> Session<'a> {
                 (self.variables).extend(first.map(|it| (variables::EPOCH, it.to_string())));
                 (heard.granted, heard.epoch) = (true, epoch);
             }
+            Reply::Paused { on } => heard.paused = on,
             Reply::Yield { reason } => heard.switchover = Some(reason),
             Reply::Stop { reason } => heard.asked_to_stop = Some(reason),
             Reply::Note { message } if heard.opened.is_some() => say!("{message}"),
@@ -147,13 +160,31 @@ impl<'a> Session<'a> {
     /// Gives the agent a new deadline. With one that has passed, the member leaves. It may be on
     /// either clock, the host's or the member's, if `now` is too.
     pub fn tell(&mut self, deadline: Deadline, now: Instant) {
+        self.tell_with(deadline, now, None);
+    }
+
+    /// The same, with what the cluster's history should say if the member leaves.
+    pub fn tell_with(&mut self, deadline: Deadline, now: Instant, failed: Option<FailedCheck>) {
         if deadline.at <= now {
             self.left = Some((clock::now(), deadline.cause));
         } else if deadline == self.told {
             return;
         }
         self.told = deadline;
-        self.link.send(deadline.request(now));
+        let mut request = deadline.request(now);
+        if let Request::Leave { check, .. } = &mut request {
+            *check = failed;
+        }
+        self.link.send(request);
+    }
+
+    /// Takes a standby out of the line, or says why it is not in it yet.
+    pub fn rest(&self, why: Rest, now: Instant) {
+        let mut request = self.told.request(now);
+        if let Request::Beat { unready, .. } = &mut request {
+            *unready = Some(why.key().into());
+            self.link.send(request);
+        }
     }
 
     /// An agent that is killed or frozen leaves the gate open, and the addresses in use, for the

@@ -15,7 +15,7 @@ use crate::commands::{daemons, runtimes};
 
 const WANTED: &str = "Id,LoadState,Transient,Type,Slice,DropInPaths,TimeoutStartUSec,PAMName,\
     StandardInput,RefuseManualStart,RefuseManualStop,TriggeredBy,Wants,Requires,BindsTo,ExecStart,\
-    ExecStartPre,ExecStartPost";
+    ExecStartPre,ExecStartPost,RequiredBy,BoundBy,ConsistsOf";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Unit {
@@ -58,6 +58,16 @@ impl Description {
     pub fn obeys(&self, drop_in: &Path, unit: &Unit) -> bool {
         let files = self.0.list("DropInPaths");
         files.iter().any(|it| Path::new(it) == drop_in) && self.0.get("Slice") == unit.slice
+    }
+
+    /// The services that stop with it, and do not start with it.
+    pub fn dependents(&self) -> Vec<String> {
+        let wanted = ["Wants", "Requires"].map(|it| self.0.list(it)).concat();
+        let mut found = ["RequiredBy", "BoundBy", "ConsistsOf"]
+            .map(|it| self.0.list(it))
+            .concat();
+        found.retain(|it| it.ends_with(".service") && !wanted.contains(it));
+        found
     }
 
     pub fn slice(&self) -> String {

@@ -17,12 +17,19 @@ use super::{drop_in, permit};
 use crate::notices::say;
 use crate::signals::Signals;
 
+/// A member that is stopped cannot see that it is disabled, and a path unit misses what happens just
+/// before a `daemon-reload`. So this waits for it.
+const AWAIT_DISABLING: &str = r#"while set -- "$1" /etc/systemd/system/*.wants/"$1"; [ -L "$2" ]; do sleep 0.25; done
+    exec "$0" unprotect --disabled"#;
+
 pub struct Protection {
     unit: Unit,
     /// The slice's cgroup.
     slice: PathBuf,
     /// The service that `run` is the main process of.
     own_unit: Option<String>,
+    /// An upgrade hides where it was.
+    program: String,
     _lock: File,
 }
 
@@ -32,10 +39,20 @@ impl Protection {
         let lock = permit::lock(&unit.name)?
             .with_context(|| format!("another `safetimer run` protects {} already", unit.name))?;
         permit::withdraw(&unit.name)?;
+        let _was_not_running = systemctl::run(&["stop", &lookout(&unit.name)]);
+        let dependents = Description::read(&unit.name)?.dependents();
+        if !dependents.is_empty() {
+            let (name, list) = (&unit.name, dependents.join(" "));
+            say!(
+                "warning: systemd stops {list} before {name}, within the same --stop-timeout, and does \
+                 not start that again; to have it follow, run `systemctl add-wants {name} {list}`"
+            );
+        }
         Ok(Self {
             slice: start_slice(&unit.slice)?,
             unit,
             own_unit: own_unit(),
+            program: std::env::current_exe()?.display().to_string(),
             _lock: lock,
         })
     }
@@ -52,12 +69,12 @@ impl Protection {
     }
 
     fn runs_ungated(&self) -> Result<bool> {
-        let state = State::of(&self.unit.name)?;
-        Ok(!state.is_down() && !state.cgroup().starts_with(&self.slice))
+        Ok(State::of(&self.unit.name)?.is_outside(&self.slice))
     }
 
-    /// A copy that runs with no gate is given all the time that its unit allows.
-    pub fn put_in_place(&self, signals: &Signals) -> Result<()> {
+    /// A copy that runs with no gate is given all the time that its unit allows. What that leaves
+    /// behind, as with `KillMode=process`, gets `patience`.
+    pub fn put_in_place(&self, signals: &Signals, patience: Duration) -> Result<()> {
         let (name, file) = (&self.unit.name, drop_in::path(&self.unit.name));
         let obeys = || anyhow::Ok(Description::read(name)?.obeys(&file, &self.unit));
         if drop_in::write(&self.unit, self.keeper()?.as_deref())? || !obeys()? {
@@ -73,6 +90,18 @@ impl Protection {
             let stopped = Pending::begin(&["stop", name])?.wait(signals, Instant::NEVER);
             stopped.transpose()?;
         }
+        let (began, mut signal) = (clock::now(), Some("--signal=TERM"));
+        while !signals.asked_to_stop() && self.runs_ungated()? {
+            ensure!(
+                clock::now() < began + patience * 2,
+                "processes of {name} that have no gate do not die; `systemctl status {name}` lists them"
+            );
+            let overdue = (clock::now() >= began + patience).then_some("--signal=KILL");
+            if let Some(signal) = signal.take().or(overdue) {
+                let _have_just_gone = systemctl::run(&["kill", signal, name]);
+            }
+            signals.sleep(Duration::from_millis(20));
+        }
         Ok(())
     }
 
@@ -81,10 +110,11 @@ impl Protection {
     pub fn clear(&self, signals: &Signals, patience: Duration) -> Result<()> {
         let Unit { name, slice, .. } = &self.unit;
         permit::withdraw(name)?;
-        if self.runs_ungated()? {
+        // One that is not protected yet may be about to start, and is none of this member's business.
+        if !drop_in::path(name).exists() || self.runs_ungated()? {
             return Ok(());
         }
-        let mut stop = Pending::begin(&["stop", name, slice])?;
+        let mut stop = Pending::begin(&["stop", name])?;
         let mut was_killed = false;
         loop {
             match stop.wait(signals, clock::now() + patience) {
@@ -95,6 +125,8 @@ impl Protection {
             say!("{name} has not stopped yet, so what is left of it is killed");
             self.unit.kill();
         }
+        self.unit.kill();
+        systemctl::run(&["stop", slice])?;
         // A standby has not failed, and the starts of its members must not add up to a limit.
         let _was_not_loaded = systemctl::run(&["reset-failed", name]);
         Ok(())
@@ -109,6 +141,17 @@ impl Protection {
             }
         }
         Ok(None)
+    }
+
+    /// The stop of a unit that was never enabled may be half of a restart.
+    fn is_a_service(&self) -> Result<bool> {
+        let own = self
+            .own_unit
+            .as_deref()
+            .map(|it| Properties::of(it, "Transient"));
+        Ok(own
+            .transpose()?
+            .is_some_and(|it| it.get("Transient") != "yes"))
     }
 
     /// For the end of `run`. The protection stays unless the unit is plainly being taken out, so a `run`
@@ -126,9 +169,13 @@ impl Protection {
                 if drop_in::write(&self.unit, Some(&keeper))? {
                     systemctl::run(&["daemon-reload"])?;
                 }
+                let script = ["/bin/sh", "-c", AWAIT_DISABLING, &self.program, &keeper];
+                let description = format!("Give {name} back once {keeper} is disabled");
+                drop(self._lock);
+                systemctl::leave_running(&lookout(name), &description, &script)?;
                 say!("{name} cannot start here until {keeper} is started again, or disabled");
             }
-            None if joined || drop_in::keeper(name).is_some() => {
+            None if (joined && !self.is_a_service()?) || drop_in::keeper(name).is_some() => {
                 release(name)?;
                 say!("{name} is stopped, and no longer protected");
             }
@@ -139,7 +186,7 @@ impl Protection {
 }
 
 impl Unit {
-    /// For when the agent is not there to do so.
+    /// Whatever is in its cgroup, be it stopped already.
     pub(crate) fn kill(&self) {
         let _nothing_was_left = systemctl::run(&["kill", "--signal=KILL", &self.name]);
     }
@@ -151,6 +198,10 @@ fn start_slice(slice: &str) -> Result<PathBuf> {
     let path = PathBuf::from(Properties::of(slice, "ControlGroup")?.get("ControlGroup"));
     permit::mounted(&path)?;
     Ok(path)
+}
+
+fn lookout(unit: &str) -> String {
+    format!("safetimer-unprotect-{}", unit.replace('@', "-"))
 }
 
 fn own_unit() -> Option<String> {

@@ -1,5 +1,6 @@
 //! The process that is a unit's command, as far as `run` and the agent know. It starts the unit,
-//! stops it on SIGTERM, and exits or stands still when the unit's main process does.
+//! stops it on SIGTERM, and exits or stands still when the unit's main process does. In a pause
+//! it leaves the unit to the operator, who may stop and start it behind the same gate.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -30,8 +31,17 @@ const TIDYING: Duration = Duration::from_millis(250);
 /// Between looks at the main process and the cgroup, which are cheap.
 const GLANCE_GAP: Duration = Duration::from_millis(50);
 
-const STARTED: u8 = b's';
+/// Between questions to systemd about a unit that is down in a pause.
+const LOOK_GAP: Duration = Duration::from_millis(200);
+
+/// What it says to `run`.
+const UP: u8 = b'+';
+const DOWN: u8 = b'-';
 const STOPPING: u8 = b'x';
+/// What `run` says to it.
+const LOOK: u8 = b'?';
+const PAUSE: u8 = b'p';
+const GO_ON: u8 = b'g';
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {
@@ -48,7 +58,7 @@ pub struct Order {
 pub struct Line {
     stream: UnixStream,
     is_open: bool,
-    pub has_started: bool,
+    pub is_up: bool,
     /// Somebody else is stopping the unit, in order.
     pub is_stopping: bool,
 }
@@ -59,7 +69,7 @@ impl Line {
         Ok(Self {
             stream,
             is_open: true,
-            has_started: false,
+            is_up: false,
             is_stopping: false,
         })
     }
@@ -70,14 +80,18 @@ impl Line {
             && let Ok(length) = self.stream.read(&mut word)
         {
             self.is_open = length > 0;
-            self.has_started |= word == [STARTED];
+            self.is_up = word == [UP] || (self.is_up && word != [DOWN]);
             self.is_stopping |= word == [STOPPING];
         }
     }
 
     /// Nothing but systemd shows that a stop has begun, and asking it all along would cost too much.
     pub fn ask_whether_it_is_stopping(&self) {
-        let _has_exited_or_been_asked = (&self.stream).write(b"?");
+        let _has_exited_or_been_asked = (&self.stream).write(&[LOOK]);
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        let _has_exited = (&self.stream).write(&[if paused { PAUSE } else { GO_ON }]);
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -97,17 +111,20 @@ pub fn leaf_of(pid: Pid, slice: &Path) -> Result<PathBuf> {
 
 /// Returns the exit code.
 pub fn serve(order: &Order, line: UnixStream, variables: &BTreeMap<String, String>) -> Result<u8> {
-    let (signals, name) = (Signals::catch()?, &order.unit.name);
-    let started = start(order, variables, &signals);
+    let name = &order.unit.name;
+    line.set_nonblocking(true)?;
+    let mut stand_in = StandIn {
+        order,
+        variables,
+        line,
+        signals: Signals::catch()?,
+        paused: false,
+    };
+    let started = stand_in.start();
     // A restart by hand then ends the member, as a stop does.
     permit::withdraw(name)?;
     let started = started.with_context(|| format!("cannot start {name}"))?;
-    let mut stand_in = StandIn {
-        order,
-        line,
-        signals,
-    };
-    let mut state = State::of(name)?;
+    let mut state = stand_in.look();
     match started {
         Some(Ok(())) if state.is_up() => state = stand_in.watch(state)?,
         Some(Ok(())) if state.was_skipped() => {
@@ -116,67 +133,119 @@ pub fn serve(order: &Order, line: UnixStream, variables: &BTreeMap<String, Strin
         Some(Err(error)) if state.failure().is_none() => bail!("cannot start {name}: {error}"),
         _ => {}
     }
+    permit::withdraw(name)?;
     stand_in.see_out(state)
-}
-
-/// Returns the result of the job, unless it has been asked to stop.
-fn start(
-    order: &Order,
-    variables: &BTreeMap<String, String>,
-    signals: &Signals,
-) -> Result<Option<Result<()>>> {
-    let (name, leaf) = (&order.unit.name, leaf_of(Pid::this(), &order.slice)?);
-    // Its files may have changed in the months that this has stood by.
-    let description = Description::read(name)?;
-    description.unit()?;
-    let is_protected = description.obeys(&drop_in::path(name), &order.unit);
-    ensure!(is_protected, "its drop-in is gone or overridden");
-    permit::grant(name, &leaf, variables)?;
-    Ok(Pending::begin(&["start", name])?.wait(signals, Instant::NEVER))
 }
 
 struct StandIn<'a> {
     order: &'a Order,
+    variables: &'a BTreeMap<String, String>,
     line: UnixStream,
     signals: Signals,
+    paused: bool,
 }
 
 impl StandIn<'_> {
+    /// Returns the result of the job, unless it has been asked to stop.
+    fn start(&self) -> Result<Option<Result<()>>> {
+        self.permit()?;
+        let mut job = Pending::begin(&["start", &self.order.unit.name])?;
+        Ok(job.wait(&self.signals, Instant::NEVER))
+    }
+
+    fn permit(&self) -> Result<()> {
+        let Order { unit, slice, .. } = self.order;
+        let leaf = leaf_of(Pid::this(), slice)?;
+        // Its files may have changed in the months that this has stood by.
+        let description = Description::read(&unit.name)?;
+        description.unit()?;
+        let is_protected = description.obeys(&drop_in::path(&unit.name), unit);
+        ensure!(is_protected, "its drop-in is gone or overridden");
+        ensure!(
+            !State::of(&unit.name)?.is_outside(slice),
+            "some of its processes are outside the gate"
+        );
+        permit::grant(&unit.name, &leaf, self.variables)
+    }
+
     fn tell(&mut self, word: u8) {
         let _run_has_gone = self.line.write(&[word]);
     }
 
+    /// Obeys `run`. Returns whether it has said anything.
+    fn listen(&mut self) -> bool {
+        let (name, mut words) = (&self.order.unit.name, [0; 64]);
+        let Ok(length) = self.line.read(&mut words) else {
+            return false;
+        };
+        if length == 0 {
+            // `run` has gone. If the agent has too, nobody else would stop the unit.
+            let _is_blocked = raise(Signal::SIGTERM);
+            self.signals.discard();
+        }
+        let last = words[..length].iter().rfind(|it| **it != LOOK);
+        let paused = last.map_or(self.paused, |it| *it == PAUSE);
+        let changed = match (std::mem::replace(&mut self.paused, paused), paused) {
+            (false, true) => self.permit(),
+            (true, false) => permit::withdraw(name),
+            _ => Ok(()),
+        };
+        if let Err(error) = changed {
+            say!("cannot leave {name} to the operator: {error:#}");
+        }
+        true
+    }
+
     /// Returns once the unit is no longer up, or has to stop.
     fn watch(&mut self, mut state: State) -> Result<State> {
-        let (name, place) = (&self.order.unit.name, state.cgroup());
-        ensure!(
-            !place.as_os_str().is_empty(),
-            "{name} has started no process of its own, so there is nothing to gate"
-        );
-        ensure!(
-            place.starts_with(&self.order.slice),
-            "{name} runs in {}, outside its gate",
-            place.display()
-        );
-        let cgroup = Hierarchy::find()?.open(place)?;
-        self.tell(STARTED);
+        let name = &self.order.unit.name;
         loop {
+            let cgroup = self.cgroup_of(&state)?.filter(|_| state.is_up());
             // It changes when a server replaces its own program, as nginx can.
             let main = state.main_process().map(Process::open).transpose();
-            match main {
-                Ok(main) => self.await_change(main.as_ref(), &cgroup),
-                Err(_is_gone) => std::thread::sleep(Duration::from_millis(1)),
+            match (&cgroup, main) {
+                (Some(cgroup), Ok(main)) => {
+                    self.tell(UP);
+                    self.await_change(main.as_ref(), cgroup);
+                }
+                // With RemainAfterExit=, systemd goes on calling it active.
+                (None, Ok(None)) if state.is_up() && !self.paused => {
+                    bail!("every process of {name} has exited")
+                }
+                _ if self.paused || !state.is_up() => {
+                    self.tell(DOWN);
+                    let sources = [self.signals.as_fd(), self.line.as_fd()];
+                    clock::wait(sources, clock::now() + LOOK_GAP);
+                    self.signals.discard();
+                }
+                _ => std::thread::sleep(Duration::from_millis(1)),
             }
-            let last = std::mem::replace(&mut state, self.look());
-            if !state.is_up() || self.signals.asked_to_stop() {
+            state = self.look();
+            self.listen();
+            // A start from the last moment of a pause may still be under way.
+            let may_be_down = self.paused || state.is_starting();
+            if self.signals.asked_to_stop() || !(state.is_up() || may_be_down) {
                 return Ok(state);
             }
-            // With RemainAfterExit=, systemd goes on calling it active.
-            let is_settled = last.main_process().is_none() && state.main_process().is_none();
-            if is_settled && !cgroup.occupancy().populated {
-                bail!("every process of {name} has exited");
-            }
         }
+    }
+
+    /// `None` if it has no process.
+    fn cgroup_of(&self, state: &State) -> Result<Option<Cgroup>> {
+        let place = state.cgroup();
+        if place.as_os_str().is_empty() {
+            return Ok(None);
+        }
+        if state.is_outside(&self.order.slice) {
+            self.order.unit.kill();
+            bail!(
+                "{} ran in {}, outside its gate, and was killed",
+                self.order.unit.name,
+                place.display()
+            );
+        }
+        let found = Hierarchy::find()?.open(place).ok();
+        Ok(found.filter(|it| it.occupancy().populated))
     }
 
     /// systemd does not answer while it replaces itself, which is no fault of the service.
@@ -194,7 +263,7 @@ impl StandIn<'_> {
         loop {
             let exit = main.map_or(self.line.as_fd(), AsFd::as_fd);
             let sources = [self.signals.as_fd(), self.line.as_fd(), exit];
-            let [_, asked, exited] = clock::wait(sources, clock::now() + GLANCE_GAP);
+            let [_, _, exited] = clock::wait(sources, clock::now() + GLANCE_GAP);
             for caught in self.signals.pending() {
                 match (caught.signal, main) {
                     _ if self.signals.asked_to_stop() => return,
@@ -203,16 +272,12 @@ impl StandIn<'_> {
                     _ => {}
                 }
             }
-            if asked && !self.line.read(&mut [0; 64]).is_ok_and(|it| it > 0) {
-                // `run` has gone. If the agent has too, nobody else would stop the unit.
-                let _is_blocked = raise(Signal::SIGTERM);
-                return self.signals.discard();
-            }
             let occupancy = cgroup.occupancy();
-            if asked || exited || !occupancy.populated {
+            if self.listen() || exited || !occupancy.populated {
                 return;
             }
             let (now, stillness) = (clock::now(), self.order.stillness);
+            let main = main.filter(|_| !self.paused);
             if main.is_some_and(|it| detector.look(it, occupancy.frozen, now, stillness)) {
                 say!("the main process of {name} is stopped or frozen");
                 safetimer_agent::log::flush();

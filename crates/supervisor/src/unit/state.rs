@@ -1,6 +1,6 @@
 //! What systemd has made of a unit so far.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nix::unistd::Pid;
@@ -21,6 +21,10 @@ impl State {
         matches!(state, "active" | "reloading" | "refreshing")
     }
 
+    pub fn is_starting(&self) -> bool {
+        self.0.get("ActiveState") == "activating"
+    }
+
     pub fn is_down(&self) -> bool {
         matches!(self.0.get("ActiveState"), "inactive" | "failed")
     }
@@ -33,6 +37,12 @@ impl State {
     /// Empty while it has none.
     pub fn cgroup(&self) -> PathBuf {
         self.0.get("ControlGroup").into()
+    }
+
+    /// systemd keeps a unit's cgroup while any process is left in it, even after a stop, and would start
+    /// the next copy there too, whatever `Slice=` says by then.
+    pub fn is_outside(&self, slice: &Path) -> bool {
+        !self.0.get("ControlGroup").is_empty() && !self.cgroup().starts_with(slice)
     }
 
     pub fn was_skipped(&self) -> bool {

@@ -43,14 +43,29 @@ pub fn ask(arguments: &[&str]) -> Result<String> {
 
 /// Has systemd run a program as root, outside the sandbox of the unit that `run` is in.
 pub fn run_outside(description: &str, program: &[&str]) -> Result<()> {
-    let words = Vec::from_iter(program.iter().map(|it| it.replace('$', "$$")));
-    let mut arguments = vec!["--quiet", "--collect", "--service-type=oneshot"];
-    arguments.extend([
-        "--property=DefaultDependencies=no",
-        "--description",
+    transient(
+        [
+            "--service-type=oneshot",
+            "--property=DefaultDependencies=no",
+        ],
         description,
-        "--",
-    ]);
+        program,
+    )
+}
+
+/// The same, as a service of this name, which is not waited for.
+pub fn leave_running(unit: &str, description: &str, program: &[&str]) -> Result<()> {
+    transient(
+        ["--no-block", &format!("--unit={unit}")],
+        description,
+        program,
+    )
+}
+
+fn transient(flags: [&str; 2], description: &str, program: &[&str]) -> Result<()> {
+    let words = Vec::from_iter(program.iter().map(|it| it.replace('$', "$$")));
+    let mut arguments = Vec::from(flags);
+    arguments.extend(["--quiet", "--collect", "--description", description, "--"]);
     arguments.extend(words.iter().map(String::as_str));
     checked(spawn("systemd-run", &arguments)?.wait_with_output()?).map(drop)
 }

@@ -142,6 +142,10 @@ fn an_outage_an_upgrade_and_a_slow_start_end_nothing() -> Result<()> {
     let site = Site::pair(settings, "--check 'pgrep -x safetimer-tools'")?;
     site.cluster.lab.blackout()?;
     site.logs("a", "muted and frozen")?;
+    // It stands still, and yet systemd can start a process beside it.
+    site.host("a")
+        .until("ps -o state= -C safetimer-tools | grep -x T")?;
+    site.sh("a", "timeout 20 systemctl reload db")?;
     site.cluster.lab.heal()?;
     site.logs("a", "resumed after")?;
     site.sh(
@@ -181,4 +185,35 @@ fn a_unit_that_cannot_start_or_has_no_process_left_gives_the_role_up() -> Result
     site.sh("a", "systemctl kill -s KILL db")?;
     site.logs("a", "every process of db.service has exited")?;
     eventually("it serves again", || Ok(site.cluster.holders()?.len() > 1))
+}
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn in_a_pause_the_holder_is_stopped_and_started_by_hand_behind_its_gate() -> Result<()> {
+    let site = Site::pair("ExecStart=WITNESS", "--check 'pgrep -x safetimer-tools'")?;
+    site.sh("b", "safetimer pause on db; systemctl start db")?;
+    site.logs("a", "paused")?;
+    site.host("a")
+        .until("test -e /run/safetimer-units/db.service.may-start")?;
+    site.sh("a", "systemctl stop db")?;
+    site.logs("a", "keeps failing")?;
+    for verb in ["start", "restart"] {
+        site.sh("a", &format!("systemctl {verb} db"))?;
+        site.cluster.serves("a", now())?;
+    }
+    site.sh("a", "safetimer pause off")?;
+    site.logs("a", "the pause is over")?;
+    site.cluster.beats("a", 1)?;
+    site.cluster.serves("a", now())?;
+    assert_eq!(site.cluster.holders()?, ["a", "a", "a"]);
+
+    site.sh("a", "safetimer pause on")?;
+    site.host("a")
+        .until("test -e /run/safetimer-units/db.service.may-start")?;
+    site.signal_daemons("a", "STOP")?;
+    site.cluster.serves("b", now())?;
+    site.sh("a", "systemctl restart db")?;
+    site.cluster.mutes("a")?;
+    assert_eq!(site.cluster.holders()?, ["a", "a", "a", "b"]);
+    Ok(())
 }

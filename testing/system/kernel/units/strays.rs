@@ -64,3 +64,47 @@ fn nor_does_a_boot_after_a_crash_or_a_shutdown() -> Result<()> {
     assert_eq!(site.cluster.holders()?, ["a", "b", "a"]);
     Ok(())
 }
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn what_a_stop_leaves_behind_neither_keeps_the_unit_outside_nor_blocks_its_member() -> Result<()> {
+    let site = Site::start(&["a"])?;
+    let settings = r#"KillMode=process
+ExecStart=sh -c '(trap "" TERM; exec sleep 301) & exec WITNESS'
+ExecStopPost=sh -c 'sleep 0.2; setsid sleep 302 &'"#;
+    site.add_service("a", settings)?;
+    site.sh("a", "systemctl start db")?;
+    site.protect("a", "--unit db --stop-timeout 500ms")?;
+    let is_gated = "grep safetimer_db.slice /proc/$(systemctl show --value -p MainPID db)/cgroup";
+    site.host("a").until(is_gated)?;
+    site.sh(
+        "a",
+        "for it in $(pgrep sleep); do grep safetimer_db.slice /proc/$it/cgroup; done",
+    )?;
+
+    site.sh("a", "systemctl kill -s KILL safetimer-member@db")?;
+    crate::harness::eventually("it serves again", || Ok(site.cluster.holders()?.len() == 3))?;
+    site.sh("a", is_gated)?;
+    site.signal_daemons("a", "STOP")?;
+    site.cluster.mutes("a")
+}
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn stopping_a_member_that_was_never_enabled_ends_no_protection() -> Result<()> {
+    let site = Site::start(&["b"])?;
+    site.add_service("b", EAGER)?;
+    site.write(
+        "b",
+        "/etc/safetimer/members/db.conf",
+        "OPTIONS=--role db --unit db\n",
+    )?;
+    site.sh("b", "systemctl start safetimer-member@db")?;
+    site.cluster.serves("b", now())?;
+    stays_down(&site, "systemctl stop safetimer-member@db; rm /run/began")?;
+    site.sh(
+        "b",
+        "safetimer unprotect db; systemctl start db; systemctl is-active db",
+    )
+    .map(drop)
+}

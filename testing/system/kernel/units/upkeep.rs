@@ -101,3 +101,33 @@ fn an_instance_of_a_template_is_protected_by_itself() -> Result<()> {
     assert!(site.fails("a", "sh /start")?.contains("already"));
     site.sh("a", "safetimer is-dead a | grep alive").map(drop)
 }
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn a_member_that_is_refused_cancels_no_start_and_a_dependent_can_follow() -> Result<()> {
+    let site = Site::start(&["a"])?;
+    let gate = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=sh -c 'until test -e /run/go; do sleep 0.05; done'\n";
+    site.write("a", "/etc/systemd/system/slow.service", gate)?;
+    let app = "[Unit]\nRequires=db.service\nAfter=db.service\n[Service]\nExecStart=sleep 300\n";
+    site.write("a", "/etc/systemd/system/app.service", app)?;
+    site.add_service(
+        "a",
+        "ExecStart=WITNESS\n[Unit]\nWants=slow.service\nAfter=slow.service",
+    )?;
+    site.sh("a", "systemctl start --no-block app")?;
+    let said = site.fails(
+        "a",
+        "safetimer run --role db --unit db --address 203.0.113.9/24",
+    )?;
+    assert!(
+        said.contains("`systemctl add-wants db.service app.service`"),
+        "{said}"
+    );
+    site.sh("a", "touch /run/go")?;
+    site.cluster.serves("a", now())?;
+
+    site.sh("a", "systemctl add-wants db.service app.service")?;
+    site.protect("a", "--unit db")?;
+    site.host("a")
+        .until("systemctl show -p ControlGroup db | grep safetimer_ && systemctl is-active app")
+}
