@@ -6,6 +6,7 @@ PACKAGED += install-ceph
 PACKAGED += install-hdfs
 PACKAGED += install-lease
 PACKAGED += install-postgres
+PACKAGED += install-redis
 
 PACKAGE := target/package
 stage = $(MAKE) install-packaged $(PACKAGED) SUDO= DESTDIR=$(CURDIR)/$(PACKAGE)/$(1) PREFIX=$(2)
@@ -27,11 +28,12 @@ install-packaged:
 quick-package: test-deps
 	$(CARGO) test --package safetimer --test kernel --no-run
 	install -D -s -t target/stripped target/debug/safetimer target/debug/safetimer-tools
-	$(MAKE) package PREBUILT=target/stripped/safetimer PACKAGED=
+	$(MAKE) package PREBUILT=target/stripped/safetimer PACKAGED=install-redis
 
 test-units: quick-package
 	packaging/test/prepare
-	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 3 units::$(TEST)
+	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 3 --skip benchmark \
+		units::$(TEST)
 
 test-package: package test-deps
 	packaging/test/prepare
