@@ -3,6 +3,7 @@
 mod containers;
 mod failover;
 mod guides;
+mod redis;
 mod refusals;
 mod site;
 mod strays;

@@ -12,7 +12,7 @@ use crate::harness::*;
 
 const PACKAGES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/package");
 /// Three hosts that boot and install at once stall each other for longer than the lab's usual timeout.
-const LONG_TIMEOUT: Duration = Duration::from_secs(1);
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Site {
     hosts: BTreeMap<&'static str, Container>,
@@ -22,8 +22,12 @@ pub struct Site {
 impl Site {
     /// The package is installed on these hosts, and nothing is configured.
     pub fn installed(names: &[&'static str]) -> Result<Self> {
+        Self::installed_with(names, LONG_TIMEOUT)
+    }
+
+    fn installed_with(names: &[&'static str], timeout: Duration) -> Result<Self> {
         let lab = Lab::builder().hosts(["a", "b", "c"]);
-        let cluster = Cluster::configure_with(lab, "quorum", LONG_TIMEOUT)?;
+        let cluster = Cluster::configure_with(lab, "quorum", timeout)?;
         let hosts = BTreeMap::new();
         let mut this = Self { hosts, cluster };
         for name in names {
@@ -35,7 +39,11 @@ impl Site {
 
     /// Every agent runs. The hosts that are not named have no systemd.
     pub fn start(names: &[&'static str]) -> Result<Self> {
-        let this = Self::installed(names)?;
+        Self::start_with(names, LONG_TIMEOUT)
+    }
+
+    pub fn start_with(names: &[&'static str], timeout: Duration) -> Result<Self> {
+        let this = Self::installed_with(names, timeout)?;
         for name in ["a", "b", "c"] {
             let Some(host) = this.hosts.get(name) else {
                 this.cluster.spawn_agent(name)?;
