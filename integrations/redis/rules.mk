@@ -8,4 +8,4 @@ install-redis:
 bench-redis: quick-package
 	packaging/test/prepare
 	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --nocapture units::redis::benchmark \
-		2>target/bench-redis.log || { tail -n 20 target/bench-redis.log; exit 1; }
+		2>target/bench-redis.log || { grep -A 8 '^Error\|^error\|panicked' target/bench-redis.log; exit 1; }

@@ -17,7 +17,7 @@ use crate::harness::*;
 /// SafeTimer's default, and Sentinel's fast setting.
 const FAST: Duration = Duration::from_millis(200);
 const SENTINEL_DEFAULT: Duration = Duration::from_secs(30);
-const TRIALS: usize = 3;
+const TRIALS: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -56,6 +56,8 @@ trait Contender {
         };
         let acks = writer.during(|| {
             b.takes_writes()?;
+            // Sentinel's timers tick once a second, and the fault must not keep step with them.
+            std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
             match fault {
                 Fault::Crash => lab.host("a").crash().map(drop),
                 Fault::Freeze => self.signal_primary(Signal::SIGSTOP),
@@ -128,11 +130,15 @@ impl Sentinels {
             let info = Client::open(this.lab.switch(), a).and_then(|mut it| it.ask("INFO"));
             Ok(info.is_ok_and(|it| it.contains("state=online")))
         })?;
-        let sentinel = format!(
+        let mut sentinel = format!(
             "sentinel monitor db {a} 6379 2\nsentinel auth-pass db {PASSWORD}\n\
              sentinel down-after-milliseconds db {}\n",
             down_after.as_millis()
         );
+        if down_after == FAST {
+            // By default, an election that fails is repeated only after six minutes.
+            sentinel += "sentinel failover-timeout db 2000\n";
+        }
         for name in ["a", "b", "c"] {
             this.spawn(name, &sentinel, Some("--sentinel"))?;
         }
@@ -162,12 +168,18 @@ impl Sentinels {
         (self.lab.switch()).enter(|| Client::connect(address, PATIENCE))
     }
 
-    /// Sentinel's best case: the client keeps asking one that no fault touches.
+    /// Sentinel's best case: the client keeps asking both of those that no fault touches, and
+    /// follows the first to name a new primary.
     fn follow_primary(&self, server: &Mutex<IpAddr>, is_done: &AtomicBool) -> Result<()> {
-        let mut sentinel = self.sentinel("c")?;
+        let mut sentinels = [self.sentinel("b")?, self.sentinel("c")?];
+        let b = self.lab.host("b").address();
         while !is_done.load(Relaxed) {
-            let answer = sentinel.ask("SENTINEL GET-MASTER-ADDR-BY-NAME db")?;
-            *server.lock().unwrap() = answer.lines().next().unwrap_or_default().parse()?;
+            for sentinel in &mut sentinels {
+                let answer = sentinel.ask("SENTINEL GET-MASTER-ADDR-BY-NAME db")?;
+                if answer.starts_with(&format!("{b}\n")) {
+                    *server.lock().unwrap() = b;
+                }
+            }
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())
