@@ -200,7 +200,7 @@ impl Agent {
     /// Starts the threads that no lease or verdict waits for.
     pub fn start_upkeep(&self, settled: Instant) -> Result<()> {
         let handles = (self.inbox(), self.activity());
-        board::start(&self.control.board, &self.network.setup, handles, settled)?;
+        board::start(&self.control.board, &self.network, handles, settled)?;
         let (setup, activity) = (Arc::clone(&self.network.setup), self.activity());
         let (names, store) = (Arc::clone(&self.control.names), Store::new(&setup.run_dir));
         let members = Arc::clone(&self.outlets.members);

@@ -33,7 +33,11 @@ pub fn troubles(status: &Status) -> impl Iterator<Item = (&str, String)> {
         let obstacle = (host.condition.iter().flat_map(|it| &it.obstacle))
             .map(|it| format!("it cannot help a standby to take a role: {it}"));
         let condition = host.condition.iter().filter(|_| host.host != status.host);
-        let warnings = condition.flat_map(|it| it.warnings.iter().cloned());
+        let warnings = condition.flat_map(|it| {
+            it.warnings
+                .iter()
+                .map(|it| format!("it has lately warned: {it}"))
+        });
         stuck
             .into_iter()
             .chain(obstacle)

@@ -13,19 +13,19 @@ use super::link::{Link, PULSE};
 use super::notes::{Body, Key};
 use crate::asides::{Aside, Outbox};
 use crate::inbox::{Inbox, Message};
+use crate::network::Network;
 use crate::quiesce::Activity;
 use crate::quorum::unix_millis;
-use crate::setup::Setup;
 use crate::threads::{lock, spawn};
 
 /// This host can vote from `settled` on.
 pub fn start(
     board: &Arc<Board>,
-    setup: &Arc<Setup>,
+    network: &Arc<Network>,
     (engine, activity): (Inbox, Arc<Activity>),
     settled: Instant,
 ) -> Result<()> {
-    let cluster = &setup.cluster;
+    let (setup, cluster) = (&network.setup, &network.setup.cluster);
     let is_watcher = cluster.is_watcher(cluster.me);
     let others = (0..cluster.hosts.len())
         .map(HostIndex)
@@ -43,7 +43,7 @@ pub fn start(
     })?;
     let mut thread = Thread {
         board: Arc::clone(board),
-        setup: Arc::clone(setup),
+        network: Arc::clone(network),
         outbox: Outbox::new(setup),
         engine,
         settled,
@@ -61,7 +61,7 @@ pub fn start(
 
 struct Thread {
     board: Arc<Board>,
-    setup: Arc<Setup>,
+    network: Arc<Network>,
     outbox: Outbox,
     engine: Inbox,
     settled: Instant,
@@ -76,7 +76,7 @@ impl Thread {
         let condition = (clock::now() >= self.next_report)
             .then(|| self.condition())
             .flatten();
-        let (now, cluster) = (clock::now(), &self.setup.cluster);
+        let (now, cluster) = (clock::now(), &self.network.setup.cluster);
         let mut state = lock(&self.board.state);
         let State {
             notes,
@@ -88,7 +88,7 @@ impl Thread {
                 Input::Observed(moment, what) => chronicle.note(cluster, notes, moment, what),
                 // While a change goes round, the sender may be a watcher that this host's file lacks.
                 Input::Batch(from, session, batch) => {
-                    let sessions = (self.setup.session, session);
+                    let sessions = (self.network.setup.session, session);
                     links
                         .entry(from)
                         .or_default()
@@ -107,7 +107,9 @@ impl Thread {
         let mut due = self.next_report;
         for (host, link) in links {
             if let Some(batch) = link.poll((now, cluster), notes, cluster.is_watcher(cluster.me)) {
-                self.outbox.send(*host, &Aside::Board(batch));
+                // Only the agent's own port is heard from a host that is fenced.
+                self.network
+                    .send(*host, &self.outbox.seal(&Aside::Board(batch)));
             }
             due = due.min(link.due(now, notes));
         }
@@ -132,7 +134,7 @@ impl Thread {
 
     /// It waits for the engine, so that the others do not hear an agent that is stuck.
     fn condition(&mut self) -> Option<Condition> {
-        let (now, cluster) = (clock::now(), &self.setup.cluster);
+        let (now, cluster) = (clock::now(), &self.network.setup.cluster);
         self.next_report = now + PULSE;
         let mut condition = self.engine.ask(Message::Condition).ok()?;
         if now < self.settled && cluster.is_watcher(cluster.me) {

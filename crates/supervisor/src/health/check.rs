@@ -15,6 +15,8 @@ use crate::variables::Variables;
 /// Lets the supervisor report a check that ends just in time.
 const MARGIN: Duration = Duration::from_millis(100);
 
+const COMPLAINT_GAP: Duration = Duration::from_secs(30);
+
 /// What it takes for a service to count as healthy in the first place.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Proof {
@@ -30,6 +32,8 @@ pub struct Checker<'a> {
     check: &'a Check,
     account: Option<&'a Account>,
     running: Option<Round>,
+    /// Whether that was told a state which no longer holds, so that its failure says nothing.
+    is_excused: bool,
     /// When the running check times out, or else when the next one starts.
     wake: Instant,
     /// Failures are overlooked until then, or until the service has proved healthy.
@@ -44,7 +48,9 @@ pub struct Checker<'a> {
     why: String,
     /// When the first of those began.
     failing_since: Instant,
-    complained: bool,
+    /// What was last said of a check that has yet to pass.
+    complaint: String,
+    next_complaint: Instant,
     /// While it is, failures make the service unfit, and end nothing.
     paused: bool,
 }
@@ -55,6 +61,7 @@ impl<'a> Checker<'a> {
             check,
             account,
             running: None,
+            is_excused: false,
             wake: Instant::NEVER,
             grace_until: Instant::ZERO,
             deadline: Instant::NEVER,
@@ -63,7 +70,8 @@ impl<'a> Checker<'a> {
             failures: 0,
             why: String::new(),
             failing_since: Instant::ZERO,
-            complained: false,
+            complaint: String::new(),
+            next_complaint: Instant::ZERO,
             paused: false,
         }
     }
@@ -135,6 +143,10 @@ impl<'a> Checker<'a> {
         }
     }
 
+    pub fn excuse_running(&mut self) {
+        self.is_excused = self.running.is_some();
+    }
+
     pub fn forget_running(&mut self, now: Instant) {
         if self.running.is_some() {
             self.schedule(now);
@@ -160,6 +172,7 @@ impl<'a> Checker<'a> {
         };
         match result {
             Ok(()) => self.count_pass(),
+            Err(_) if self.is_excused => {}
             Err(why) => self.count_failure(now, why),
         }
         self.schedule(now);
@@ -203,9 +216,12 @@ impl<'a> Checker<'a> {
                     "the check {command:?} failed (1 of {fall} in a row that would end the member): {why}"
                 );
             }
-        } else if self.grace_until == Instant::NEVER && !self.complained {
+        } else if self.grace_until == Instant::NEVER
+            && now >= self.next_complaint
+            && why != self.complaint
+        {
             // With no end to the grace, nothing else would ever show a mistyped check.
-            self.complained = true;
+            (self.next_complaint, self.complaint) = (now + COMPLAINT_GAP, why.clone());
             say!("the check {command:?} does not pass yet: {why}");
         }
         self.why = why;
@@ -214,7 +230,7 @@ impl<'a> Checker<'a> {
     /// Ends the running check. The deadline leaves time for just the failures that are still allowed.
     fn schedule(&mut self, now: Instant) {
         let round = self.check.interval + self.check.timeout + MARGIN;
-        self.running = None;
+        (self.running, self.is_excused) = (None, false);
         (self.wake, self.deadline) = match self.check.fall - self.failures {
             0 => (Instant::NEVER, Instant::ZERO),
             left => (

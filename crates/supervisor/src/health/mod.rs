@@ -110,10 +110,9 @@ impl<'a> Health<'a> {
         }
     }
 
-    /// A check that is under way has been told the last standing, and so does not count.
-    pub fn set_standing(&mut self, standing: Standing, now: Instant) {
+    pub fn set_standing(&mut self, standing: Standing) {
         if self.standing.replace(standing) != Some(standing) {
-            self.forget_running_check(now);
+            self.checker.iter_mut().for_each(Checker::excuse_running);
         }
     }
 

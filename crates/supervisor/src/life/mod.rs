@@ -234,7 +234,7 @@ impl<'a> Life<'a> {
                 Some(promotion) if promotion.is_unsettled() => Standing::Promoting,
                 _ => Standing::Holder,
             };
-            health.set_standing(standing, now);
+            health.set_standing(standing);
         }
         let deadline = health.poll(now, &self.session.variables).earlier(deadline);
         let well = health.has_passed() && !promotion.as_ref().is_some_and(Promotion::is_unsettled);

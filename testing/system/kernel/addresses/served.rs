@@ -39,7 +39,8 @@ pub fn listen(node: &Node, ipv6: bool) -> Result<TcpListener> {
 
 pub fn are_reset(clients: &Clients) -> Result<()> {
     for (number, (_, client)) in clients.iter().enumerate() {
-        let read = (&*client).read(&mut [0]).map_err(|it| it.kind());
+        // Unlike `read`, this goes on after a signal.
+        let read = (&*client).read_exact(&mut [0]).map_err(|it| it.kind());
         ensure!(
             read == Err(ErrorKind::ConnectionReset),
             "client {number} got {read:?}"

@@ -94,6 +94,9 @@ fn a_standby_that_has_begun_to_fail_takes_the_role_and_keeps_its_count() -> Resu
     check.is_asked()?;
     holder.kill()?;
     says(&standby, "holds the role")?;
+    // The check that was under way had been told that it stood by.
+    check.play("-")?;
+    check.is_asked()?;
     check.play("-")?;
     says(&standby, "3 times in a row").map(drop)
 }

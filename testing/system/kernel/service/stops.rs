@@ -89,11 +89,11 @@ fn a_service_stops_its_own_workers_and_is_overruled_only_near_the_timeout(
         $SIG{TERM} = sub { print "terminated\n"; exit }; print "serving\n"; sleep 120 }"#;
     let orderly = r#"$SIG{TERM} = sub { sleep 1; kill KILL, $worker };"#;
     let careless = r#"$SIG{TERM} = sub {};"#;
-    let trap = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' &
-                  trap 'sleep 1 && kill -9 $!; exit 7' TERM; wait"#;
-    let graceful = r#"perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" };
-                      $SIG{USR1} = sub { sleep 1; exit 8 }; print "serving\n"; sleep 120' &
-                      trap 'kill -USR1 $!; wait $!; exit $?' TERM; wait"#;
+    let trap = r#"trap 'sleep 1 && kill -9 $!; exit 7' TERM
+                  perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" }; print "serving\n"; sleep 120' & wait"#;
+    let graceful = r#"trap 'kill -USR1 $!; wait $!; exit $?' TERM
+                      perl -e '$| = 1; $SIG{TERM} = sub { print "terminated\n" };
+                      $SIG{USR1} = sub { sleep 1; exit 8 }; print "serving\n"; sleep 120' & wait"#;
     for (script, timeout, code, terminated) in [
         (
             format!("exec perl -e '{orderly} {worker} wait; sleep 0; exit 5'"),
