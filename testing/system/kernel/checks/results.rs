@@ -61,7 +61,8 @@ fn one_pass_makes_a_new_member_ready_and_one_that_has_failed_needs_rise() -> Res
     let run = address_only(&cluster, "a", &check.options())?;
     check.play("+")?;
     says(&run, "holds the role")?;
-    check.play("---+-+")?;
+    // The first of these may have begun while it stood by, when a failure would not count.
+    check.play("+---+-+")?;
     check.is_asked()?;
     cluster.takes_no_role("a", 2)?;
     check.play("+")?;
