@@ -38,7 +38,8 @@ pub use output::{Answer, Event, Hearing, Member, Output, Refusal, Verdict};
 pub use progress::{ChangeView, ForceRefusal, Progress};
 pub use reason::{BarrierFault, Doubt, Loss, LossCause, Rejection};
 pub use role::{
-    Candidacy, Claim, RoleView, Stance, Stand, Switchover, SwitchoverReason, SwitchoverRefusal,
+    Candidacy, Claim, Pauses, Rest, RoleView, Stance, Stand, Switchover, SwitchoverReason,
+    SwitchoverRefusal,
 };
 pub use safetimer_safety::quorum::{
     Ballot, Epoch, Force, ForceStage, GenerationId, Label, Ledger, MAX_LEDGER_ROLES, Position,

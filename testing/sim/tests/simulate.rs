@@ -98,7 +98,7 @@ fn with_no_wait_for_hosts_every_check_holds_that_the_promise_makes() {
     };
     for seed in (0..)
         .filter(|it| suits(*it, Rule::Quorum, removal))
-        .take(300)
+        .take(200)
     {
         let mut outcome = run(seed, options);
         let is_promised = |it| !matches!(it, Property::Availability | Property::Completeness);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::unistd::Pid;
+use safetimer_client::FailedCheck;
 use safetimer_kernel::process::Account;
 use safetimer_protocol::{Instant, Millis};
 
@@ -13,6 +14,8 @@ use crate::variables::Variables;
 
 /// Lets the supervisor report a check that ends just in time.
 const MARGIN: Duration = Duration::from_millis(100);
+
+const COMPLAINT_GAP: Duration = Duration::from_secs(30);
 
 /// What it takes for a service to count as healthy in the first place.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub struct Checker<'a> {
     check: &'a Check,
     account: Option<&'a Account>,
     running: Option<Round>,
+    /// Whether that was told a state which no longer holds, so that its failure says nothing.
+    is_excused: bool,
     /// When the running check times out, or else when the next one starts.
     wake: Instant,
     /// Failures are overlooked until then, or until the service has proved healthy.
@@ -41,7 +46,13 @@ pub struct Checker<'a> {
     failures: u32,
     /// Why the last of those failed.
     why: String,
-    complained: bool,
+    /// When the first of those began.
+    failing_since: Instant,
+    /// What was last said of a check that has yet to pass.
+    complaint: String,
+    next_complaint: Instant,
+    /// While it is, failures make the service unfit, and end nothing.
+    paused: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -50,6 +61,7 @@ impl<'a> Checker<'a> {
             check,
             account,
             running: None,
+            is_excused: false,
             wake: Instant::NEVER,
             grace_until: Instant::ZERO,
             deadline: Instant::NEVER,
@@ -57,7 +69,10 @@ impl<'a> Checker<'a> {
             passes: 0,
             failures: 0,
             why: String::new(),
-            complained: false,
+            failing_since: Instant::ZERO,
+            complaint: String::new(),
+            next_complaint: Instant::ZERO,
+            paused: false,
         }
     }
 
@@ -107,6 +122,31 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The same for other hosts, and so without the command, which may hold a password.
+    pub fn account(&self, now: Instant) -> Option<FailedCheck> {
+        (self.failures > 0).then(|| FailedCheck {
+            output: self.why.clone(),
+            for_ms: now.since(self.failing_since).as_millis() as u64,
+        })
+    }
+
+    /// Whether the latest check has failed, be it in the grace.
+    pub fn has_just_failed(&self) -> bool {
+        self.passes == 0 && !self.why.is_empty()
+    }
+
+    /// The count begins afresh when a pause ends.
+    pub fn set_paused(&mut self, now: Instant, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) && !paused && self.wake != Instant::NEVER {
+            self.failures = 0;
+            self.schedule(now);
+        }
+    }
+
+    pub fn excuse_running(&mut self) {
+        self.is_excused = self.running.is_some();
+    }
+
     pub fn forget_running(&mut self, now: Instant) {
         if self.running.is_some() {
             self.schedule(now);
@@ -132,6 +172,7 @@ impl<'a> Checker<'a> {
         };
         match result {
             Ok(()) => self.count_pass(),
+            Err(_) if self.is_excused => {}
             Err(why) => self.count_failure(now, why),
         }
         self.schedule(now);
@@ -155,15 +196,32 @@ impl<'a> Checker<'a> {
             self.proof = Some(Proof::Rise);
         }
         if now >= self.grace_until {
+            if self.failures == 0 {
+                let began = self
+                    .running
+                    .as_ref()
+                    .map(|_| self.wake.earlier_by(self.check.timeout));
+                self.failing_since = began.unwrap_or(now);
+            }
             self.failures += 1;
-            if self.failures == 1 && *fall > 1 {
+            if self.paused && self.failures >= *fall {
+                self.failures = fall - 1;
+                if self.proof.replace(Proof::Rise).is_none() {
+                    say!(
+                        "the check {command:?} keeps failing, which ends nothing during the pause: {why}"
+                    );
+                }
+            } else if self.failures == 1 && *fall > 1 {
                 say!(
                     "the check {command:?} failed (1 of {fall} in a row that would end the member): {why}"
                 );
             }
-        } else if self.grace_until == Instant::NEVER && !self.complained {
+        } else if self.grace_until == Instant::NEVER
+            && now >= self.next_complaint
+            && why != self.complaint
+        {
             // With no end to the grace, nothing else would ever show a mistyped check.
-            self.complained = true;
+            (self.next_complaint, self.complaint) = (now + COMPLAINT_GAP, why.clone());
             say!("the check {command:?} does not pass yet: {why}");
         }
         self.why = why;
@@ -172,7 +230,7 @@ impl<'a> Checker<'a> {
     /// Ends the running check. The deadline leaves time for just the failures that are still allowed.
     fn schedule(&mut self, now: Instant) {
         let round = self.check.interval + self.check.timeout + MARGIN;
-        self.running = None;
+        (self.running, self.is_excused) = (None, false);
         (self.wake, self.deadline) = match self.check.fall - self.failures {
             0 => (Instant::NEVER, Instant::ZERO),
             left => (

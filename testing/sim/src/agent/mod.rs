@@ -12,7 +12,7 @@ use safetimer_weakened::{Ballot, Death, Gate, Incarnation, Member, Node, Sender,
 use crate::faults::Fault;
 use crate::kernel::{HostKernel, Maps};
 use crate::quorum::Write;
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, Nanos, nanos};
 use crate::world::{Part, World};
 use crate::{Property, Removal};
 use core_thread::CoreThread;
@@ -136,7 +136,12 @@ impl World {
 
     /// A loop that waits for the network takes time, so counting steps in one instant misses it.
     pub fn count_packet(&mut self, host: usize) {
-        let period = self.now / self.profile.timeout();
+        let known = self.agent(host).core.node.cluster().generations();
+        let shortest = known.map(|it| nanos(it.timing.timeout)).min();
+        let period = self.now
+            / shortest
+                .expect("it has its file")
+                .min(self.profile.timeout());
         let sent = &mut self.agent(host).sent;
         *sent = (period, if sent.0 == period { sent.1 + 1 } else { 1 });
         if sent.1 > MAX_PACKETS {

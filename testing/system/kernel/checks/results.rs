@@ -61,7 +61,8 @@ fn one_pass_makes_a_new_member_ready_and_one_that_has_failed_needs_rise() -> Res
     let run = address_only(&cluster, "a", &check.options())?;
     check.play("+")?;
     says(&run, "holds the role")?;
-    check.play("---+-+")?;
+    // The first of these may have begun while it stood by, when a failure would not count.
+    check.play("+---+-+")?;
     check.is_asked()?;
     cluster.takes_no_role("a", 2)?;
     check.play("+")?;
@@ -94,6 +95,9 @@ fn a_standby_that_has_begun_to_fail_takes_the_role_and_keeps_its_count() -> Resu
     check.is_asked()?;
     holder.kill()?;
     says(&standby, "holds the role")?;
+    // The check that was under way had been told that it stood by.
+    check.play("-")?;
+    check.is_asked()?;
     check.play("-")?;
     says(&standby, "3 times in a row").map(drop)
 }

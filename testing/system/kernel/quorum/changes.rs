@@ -152,6 +152,9 @@ fn three_watchers_become_five_and_three_again() -> Result<()> {
     waits_for(&cluster, "b", &["e"])?;
     five.start(&cluster, &["e"])?;
     five.comes_into_force(&cluster)?;
+    eventually("the new watchers count for a failover", || {
+        Ok(cluster.output("d", &["ok-to-stop", "c"])?.0 == 0)
+    })?;
 
     // Only the new watchers can make up for these two.
     cluster.lab.partition(&["b", "c"])?;

@@ -34,6 +34,12 @@ fn a_survivor_serves_until_the_others_return() -> Result<()> {
         || Ok(cluster.status("a")?["forced"] == forced),
     )?;
 
+    let text = cluster.output("a", &["status"])?.1;
+    assert!(
+        text.contains("quorum is forced") && !text.contains("needs 2"),
+        "{text}"
+    );
+
     // They are a majority of the file's watchers, and their disks know nothing of a's holder.
     cluster.start_agents_on(&["b", "c"])?;
     let _standby = cluster.witness("b", &["--role", "db"])?;
