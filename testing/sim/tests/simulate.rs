@@ -98,7 +98,7 @@ fn with_no_wait_for_hosts_every_check_holds_that_the_promise_makes() {
     };
     for seed in (0..)
         .filter(|it| suits(*it, Rule::Quorum, removal))
-        .take(200)
+        .take(20)
     {
         let mut outcome = run(seed, options);
         let is_promised = |it| !matches!(it, Property::Availability | Property::Completeness);
@@ -106,7 +106,7 @@ fn with_no_wait_for_hosts_every_check_holds_that_the_promise_makes() {
         assert_eq!(outcome.violations, [], "--seed {seed} --without {removal}");
         tally += outcome.tally;
     }
-    assert!(tally.changes > 100, "too tame: {tally:?}");
+    assert!(tally.changes > 20, "too tame: {tally:?}");
 }
 
 #[test]

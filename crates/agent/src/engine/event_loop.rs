@@ -800,6 +800,12 @@ impl Engine {
         node: NodeSnapshot,
         members: Vec<(SenderSnapshot, Arc<LocalMember>)>,
     ) {
+        // A change may have taken a step since the offer, and no heartbeat must have the older label.
+        let cluster = self.node.cluster();
+        let rules = cluster.rules_at(&node.ledger.position);
+        if rules != cluster.rules() {
+            self.heartbeat.queue(Order::Command(Command::Rules(rules)));
+        }
         for (saved, member) in &members {
             (self.heartbeat).queue(Order::Restore(*saved, Arc::clone(&member.lease)));
         }

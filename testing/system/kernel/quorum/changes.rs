@@ -119,6 +119,9 @@ fn the_timeout_changes_past_an_edit_that_is_put_back_and_one_that_differs() -> R
     assert!(warns(&cluster, "a", "the file of c has generation 2 too")?);
     second(700).reload(&cluster, &["c"])?;
     second(700).comes_into_force(&cluster)?;
+    for host in THREE {
+        assert!(!warns(&cluster, host, "rejected")?, "{host}");
+    }
 
     FIRST.write(&cluster, "c")?;
     let (code, text) = cluster.output("c", &["reload"])?;
