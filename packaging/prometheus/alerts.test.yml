@@ -144,6 +144,34 @@ tests:
           - exp_labels: {instance: bad, severity: critical}
             exp_annotations:
               summary: A member of this host is muted, and waits for its network or its watchers.
+  - name: changes
+    interval: 1m
+    input_series:
+      - {series: 'safetimer_quorum_forced{job="good"}', values: 0x60}
+      - {series: 'safetimer_quorum_forced{job="bad"}', values: 1x60}
+      - {series: 'safetimer_change_pending{job="good"}', values: 0x35 1x25}
+      - {series: 'safetimer_change_pending{job="bad"}', values: 1x60}
+      - {series: 'safetimer_paths_down{instance="good"}', values: 0x60}
+      - {series: 'safetimer_paths_down{instance="bad"}', values: 2x60}
+    alert_rule_test:
+      - alertname: SafeTimerQuorumForced
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: bad, severity: critical}
+            exp_annotations:
+              summary: One watcher serves without a majority. Start the others one at a time.
+      - alertname: SafeTimerChangeStuck
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: A change of the timeout or the watchers is half done. `safetimer status` says whom it waits for.
+      - alertname: SafeTimerPathDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: This host hears nothing from an address of another. `safetimer status` names it.
   - name: leases
     interval: 1m
     input_series:

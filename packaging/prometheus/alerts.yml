@@ -47,6 +47,26 @@ groups:
         annotations:
           summary: The role {{ $labels.role }} could not fail over now. `safetimer status` says why.
 
+      - alert: SafeTimerQuorumForced
+        expr: max by (job) (safetimer_quorum_forced) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: One watcher serves without a majority. Start the others one at a time.
+
+      - alert: SafeTimerChangeStuck
+        expr: max by (job) (safetimer_change_pending) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A change of the timeout or the watchers is half done. `safetimer status` says whom it waits for.
+
+      - alert: SafeTimerPathDown
+        expr: safetimer_paths_down > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: This host hears nothing from an address of another. `safetimer status` names it.
+
       - alert: SafeTimerLongPause
         expr: max by (job, role) (safetimer_role_paused) == 1
         for: 1h

@@ -79,6 +79,20 @@ pub fn harms_of_stopping(status: &Status, name: &str) -> Vec<String> {
     let (own, others): (Vec<_>, Vec<_>) = held.partition(|it| it.host.as_deref() == Some(name));
     let is_watcher = now.host(name).is_some_and(|it| it.watcher);
     if now.is_quorum() && is_watcher {
+        // For that moment, a majority takes more than the list shows.
+        let is_closing = status
+            .change
+            .as_ref()
+            .is_some_and(|it| it.joint || it.waits_for.is_empty());
+        let is_ending = status
+            .forced
+            .as_ref()
+            .is_some_and(|it| it.waits_for.is_empty());
+        if (is_closing || is_ending) && now.host(name).is_some_and(|it| it.answers == Some(true)) {
+            harms.push(
+                "a change of the watchers' majority is taking effect; ask again in a moment".into(),
+            );
+        }
         if !then.is_majority(|it| it.answers == Some(true)) {
             let roles = Vec::from_iter(others.iter().map(|it| format!("`{}`", it.role)));
             let roles = match roles.join(", ") {

@@ -46,10 +46,16 @@ pub fn status(status: &Status) -> String {
         ..
     } = status;
     let mut text = headlines::all(status);
+    let (current, past): (Vec<_>, Vec<_>) = status.warnings.iter().partition(|it| it.current);
+    for warning in current {
+        text += &format!("WARNING: {}.\n", warning.message);
+    }
     for (host, trouble) in assessment::troubles(status) {
         text += &format!("TROUBLE on {host}: {}.\n", without_status_advice(&trouble));
     }
-    text += &format!("\nThis is {host}. The rule is `{rule}`, and the timeout {timeout_ms} ms.\n");
+    text += &format!("\nThis is {host}. The rule is `{rule}`, and the timeout {timeout_ms} ms.");
+    text += &(status.generation.filter(|it| *it > 1))
+        .map_or("\n".into(), |it| format!(" Generation {it} is in force.\n"));
     if status.paused {
         text += "Every member is paused, until `safetimer pause off`.\n";
     }
@@ -111,8 +117,7 @@ pub fn status(status: &Status) -> String {
         ["ROLE", "HOLDER", "EPOCH", "STANDBYS (PRIORITY)"],
         roles.collect(),
     );
-    let warnings = status
-        .warnings
+    let warnings = past
         .iter()
         .map(|it| [it.time.clone(), without_status_advice(&it.message)]);
     text + &section(["LAST SEEN", "WARNING"], warnings.collect())

@@ -128,6 +128,9 @@ pub struct Warning {
     pub message: String,
     /// When it last happened.
     pub time: String,
+    /// Whether it is known to hold now, and will go when its cause does.
+    #[serde(default)]
+    pub current: bool,
 }
 
 /// The gates of this host that cover more than a member's processes.

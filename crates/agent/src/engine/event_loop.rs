@@ -15,23 +15,20 @@ use safetimer_kernel::hooks::{Ingress, IngressEvent};
 use safetimer_kernel::lineage::Lineage;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{
-    self as protocol, Candidacy, Cause, Command, Event, Hearing, HostIndex, Incarnation, Instant,
-    Ledger, Member, Node, NodeSnapshot, Output, Position, Report, Rest, Rules, SenderSnapshot,
-    Stance, SwitchoverReason,
+    self as protocol, Candidacy, Cause, Command, Event, Hearing, Incarnation, Instant, Ledger,
+    Member, Node, NodeSnapshot, Output, Position, Report, Rest, Rules, SenderSnapshot, Stance,
+    SwitchoverReason,
 };
 
 use super::barriers::Barriers;
 use super::changes;
 use super::locals::{Deadlines, Locals};
 use super::pace::Pace;
-use super::paths;
+use super::reporter::{Reporter, Scene};
 use super::service_threads::ServiceThreads;
 use super::stopping::Stopping;
-use super::totals::Totals;
 use super::views::{self, View};
-use super::warnings::Warnings;
 use crate::board::Observation;
-use crate::delays::{SPREADS, millis};
 use crate::fence::{self, Fences};
 use crate::heartbeat::{self, Order};
 use crate::inbox::{Answer, Feed, Inbox, Message, Progress};
@@ -93,10 +90,7 @@ pub struct Engine {
     epochs_awaited: Option<Instant>,
     /// The node's, as the other threads last had them.
     standing: Option<(Rules, Position)>,
-    warnings: Warnings,
-    totals: Totals,
-    realtime: bool,
-    started: Instant,
+    reporter: Reporter,
     stored: Instant,
     unstored: bool,
     stopping: Stopping,
@@ -132,10 +126,7 @@ impl Engine {
             surveyors: Vec::new(),
             epochs_awaited: None,
             standing: None,
-            warnings: Warnings::default(),
-            totals: Totals::new(),
-            realtime: true,
-            started: clock::now(),
+            reporter: Reporter::new(),
             stored: Instant::ZERO,
             unstored: true,
             stopping: Stopping::default(),
@@ -144,8 +135,8 @@ impl Engine {
     }
 
     pub fn lacks_realtime(&mut self, why: String) {
-        self.realtime = false;
-        self.warnings.raise(why);
+        self.reporter.realtime = false;
+        self.reporter.warnings.raise(why);
     }
 
     pub fn run(&mut self, signals: &SignalFd) -> Exit {
@@ -329,9 +320,10 @@ impl Engine {
             } => {
                 let sender = cluster.name(arrival.host);
                 if let Err(why) = self.node.handle_packet(now, &self.locals, arrival, &bytes) {
-                    (self.warnings).raise(format!("rejected a packet from {sender}: {why}"));
+                    (self.reporter.warnings)
+                        .raise(format!("rejected a packet from {sender}: {why}"));
                 } else if arrival.stale && !broadcast {
-                    self.warnings.raise(format!(
+                    self.reporter.warnings.raise(format!(
                         "ignored a replayed, duplicated or reordered heartbeat from {sender}"
                     ));
                 }
@@ -347,9 +339,10 @@ impl Engine {
                     self.node.handle_rejected(now, host, why, timeout);
                     cluster.name(host).to_string()
                 });
-                (self.warnings).raise(format!("rejected a packet from {source} ({sender}): {why}"));
+                (self.reporter.warnings)
+                    .raise(format!("rejected a packet from {source} ({sender}): {why}"));
                 if bars_roles && cluster.is_watcher(cluster.me) {
-                    self.warnings.raise(format!(
+                    self.reporter.warnings.raise(format!(
                         "this host takes no role, because {source} runs members under another \
                          configuration and may hold any; give both hosts the same safetimer.toml"
                     ));
@@ -367,7 +360,11 @@ impl Engine {
             }
             Message::Status(answer) => drop(answer.send(self.status(None))),
             Message::Members(answer) => drop(answer.send(self.view().members())),
-            Message::Condition(answer) => drop(answer.send(self.condition())),
+            Message::Condition(answer) => {
+                let is_stopping = self.stopping.has_begun();
+                let (reporter, scene) = self.reporting();
+                drop(answer.send(reporter.condition(scene, is_stopping)));
+            }
             Message::Pauses(pauses) => {
                 self.node.set_pauses(now, pauses);
                 self.locals.follow_pauses(&self.node, false);
@@ -443,7 +440,7 @@ impl Engine {
                 let _gave_up = answer.send(is_new && now <= self.network.contact().until);
             }
             Message::Stored => self.node.handle_stored(),
-            Message::Warn(warning) => self.warnings.raise(warning),
+            Message::Warn(warning) => self.reporter.warnings.raise(warning),
             Message::EndAll(cause) => self.end_all(cause),
             Message::Command(Command::End(id, cause)) if self.locals.must_wait(id, cause) => {}
             Message::Command(command) => self.command(command),
@@ -567,7 +564,7 @@ impl Engine {
              holder ends, and no switchover can move it; give both the same --role",
             member.join.terms.addresses[address], member.join.name
         );
-        self.warnings.raise(message.clone());
+        self.reporter.warnings.raise(message.clone());
         member.note(format!("warning: {message}"));
     }
 
@@ -581,7 +578,7 @@ impl Engine {
         let change = self.view().change(event);
         let line = views::event_line(change.clone());
         (self.feeds).retain(|feed| feed.upgrade().is_some_and(|feed| feed.send(&line)));
-        self.totals.count(&change);
+        self.reporter.totals.count(&change);
         self.outlets
             .services
             .board
@@ -655,7 +652,7 @@ impl Engine {
             return;
         }
         self.epochs_awaited = Some(now);
-        self.warnings.raise(match role {
+        self.reporter.warnings.raise(match role {
             Some(role) => format!(
                 "this host has won the role {role}, but cannot take it until a majority of \
                  watchers has stored its epoch, and lets other standbys try meanwhile; check their agents and state directories"
@@ -674,75 +671,30 @@ impl Engine {
         }
     }
 
-    fn condition(&self) -> client::Condition {
-        let cluster = &self.network.setup.cluster;
+    fn reporting(&mut self) -> (&mut Reporter, Scene<'_>) {
+        let (network, node, locals) = (&*self.network, &self.node, &self.locals);
+        let (setup, cluster) = (&*network.setup, node.cluster());
         let proves = !cluster.is_quorum() && cluster.is_watcher(cluster.me);
-        let barriers = proves.then(|| self.barriers.describe(self.node.barriers()));
-        let obstacle = match barriers {
-            _ if self.stopping.has_begun() => Some("its agent is stopping".into()),
-            _ if self.node.is_blank() => {
-                Some("it has no epochs, and needs the other watchers to recover them".into())
-            }
-            barriers => barriers.filter(|it| !it.working).map(|it| it.detail),
+        let barriers = proves.then(|| self.barriers.describe(node.barriers()));
+        let view = View {
+            setup,
+            node,
+            locals,
         };
-        let latest = self.warnings.recent().into_iter().rev().take(3);
-        let mut warnings = Vec::from_iter(latest.map(|it| it.message));
-        // Warnings that repeat in turn would otherwise look like news.
-        warnings.sort();
-        let maintenance = self.node.in_maintenance();
-        client::Condition {
-            maintenance,
-            obstacle,
-            warnings,
-        }
+        (
+            &mut self.reporter,
+            Scene {
+                view,
+                network,
+                barriers,
+            },
+        )
     }
 
     fn status(&mut self, hearing: Option<&Hearing>) -> Box<client::Status> {
-        let leases = self.locals.all().values().map(|it| &it.member.lease);
-        let totals = self.totals.read(leases.map(|it| it.gate.muted()).sum());
-        let (view, cluster) = (self.view(), self.node.cluster());
-        let hosts = (0..cluster.hosts.len()).map(HostIndex);
-        let shown = |it: &_| cluster.is_listed(*it) || cluster.is_watcher(*it) || *it == cluster.me;
-        let host = |it| client::Host {
-            paths: paths::describe(&self.network, cluster, self.started, it),
-            ..view.host(it, hearing)
-        };
-        let hosts = Vec::from_iter(hosts.filter(shown).map(host));
-        let (progress, time) = (self.node.progress(clock::now()), crate::log::timestamp());
-        let present = [
-            changes::warnings(cluster, &progress),
-            paths::warnings(&hosts),
-        ]
-        .concat();
-        let present = present.into_iter().map(|message| client::Warning {
-            message,
-            time: time.clone(),
-        });
-        Box::new(client::Status {
-            version: client::VERSION,
-            host: view.host_name(cluster.me),
-            rule: cluster.timing.rule.to_string(),
-            timeout_ms: millis(cluster.timing.timeout),
-            slack_ms: millis(cluster.timing.slack()),
-            uptime_s: clock::now().since(self.started).as_secs(),
-            worst_delay: SPREADS.worst.worst().into(),
-            realtime: self.realtime,
-            maintenance: self.node.in_maintenance(),
-            barriers: (!cluster.is_quorum() && cluster.is_watcher(cluster.me))
-                .then(|| self.barriers.describe(self.node.barriers())),
-            generation: progress.in_force,
-            file_generation: progress.file,
-            change: changes::change(cluster, &progress),
-            forced: changes::forced(cluster, &progress),
-            hosts,
-            members: view.members(),
-            roles: Vec::from_iter(self.node.roles().into_iter().map(|it| view.role(it))),
-            overview: Vec::new(),
-            paused: false,
-            fences: self.outlets.fences.status(),
-            warnings: present.chain(self.warnings.recent()).collect(),
-            totals,
-        })
+        let fences = self.outlets.fences.status();
+        let (reporter, scene) = self.reporting();
+        reporter.status(scene, fences, hearing)
     }
 }
 

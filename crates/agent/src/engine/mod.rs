@@ -6,6 +6,7 @@ mod event_loop;
 mod locals;
 mod pace;
 mod paths;
+mod reporter;
 mod service_threads;
 mod stopping;
 mod totals;

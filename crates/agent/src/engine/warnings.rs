@@ -37,7 +37,11 @@ impl Warnings {
             logged = Some(now);
         }
         self.0.push(Entry {
-            warning: Warning { message, time },
+            warning: Warning {
+                message,
+                time,
+                current: false,
+            },
             raised: now,
             logged: logged.unwrap_or(now),
         });
