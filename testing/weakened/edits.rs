@@ -640,6 +640,16 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         )],
     },
     Safeguard {
+        name: "ForceKeepsHold",
+        rules: QUORUM,
+        without: "A survivor may force a shorter timeout on the leases that it has granted.",
+        edits: &[Edit(
+            "protocol/quorum/changes.rs",
+            "«is_survivor && newest.timing.hold() < base.timing.hold()»",
+            "false",
+        )],
+    },
+    Safeguard {
         name: "GiveWayToForce",
         rules: QUORUM,
         without: "A watcher that returns ignores a forced quorum.",

@@ -84,13 +84,11 @@ pub fn harms_of_stopping(status: &Status, name: &str) -> Vec<String> {
             .change
             .as_ref()
             .is_some_and(|it| it.joint || it.waits_for.is_empty());
-        let is_ending = status
-            .forced
-            .as_ref()
-            .is_some_and(|it| it.waits_for.is_empty());
-        if (is_closing || is_ending) && now.host(name).is_some_and(|it| it.answers == Some(true)) {
+        let forced = status.forced.as_ref();
+        let is_needed = forced.is_some_and(|it| it.survivor.as_deref() != Some(name));
+        if (is_closing || is_needed) && now.host(name).is_some_and(|it| it.answers == Some(true)) {
             harms.push(
-                "a change of the watchers' majority is taking effect; ask again in a moment".into(),
+                "a change or a forced quorum is not over, and members could be muted; see `safetimer status`".into(),
             );
         }
         if !then.is_majority(|it| it.answers == Some(true)) {

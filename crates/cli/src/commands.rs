@@ -16,7 +16,8 @@ use crate::{headlines, history, metrics, render, teardown};
 
 const UNPROVEN: u8 = 3;
 const YOUR_WORD: &str = "nothing was done, because force-quorum needs your word that:
-  - every other watcher is powered off or has its agent stopped, and is not just out of reach;
+  - every other watcher is powered off or has had its agent exit on SIGTERM, and is not just out of
+  reach, and that has been so for longer than the longest timeout in any host's file;
   - you will start them again one at a time, and only where they can reach this host;
   - this host's clock is right.
 If one of the first two is false, a role can have two holders. Writes that only the other hosts had

@@ -35,4 +35,9 @@ pub enum ForceRefusal {
     NotAWatcher,
     #[error("this host reaches a majority of the watchers, so there is nothing to force")]
     HasMajority,
+    #[error(
+        "the file shortens the timeout of a quorum that is forced already, and leases of the longer \
+         one may still run; keep the timeout and the drift for now, and shorten them in a later generation"
+    )]
+    ShorterTimeout,
 }

@@ -83,7 +83,7 @@ impl Removal {
             }
             Self::Core(BlankAbstains) => has(Fault::LostLedger),
             Self::Core(AddressesExclude) => profile.shared_addresses,
-            Self::Core(ForceOutranksEpochs | GiveWayToForce) => has(Fault::Force),
+            Self::Core(ForceOutranksEpochs | GiveWayToForce | ForceKeepsHold) => has(Fault::Force),
             Self::Core(
                 WaitForHosts | JointCountsNew | JointLeaseIsLess | MajorityCloses
                 | ClosedRefusesOld | WaitOutOldLeases | FloorFromOld | MutedStayBehind

@@ -8,7 +8,7 @@ use safetimer_weakened::Safeguard;
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
 /// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
-const BY_STORY: [Removal; 13] = [
+const BY_STORY: [Removal; 14] = [
     Removal::Core(Safeguard::TokenOnChange),
     Removal::Core(Safeguard::RememberPrior),
     Removal::Core(Safeguard::TakeUnderLease),
@@ -22,6 +22,7 @@ const BY_STORY: [Removal; 13] = [
     Removal::Core(Safeguard::BlankHasNoVote),
     Removal::Core(Safeguard::ForceOutranksEpochs),
     Removal::Core(Safeguard::GiveWayToForce),
+    Removal::Core(Safeguard::ForceKeepsHold),
 ];
 
 /// The exit code and the output.

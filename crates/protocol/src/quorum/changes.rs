@@ -299,6 +299,10 @@ fn forced_base(view: &View, epochs: &Epochs, in_touch: bool) -> Result<Generatio
     let seats = later.chain([base]).filter(|it| cluster.is_seated(it));
     let newest = (seats.max_by_key(|it| it.number)).ok_or(ForceRefusal::NotAWatcher)?;
     let is_survivor = position.force.is_on() && position.force.survivor == view.out.header.sender;
+    // A survivor grants leases of the old length until the very moment of the next force.
+    if is_survivor && newest.timing.hold() < base.timing.hold() {
+        return Err(ForceRefusal::ShorterTimeout);
+    }
     match in_touch && !(is_survivor && newest != base) {
         true => Err(ForceRefusal::HasMajority),
         false => Ok(newest.id()),

@@ -70,8 +70,13 @@ impl Readiness<'_> {
         };
         let (old, new) = (cluster.base_at(&self.position), cluster.generation_of(next));
         let watchers = new.map(|it| cluster.quorum_of(it).watchers());
-        let mut laggards = self.laggards(watchers.unwrap_or_default(), ready);
-        let voters = self.voters(|it| ready(it) && it.warm);
+        // One that has closed for an edit which the rest gave up can never join. It follows afterwards.
+        let is_stranded = |it: &Stage| {
+            self.is_level(it) && it.word.position.closed && it.word.position.next != Some(next)
+        };
+        let is_done = |it: &Stage| ready(it) || (is_stranded(it) && it.file == next);
+        let mut laggards = self.laggards(watchers.unwrap_or_default(), is_done);
+        let voters = self.voters(|it| ready(it) && it.warm && !is_stranded(it));
         let needed = match new {
             Some(new) if old.can_change_live(new) => cluster.joint_quorum(old, new),
             // No lease could run meanwhile.

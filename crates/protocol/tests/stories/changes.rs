@@ -217,3 +217,64 @@ fn watchers_that_return_form_no_majority_beside_the_survivor() {
         );
     }
 }
+
+/// Host d has a lease from the survivor, and never gets the next file.
+#[test]
+fn a_second_force_does_not_shorten_the_timeout_under_a_lease() {
+    for (removed, wrong) in [(None, false), (Some(ForceKeepsHold), true)] {
+        let mut fleet = Fleet::without(removed);
+        let is_up = |host| host == A || host == D;
+        fleet.set_network(move |from, to, _| (is_up(from) && is_up(to)).then_some(1));
+        fleet.run_until(600);
+        force(&mut fleet);
+        fleet.run_until(2000);
+        let id = fleet.join(D, "web", None);
+        fleet.run_until(2500);
+        fleet.reload(&[A], &second(20, &["a"]));
+        let (now, agent) = (ms(fleet.now), &mut fleet.agents[A]);
+        let answer = agent.node.force_quorum(now, &agent.kernel);
+        assert_eq!(answer == Err(ForceRefusal::ShorterTimeout), !wrong);
+        fleet.set_network(move |from, to, packet| {
+            (is_up(from) && is_up(to) && (to == A || packet.header.kind != Kind::Notice))
+                .then_some(1)
+        });
+        fleet.run_until(4000);
+        assert_eq!(fleet.passes_after_death(id), wrong);
+    }
+}
+
+fn in_force(fleet: &Fleet) -> [Option<u32>; 4] {
+    [A, B, C, D].map(|it| fleet.agents[it].node.position().base.map(|it| it.number))
+}
+
+#[test]
+fn a_watcher_that_closed_alone_for_an_abandoned_edit_blocks_no_later_one() {
+    let (mut fleet, mut file) = (Fleet::start(), second(300, &["a", "b", "c"]));
+    // Of the watchers, only a hears that the others have joined.
+    fleet.set_network(|from, to, packet| {
+        let has_joined = stage(packet).is_some_and(|it| it.word.position.next.is_some());
+        (to == A || to == D || from == to || !has_joined).then_some(1)
+    });
+    fleet.reload(&[A, B, C, D], &file);
+    while !fleet.agents[A].node.position().closed {
+        assert!(fleet.now < 5000);
+        fleet.run_until(fleet.now + 1);
+    }
+    fleet.set_network(|from, to, _| ((from == A) == (to == A)).then_some(1));
+    fleet.run_until(fleet.now + 1000);
+    file.number = 3;
+    fleet.reload(&[A, B, C, D], &file);
+    fleet.run_until(fleet.now + 1000);
+    assert!(!fleet.agents[B].node.position().closed);
+    fleet.heal();
+    fleet.run_until(fleet.now + 4000);
+    assert_eq!(in_force(&fleet), [Some(3); 4]);
+}
+
+#[test]
+fn a_cluster_with_no_members_can_replace_every_watcher() {
+    let mut fleet = Fleet::start();
+    fleet.reload(&[A, B, C, D], &second(200, &["d"]));
+    fleet.run_until(4000);
+    assert_eq!(in_force(&fleet), [Some(2); 4]);
+}

@@ -143,6 +143,12 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The service has been stopped, and what is started in its place has proved nothing.
+    pub fn forget_passes(&mut self, now: Instant) {
+        (self.proof, self.passes) = (Some(Proof::Rise), 0);
+        self.forget_running(now);
+    }
+
     pub fn excuse_running(&mut self) {
         self.is_excused = self.running.is_some();
     }

@@ -102,11 +102,11 @@ impl<'a> Health<'a> {
     /// The usual grace counts from the end of a unit's start. It can be down again only in a pause.
     pub fn note_unit(&mut self, is_up: bool, now: Instant) {
         let is_usual = self.job.grace.is_none() && !self.job.is_warm();
-        if std::mem::replace(&mut self.starting, !is_up)
-            && is_up
-            && let Some(checker) = self.checker.as_mut().filter(|_| is_usual)
-        {
-            checker.shorten_grace(now, CHECK_GRACE);
+        let was_up = !std::mem::replace(&mut self.starting, !is_up);
+        match (&mut self.checker, was_up, is_up) {
+            (Some(checker), false, true) if is_usual => checker.shorten_grace(now, CHECK_GRACE),
+            (Some(checker), true, false) => checker.forget_passes(now),
+            _ => {}
         }
     }
 

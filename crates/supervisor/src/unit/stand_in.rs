@@ -82,6 +82,10 @@ impl Line {
             self.is_open = length > 0;
             self.is_up = word == [UP] || (self.is_up && word != [DOWN]);
             self.is_stopping |= word == [STOPPING];
+            // It must be seen to be down, however soon it is up again.
+            if word == [DOWN] {
+                break;
+            }
         }
     }
 
@@ -220,8 +224,11 @@ impl StandIn<'_> {
                 }
                 _ => std::thread::sleep(Duration::from_millis(1)),
             }
-            state = self.look();
+            let last = std::mem::replace(&mut state, self.look());
             self.listen();
+            if !state.is_same_start(&last) {
+                self.tell(DOWN);
+            }
             // A start from the last moment of a pause may still be under way.
             let may_be_down = self.paused || state.is_starting();
             if self.signals.asked_to_stop() || !(state.is_up() || may_be_down) {

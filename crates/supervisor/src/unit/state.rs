@@ -12,13 +12,17 @@ pub struct State(Properties);
 impl State {
     pub fn of(unit: &str) -> Result<Self> {
         let wanted = "ActiveState,Result,MainPID,ExecMainCode,ExecMainStatus,ControlGroup,\
-                      ConditionResult";
+                      ConditionResult,InvocationID";
         Properties::of(unit, wanted).map(Self)
     }
 
     pub fn is_up(&self) -> bool {
         let state = self.0.get("ActiveState");
         matches!(state, "active" | "reloading" | "refreshing")
+    }
+
+    pub fn is_same_start(&self, other: &Self) -> bool {
+        self.0.get("InvocationID") == other.0.get("InvocationID")
     }
 
     pub fn is_starting(&self) -> bool {

@@ -217,3 +217,27 @@ fn in_a_pause_the_holder_is_stopped_and_started_by_hand_behind_its_gate() -> Res
     assert_eq!(site.cluster.holders()?, ["a", "a", "a", "b"]);
     Ok(())
 }
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn a_warm_standby_that_is_restarted_in_a_pause_must_pass_its_check_anew() -> Result<()> {
+    let site = Site::start(&["a", "b"])?;
+    for name in ["a", "b"] {
+        site.add_service(name, "ExecStart=sleep 300\nExecStop=rm /run/fit")?;
+        site.sh(name, "touch /run/fit")?;
+        site.protect(
+            name,
+            "--unit db --on-promote true --check 'test -e /run/fit' --check-fall 1000",
+        )?;
+        site.logs("a", "hook succeeded")?;
+    }
+    site.stands_by("b")?;
+    site.sh("b", "safetimer pause on")?;
+    site.host("b")
+        .until("test -e /run/safetimer-units/db.service.may-start")?;
+    site.sh("b", "systemctl restart db")?;
+    site.host("a")
+        .until("safetimer status | grep 'b (100, check failing)'")?;
+    site.sh("b", "touch /run/fit")?;
+    site.stands_by("b")
+}
