@@ -1,14 +1,24 @@
 //! Whether each role could fail over now, and whether a host can be spared. It follows from one host's
 //! status alone, so it is advice: a fault in the next instant makes it wrong.
 
-use safetimer_client::{Host, Member, Overview, Status, Verdict};
+use std::collections::BTreeMap;
+
+use safetimer_client::{Host, Member, Overview, Status, Verdict, Warning};
 
 pub fn assess(status: &mut Status) {
+    let time = crate::log::timestamp();
+    let warning = |message| Warning {
+        message,
+        time: time.clone(),
+        current: true,
+    };
+    let mismatches = mismatches(status);
+    status.warnings.extend(mismatches.into_iter().map(warning));
     let mut overview = std::mem::take(&mut status.overview);
     for role in &mut overview {
         // A holder that is well may fail in any way. One that is not has done so already.
         let is_held = role.state == "held";
-        let gone = role.host.as_deref().filter(|_| is_held);
+        let gone = (role.host.as_deref()).filter(|_| is_held || role.state == "starting");
         (role.successors, role.obstacles) = Outlook { status, gone }.succession(role);
         if role.paused {
             role.obstacles.push(format!(
@@ -44,6 +54,32 @@ pub fn troubles(status: &Status) -> impl Iterator<Item = (&str, String)> {
             .chain(warnings)
             .map(|it| (&*host.host, it))
     })
+}
+
+/// Roles whose members would not all serve the same addresses, which is most likely a typo.
+fn mismatches(status: &Status) -> Vec<String> {
+    let mut roles = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for member in &status.members {
+        if let (Some(host), Some(it)) = (&member.subject.host, &member.candidacy)
+            && let Some(digest) = it.addresses_digest
+        {
+            let hosts = roles.entry(&it.role).or_default().entry(digest);
+            hosts.or_default().push(host.as_str());
+        }
+    }
+    let describe = |(role, groups): (_, BTreeMap<_, Vec<&str>>)| {
+        let mut hosts = Vec::from_iter(groups.values().map(|it| it[0]));
+        hosts.sort_unstable();
+        let hosts = hosts.join(" and ");
+        format!(
+            "the members of `{role}` on {hosts} have different addresses, so its clients may not find it after a failover; compare their --address"
+        )
+    };
+    roles
+        .into_iter()
+        .filter(|(_, it)| it.len() > 1)
+        .map(describe)
+        .collect()
 }
 
 /// If this host has no majority, a sentence that says so.
@@ -235,7 +271,7 @@ impl<'a> Outlook<'a> {
             } else {
                 "host"
             };
-            obstacles.push(format!("no {hosts} has a standby that is known here"));
+            obstacles.push(format!("no {hosts} has a standby now: none has been started, or its service has failed and it is backing off, as its log says"));
         }
         if self.is_quorum() && !self.can_elect() {
             successors.clear();

@@ -62,6 +62,8 @@ pub enum Message {
     Ready(Incarnation),
     /// The holder's hook has succeeded.
     Promoted(Incarnation),
+    /// Whether the holder's service is healthy.
+    Serving(Incarnation, bool),
     /// This host is cut off from the role's addresses, and these hosts are not. `None` ends that.
     CutOff(Name, Option<Vec<HostIndex>>),
     /// Sets the application's deadline. There is no answer if the member ends first.

@@ -159,7 +159,7 @@ pub struct Run {
     #[arg(long)]
     pub name: Option<Name>,
     /// Protect this systemd service as it is, in place of a command
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["command", "lease", "watchdog"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["lease", "watchdog"])]
     pub unit: Option<String>,
     /// Stand by, and run the command only while this host holds the role
     #[arg(long)]

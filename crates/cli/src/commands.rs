@@ -184,6 +184,7 @@ fn job(run: Run, places: Places) -> Result<Job> {
                     .map_or(u64::MAX, |it| it.as_millis().try_into().unwrap_or(u64::MAX)),
             ),
             reports_start: true,
+            reports_serving: true,
             reports_promotion: run.on_promote.is_some(),
             no_reset: run.no_reset,
             slice: None,

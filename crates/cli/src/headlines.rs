@@ -16,7 +16,7 @@ pub fn all(status: &Status) -> String {
     roles.sort_by_key(|it| (it.state == "held", it.can_fail_over));
     let told = roles
         .into_iter()
-        .map(|it| headline(status, it) + &last_move(it));
+        .map(|it| headline(status, it) + &remarks(status, it) + &last_move(it));
     match (
         String::from_iter(told),
         assessment::lack_of_majority(status),
@@ -64,6 +64,9 @@ fn headline(status: &Status, overview: &Overview) -> String {
         "held" => format!(
             "AT RISK: {host} has held `{role}`{since}, but it could not fail over now. {obstacles}\n"
         ),
+        "starting" => format!(
+            "STARTING: {host} has taken `{role}`, but its service has yet to prove healthy. It has not been served{since}.\n"
+        ),
         "muted" => format!(
             "DOWN: `{role}` has been muted on {host}{since}. It resumes by itself unless it has been replaced. {}\n",
             lack.map_or("Its heartbeats are late.".into(), |it| sentence(&it))
@@ -80,6 +83,18 @@ fn headline(status: &Status, overview: &Overview) -> String {
         _ if since.is_empty() => format!("DOWN: nobody holds `{role}`. {outlook}\n"),
         _ => format!("DOWN: nobody has held `{role}`{since}. {outlook}\n"),
     }
+}
+
+fn remarks(status: &Status, overview: &Overview) -> String {
+    let mut candidacies = status.members.iter().filter_map(|it| it.candidacy.as_ref());
+    let ails = candidacies
+        .any(|it| it.role == overview.role && it.state == "holder" && it.why_unready.is_some());
+    let ailing =
+        ails.then(|| "  NOT SERVING: its service is stopped, or fails its check.\n".into());
+    let count = overview.recent_failovers;
+    let flapping =
+        (count >= 3).then(|| format!("  FLAPPING: it has lost {count} holders in ten minutes.\n"));
+    String::from_iter(ailing.into_iter().chain(flapping))
 }
 
 fn last_move(overview: &Overview) -> String {

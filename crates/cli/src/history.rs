@@ -19,6 +19,11 @@ pub fn summary(it: &Failover) -> String {
         Some(to) => format!("{kind} from {from} to {to}"),
     };
     match it.outage_ms {
+        // A service may go on serving through most of its stop.
+        Some(outage) if kind == "switchover" => {
+            format!("{what}, with an outage of at most {}", span(outage))
+        }
+        None if it.to.is_some() && !it.served => format!("{what}, where it has not been healthy"),
         Some(outage) => format!("{what}, with an outage of {}", span(outage)),
         None => what,
     }

@@ -62,7 +62,7 @@ pub enum Request {
     Beat {
         millis: u64,
         cause: String,
-        /// From a standby: it is not ready, for this reason, until it says so again.
+        /// It is not ready, or as the holder not serving, for this reason, until it says so again.
         #[serde(default)]
         unready: Option<String>,
     },
@@ -139,6 +139,8 @@ pub struct Terms {
     pub reports_start: bool,
     /// It has a hook, and sends `ready` with `promoted` once that has succeeded.
     pub reports_promotion: bool,
+    /// As the holder, it sends `ready` with `serving` once its service is healthy.
+    pub reports_serving: bool,
     /// The clients of its addresses are not reset when those move.
     pub no_reset: bool,
     /// Under `quorum`, how long it may be muted and still resume. With none, a lapse ends it.

@@ -9,11 +9,11 @@ use crate::status::Delay;
 #[serde(default)]
 pub struct Overview {
     pub role: String,
-    /// `held`, `muted`, `suspect` or `vacant`.
+    /// `held`, `starting`, `muted`, `suspect` or `vacant`.
     pub state: String,
     /// Its holder's, or else its last holder's.
     pub host: Option<String>,
-    /// When it came into that state, if that is known.
+    /// Since when it has been held, or else since when it has not been served.
     pub since: Option<String>,
     pub paused: bool,
     /// Whether it is held, and would fail over if its holder's service or host failed now.
@@ -22,6 +22,8 @@ pub struct Overview {
     pub successors: Vec<String>,
     /// What keeps it from failing over, or from being taken.
     pub obstacles: Vec<String>,
+    /// Those of the last ten minutes.
+    pub recent_failovers: usize,
     /// The latest that was no switchover.
     pub last_failover: Option<Failover>,
     /// The latest of any kind.
@@ -50,7 +52,9 @@ pub struct Failover {
     /// Of the heartbeat that was too late for the lease, or else of the slowest.
     pub heartbeat_delay: Option<Delay>,
     pub phases: Phases,
-    /// The sum of those phases that are known.
+    /// Whether the next holder's service has become healthy.
+    pub served: bool,
+    /// The sum of those phases that are known, once it has.
     pub outage_ms: Option<f64>,
 }
 

@@ -30,11 +30,14 @@ pub struct Candidacy {
     #[serde(default)]
     pub cut_off: bool,
     /// Why it is `unready`: `starting`, `check-failing`, `backing-off`, `stopping`, `maintenance`,
-    /// `address-taken` or `cut-off`.
+    /// `address-taken` or `cut-off`. A holder's can be `check-failing` in a pause.
     #[serde(default)]
     pub why_unready: Option<String>,
     #[serde(default)]
     pub preempts: bool,
+    /// It differs between members that have different service addresses.
+    #[serde(default)]
+    pub addresses_digest: Option<u16>,
 }
 
 impl From<Member> for Change {

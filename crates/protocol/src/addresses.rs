@@ -70,6 +70,14 @@ pub struct Addresses {
 }
 
 impl Addresses {
+    /// It is the same in any order.
+    pub fn digest(&self) -> u16 {
+        let keys = self.iter().map(|it| it.short());
+        keys.fold(1, |sum, [low, high, ..]| {
+            sum.wrapping_add(u16::from_le_bytes([low, high]))
+        })
+    }
+
     pub const NONE: Self = Self {
         keys: [SlotKey(0); MAX_ADDRESSES],
         len: 0,

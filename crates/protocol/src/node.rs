@@ -278,7 +278,7 @@ impl Node {
             .get_mut(&id)
             .and_then(|it| it.candidacy.as_mut())
         {
-            candidacy.ready = true;
+            (candidacy.ready, candidacy.rest) = (true, Rest::default());
             if view.directory.may_live(id) {
                 view.succession.enter(now, id, *candidacy);
             }
@@ -316,6 +316,12 @@ impl Node {
             view.succession.rest(id, why);
             view.out.wake_by(now);
         }
+    }
+
+    /// This host's holder has ceased to be healthy, which only a pause allows, or is so again.
+    pub fn set_serving(&mut self, now: Instant, id: Incarnation, serving: bool) {
+        self.view.succession.set_serving(id, serving);
+        self.view.out.wake_by(now);
     }
 
     /// This host's holder has run its hook.

@@ -117,7 +117,7 @@ pub struct Stand {
     /// Whether it would, as a standby that had been ready for long enough.
     #[serde(default)]
     pub may_preempt: bool,
-    /// It counts only for one that is resting.
+    /// It counts for one that is resting, and for a holder whose check fails in a pause.
     #[serde(default)]
     pub rest: Rest,
     /// As in [`Candidacy`].
@@ -126,6 +126,9 @@ pub struct Stand {
     /// Whether another member is better connected on the network of one of the role's addresses.
     #[serde(default)]
     pub cut_off: bool,
+    /// A digest of its service addresses, or zero if it gave none.
+    #[serde(default)]
+    pub addresses: u16,
     /// A holder's epoch under `quorum`, and otherwise zero.
     pub epoch: u64,
     /// The fingerprint of the host that a holder is handing over to, or zero.

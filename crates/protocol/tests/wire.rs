@@ -8,7 +8,7 @@ use safetimer_protocol::wire::{
 };
 use safetimer_protocol::{
     Cause, Claim, ClaimId, Epoch, Force, ForceStage, GenerationId, Incarnation, Key, Position,
-    Rejection, Stance, Stand, Trust, Word,
+    Rejection, Rest, Stance, Stand, Trust, Word,
 };
 
 const KEY: Key = Key([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
@@ -68,8 +68,9 @@ fn quorum_records() -> [Record; 9] {
         owner: id,
     };
     let stand = Stand {
-        may_preempt: true,
-        rest: safetimer_protocol::Rest::AddressTaken,
+        may_preempt: false,
+        addresses: 0,
+        rest: Rest::default(),
         promoting: false,
         cut_off: false,
         role,
@@ -358,6 +359,20 @@ fn random_bytes_never_panic_even_under_a_true_tag() {
         }
     }
     assert!(records > 5000, "the noise must get past the tag");
+}
+
+#[test]
+fn a_stands_optional_parts_leave_its_other_fields_in_place() {
+    let Record::Stand { id, mut stand } = quorum_records()[0] else {
+        unreachable!()
+    };
+    (stand.may_preempt, stand.rest, stand.addresses) = (true, Rest::AddressTaken, 0x1234);
+    let (record, mut builder) = (Record::Stand { id, stand }, Builder::default());
+    assert!(builder.push(None, &[record]));
+    let bytes = builder.finish(&HEADER, &KEY);
+    assert!(hex(bytes).contains(&format!("5902{}3412", hex(b"db"))));
+    let records = Packet::decode(bytes, &KEY).unwrap().records();
+    assert_eq!(Vec::from_iter(records), [record]);
 }
 
 #[test]

@@ -114,6 +114,14 @@ impl Job {
 
     fn validate(&self) -> Result<()> {
         let terms = &self.terms;
+        ensure!(
+            !(self.command.first()).is_some_and(|it| it.as_bytes().starts_with(b"#")),
+            "the command begins with `#`; in a member file, a comment needs a line of its own"
+        );
+        ensure!(
+            self.unit.is_none() || self.command.is_empty(),
+            "--unit cannot be used with a command; in a member file, leave COMMAND out"
+        );
         if self.lease.is_some() {
             self.validate_for_lease()?;
         }

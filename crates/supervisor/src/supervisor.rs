@@ -19,7 +19,7 @@ use crate::lease::Keepers;
 use crate::life::{Ending, Life, Outcome, Rehearsal};
 use crate::notices::{Notices, say};
 use crate::signals::Signals;
-use crate::unit::Protection;
+use crate::unit::{Protection, Unit};
 use crate::vacancy::Restraint;
 
 /// Exit with a code, or go on after a pause.
@@ -102,6 +102,7 @@ impl<'a> Supervisor<'a> {
         let Some(protection) = &self.protection else {
             return Ok(None);
         };
+        Unit::find(self.job.title())?;
         let clear = || protection.clear(self.signals, self.job.stop_timeout);
         clear()?;
         if protection.is_in_place()? {

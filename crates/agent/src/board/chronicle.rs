@@ -83,8 +83,12 @@ impl Chronicle {
                     .find(|it| it.id == id)
                     .and_then(|it| it.granted);
                 let note = notes.get(Key::Began(id)).map(|it| it.body.clone());
-                if let (Some(granted), Some(Body::Began(mut began))) = (granted, note) {
-                    began.starting_ms = Some(millis(now.at.since(granted)));
+                if let Some(Body::Began(mut began)) = note
+                    && began.starting_ms.is_none()
+                {
+                    // Across an upgrade, only the time of day is left.
+                    let since = now.unix_millis.saturating_sub(began.tenure.at) as f64;
+                    began.starting_ms = Some(granted.map_or(since, |it| millis(now.at.since(it))));
                     notes.write(Body::Began(began), now.unix_millis);
                 }
             }

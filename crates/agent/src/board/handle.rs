@@ -223,27 +223,32 @@ impl State {
             .map(|it| unix_millis().saturating_sub(now.since(it).as_millis() as u64));
         let (state, since) = match holder {
             Some(it) if it.verdict == Verdict::Alive => {
-                let mut began = stories.iter().filter_map(|it| Some(it.began?.tenure));
-                (
-                    "held",
-                    began
-                        .find(|it| Some(&it.id.to_string()) == id)
-                        .map(|it| it.at),
-                )
+                match stories
+                    .iter()
+                    .find(|it| Some(&it.tenure().id.to_string()) == id)
+                {
+                    Some(it) if it.is_unproven() => ("starting", history::unserved_since(stories)),
+                    story => ("held", story.map(|it| it.tenure().at)),
+                }
             }
             Some(it) if it.lease.is_some() => ("muted", silent_since),
             Some(it) if it.verdict == Verdict::Suspect => ("suspect", silent_since),
-            _ => ("vacant", stories.last().and_then(Story::outage_began)),
+            _ => ("vacant", history::unserved_since(stories)),
         };
         let mut moves = history::failovers(stories, state != "vacant");
         // A status is for any user.
         moves.iter_mut().for_each(|it| it.check_output = None);
+        let lately = timestamp(unix_millis().saturating_sub(10 * 60 * 1000));
+        let recent = moves
+            .iter()
+            .filter(|it| it.kind == "failover" && it.time > lately);
         let last_host = stories.last().map(|it| it.tenure().host.to_string());
         Overview {
             role: role.to_string(),
             state: state.into(),
             host: view.and_then(|it| it.host.clone()).or(last_host),
             since: since.map(timestamp),
+            recent_failovers: recent.count(),
             last_failover: moves.iter().rfind(|it| it.kind == "failover").cloned(),
             last_move: moves.pop(),
             ..Overview::default()

@@ -34,6 +34,11 @@ impl Story<'_> {
         ends.into_iter().flatten().min_by_key(|it| it.at)
     }
 
+    /// Whether its service is known not to have become healthy, so far.
+    pub fn is_unproven(&self) -> bool {
+        self.began.is_some_and(|it| it.starting_ms.is_none())
+    }
+
     /// When its service stopped serving.
     pub fn outage_began(&self) -> Option<u64> {
         let stopping = self.ended.and_then(|it| it.stopping_ms).unwrap_or(0.0);
@@ -85,6 +90,14 @@ pub fn stories(notes: &Notes) -> BTreeMap<Name, Vec<Story<'_>>> {
     roles
 }
 
+/// When the role was last served, which starts that fail do not change.
+pub fn unserved_since(stories: &[Story]) -> Option<u64> {
+    match stories.iter().rfind(|it| !it.is_unproven()) {
+        Some(served) => served.outage_began(),
+        None => stories.first().map(|it| it.tenure().at),
+    }
+}
+
 /// Of one role, the oldest first. `is_held` says whether the last tenure still lasts, or a later one.
 pub fn failovers(stories: &[Story], is_held: bool) -> Vec<Failover> {
     let mut found = Vec::new();
@@ -126,6 +139,7 @@ fn between(old: &Story, new: Option<&Story>) -> Failover {
         cause,
         Some(Cause::HandedOver | Cause::Left | Cause::AgentStopped | Cause::Released)
     );
+    let served = new.is_some_and(|it| !it.is_unproven());
     let time = old.outage_began().or(new.map(|it| it.tenure().at));
     Failover {
         role: tenure.role.to_string(),
@@ -140,6 +154,7 @@ fn between(old: &Story, new: Option<&Story>) -> Failover {
         check_output: old.ended.and_then(|it| it.check_output.clone()),
         heartbeat_delay: old.ended.map(|it| it.delay),
         phases,
-        outage_ms: phases.electing_ms.map(|_| micros / 1e3),
+        outage_ms: (phases.electing_ms.filter(|_| served)).map(|_| micros / 1e3),
+        served,
     }
 }

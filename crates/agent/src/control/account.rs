@@ -41,6 +41,8 @@ impl Account {
         let Some(role) = member.role().filter(|_| member.is_granted()) else {
             return;
         };
+        let clean =
+            (cause == Cause::Exited).then(|| "it exited with 0, or its unit was stopped".into());
         let has_lapsed = matches!(
             cause,
             Cause::AgentLate | Cause::NoMajority | Cause::NotSent | Cause::ToldDead
@@ -54,7 +56,9 @@ impl Account {
             role,
             id: member.id(),
             cause,
-            detail: failure.or(self.switchover.filter(|_| cause == Cause::HandedOver)),
+            detail: failure
+                .or(clean)
+                .or(self.switchover.filter(|_| cause == Cause::HandedOver)),
             check: self.check,
             stopping: self.stopping_since.map(|it| clock::now().since(it)),
             delay: delays.worst().into(),

@@ -17,7 +17,6 @@ use super::account::Account;
 use super::client::{Client, REQUEST_GAP};
 use super::connection::Phase;
 use super::stillness::Stillness;
-use crate::board::Observation;
 use crate::fence::{Plan, Reservation, Temporary, name_zones};
 use crate::inbox::Message;
 use crate::member::{Event, Join, LocalMember, State};
@@ -296,11 +295,11 @@ impl<'a> Session<'a> {
                     .or(unready.as_deref().map(Rest::from_key));
                 if let Some(why) = rest.filter(|_| !self.member.is_granted()) {
                     engine.post(Message::Withdraw(id, why));
+                } else if unready.is_some() {
+                    engine.post(Message::Serving(id, false));
                 }
             }
-            Request::Ready { serving: true, .. } => {
-                (self.client.handles.board).observe(Observation::Serving(id))
-            }
+            Request::Ready { serving: true, .. } => engine.post(Message::Serving(id, true)),
             Request::Ready { promoted: true, .. } => engine.post(Message::Promoted(id)),
             // From a holder, it only says that the service has been started.
             Request::Ready { .. } if self.member.is_granted() => {}

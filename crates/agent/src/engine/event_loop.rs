@@ -394,6 +394,15 @@ impl Engine {
             Message::Join(member, answer) => drop(answer.send(self.admit(now, member))),
             Message::Ready(id) => self.node.set_ready(now, id),
             Message::Promoted(id) => self.node.set_promoted(now, id),
+            Message::Serving(id, serving) => {
+                self.node.set_serving(now, id, serving);
+                if serving {
+                    self.outlets
+                        .services
+                        .board
+                        .observe(Observation::Serving(id));
+                }
+            }
             Message::CutOff(role, better) => self.node.set_cut_off(now, role, better.as_deref()),
             Message::Limit(id, until, done) => {
                 self.locals.await_limit(id, done);
@@ -584,8 +593,17 @@ impl Engine {
             .board
             .observe(Observation::Event(event));
         crate::log::change(&change);
-        if let Event::Role(_) = event {
+        if let Event::Role(view) = event {
             self.outlets.services.look_again();
+            let own = view.holder.and_then(|(_, id)| self.locals.get(id));
+            if let Some(member) =
+                own.filter(|it| it.join.role.is_none() || !it.join.terms.reports_serving)
+            {
+                self.outlets
+                    .services
+                    .board
+                    .observe(Observation::Serving(member.id()));
+            }
         }
         if let Event::Member(member) = event {
             self.unstored = true;

@@ -7,7 +7,7 @@ use safetimer_client::{self as client, Change, Reply};
 use safetimer_kernel::clock;
 use safetimer_protocol::{
     Event, Hearing, HostIndex, Incarnation, Instant, Kernel, MAX_MEMBERS, Member, Name, Node,
-    Refusal, RoleView, Stance, SwitchoverReason, Verdict,
+    Refusal, Rest, RoleView, Stance, SwitchoverReason, Verdict,
 };
 
 use super::locals::{Locals, Tracked};
@@ -76,7 +76,10 @@ impl View<'_> {
                     priority: stand.priority,
                     promoting: stand.promoting && stand.stance == Stance::Holding,
                     cut_off: stand.cut_off,
-                    why_unready: (stand.stance == Stance::Resting).then(|| stand.rest.key().into()),
+                    why_unready: (stand.stance == Stance::Resting
+                        || stand.rest == Rest::CheckFailing)
+                        .then(|| stand.rest.key().into()),
+                    addresses_digest: Some(stand.addresses).filter(|it| *it != 0),
                     preempts: stand.may_preempt,
                     state: match stand.stance {
                         Stance::Resting => "unready",

@@ -205,6 +205,7 @@ impl Succession {
                 (candidacy.promoting, self.cut_off.contains(&candidacy.role));
             if let Some(stand) = self.stand_of(id).filter(|it| it.stance == Stance::Holding) {
                 let present = Stand {
+                    rest: candidacy.rest,
                     promoting,
                     cut_off,
                     ..stand
@@ -239,6 +240,7 @@ impl Succession {
                 priority: candidacy.priority,
                 stance,
                 preempts: now >= preempt_at,
+                addresses: candidacy.addresses.digest(),
                 may_preempt: candidacy.preempt_after.is_some(),
                 rest: match stance {
                     Stance::Resting if self.maintenance => Rest::Maintenance,
@@ -336,6 +338,15 @@ impl Succession {
             self.outputs
                 .push_back(Output::Switchover { id, to, reason });
         }
+    }
+
+    pub fn set_serving(&mut self, id: Incarnation, serving: bool) {
+        let rest = if serving {
+            Rest::default()
+        } else {
+            Rest::CheckFailing
+        };
+        self.own.entry(id).and_modify(|it| it.candidacy.rest = rest);
     }
 
     pub fn set_promoted(&mut self, id: Incarnation) {

@@ -262,6 +262,11 @@ impl Record {
         if let Some(name) = name.map(Name::as_bytes) {
             out.put_all(&[&[name.len() as u8], name])?;
         }
+        if let Self::Stand { stand, .. } = self
+            && stand.addresses != 0
+        {
+            out.put_all(&[&stand.addresses.to_le_bytes()])?;
+        }
         frame.copy_from_slice(&[kind, out.len as u8]);
         Some(out.len + 2)
     }
@@ -320,6 +325,7 @@ impl Record {
                     rest: (Rest::ALL.get(usize::from(flags >> REST_SHIFT)).copied())
                         .unwrap_or_default(),
                     role: read_name(&mut body)?,
+                    addresses: body.array().map_or(0, u16::from_le_bytes),
                 };
                 Self::Stand { id, stand }
             }

@@ -87,10 +87,13 @@ impl<'a> Checker<'a> {
         };
     }
 
-    /// A grace that has ended stays so.
+    /// For a service that has just started, and is checked at once. A grace that has ended stays so.
     pub fn shorten_grace(&mut self, now: Instant, grace: Duration) {
         self.grace_until = self.grace_until.min(now + grace);
         self.schedule(now);
+        if self.wake != Instant::NEVER {
+            self.wake = now;
+        }
     }
 
     pub fn wake(&self) -> Instant {

@@ -22,6 +22,7 @@ use crate::launch::Launcher;
 use crate::lease::Keepers;
 use crate::notices::{Notices, say};
 use crate::signals::Signals;
+use crate::unit::Vigil;
 use crate::unit::stand_in::Line;
 use ending::Cleanup;
 pub use ending::{Ending, Outcome};
@@ -39,8 +40,11 @@ pub struct Life<'a> {
     planned: Option<PlannedStop>,
     /// Why it is not ready, as the agent was last told. `None` once it is.
     rest: Option<Rest>,
+    /// Until its unit is started.
+    vigil: Option<Vigil>,
     holding: bool,
-    has_served: bool,
+    /// What the agent was last told of the holder's service.
+    is_serving: bool,
     well_since: Option<Instant>,
 }
 
@@ -59,7 +63,8 @@ impl<'a> Life<'a> {
             planned: None,
             rest: Some(Rest::Starting),
             holding: false,
-            has_served: false,
+            is_serving: false,
+            vigil: job.unit.as_ref().map(|it| Vigil::new(&it.name)),
             well_since: None,
         })
     }
@@ -114,7 +119,16 @@ impl<'a> Life<'a> {
         let due = match (session.answer_due(), &self.planned) {
             (Some(due), _) => due,
             (None, Some(planned)) => planned.wake,
-            (None, None) => session.gate.next_look(health.wake().min(session.told.at)),
+            (None, None) => {
+                let vigil = self
+                    .vigil
+                    .as_ref()
+                    .filter(|_| session.heard.opened.is_some());
+                let vigil = vigil.map_or(Instant::NEVER, |it| it.next_look);
+                session
+                    .gate
+                    .next_look(health.wake().min(session.told.at).min(vigil))
+            }
         };
         let notify = health.fd().filter(|_| session.left.is_none());
         let notify = notify.unwrap_or(signals.as_fd());
@@ -181,6 +195,11 @@ impl<'a> Life<'a> {
     }
 
     fn keep_place(&mut self, role: Name, now: Instant) {
+        let vigil = self.vigil.as_mut().filter(|_| !self.session.heard.granted);
+        if let Some(Err(error)) = vigil.map(|it| it.look(now)) {
+            say!("{} could not start now: {error:#}", self.job.title());
+            return self.session.tell(Deadline::new(now, Cause::Left), now);
+        }
         let health = &self.processes.health;
         let rest = (self.job.terms.unready && !health.has_passed()).then(|| health.why_unready());
         if std::mem::replace(&mut self.rest, rest) == rest {
@@ -200,6 +219,7 @@ impl<'a> Life<'a> {
     }
 
     fn start(&mut self, now: Instant) {
+        self.vigil = None;
         if self.job.terms.unready {
             say!("waiting for the service to prove healthy");
         }
@@ -243,8 +263,11 @@ impl<'a> Life<'a> {
             .failed_check(now)
             .filter(|_| deadline.cause == Cause::CheckFailed);
         self.session.tell_with(deadline, now, failed);
-        if well && self.holding && !std::mem::replace(&mut self.has_served, true) {
-            self.say_ready(false, true);
+        if self.holding && std::mem::replace(&mut self.is_serving, well) != well {
+            match well {
+                true => self.say_ready(false, true),
+                false => self.session.rest(Rest::CheckFailing, now),
+            }
         }
     }
 }

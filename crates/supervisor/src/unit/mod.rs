@@ -12,6 +12,8 @@ mod protection;
 pub mod stand_in;
 mod state;
 mod systemctl;
+mod vigil;
 
 pub use description::Unit;
 pub use protection::{Protection, Selection, unprotect};
+pub use vigil::Vigil;

@@ -29,6 +29,7 @@ fn a_holder_outlives_its_check_and_a_preemptor_through_restarts_until_it_ends() 
     says(&holder, "paused")?;
     fs::remove_file(&path)?;
     says(&holder, "keeps failing")?;
+    answers(&cluster, "c", "status", (0, "NOT SERVING"))?;
     let _rival = cluster.witness("b", &["--role", "db", "--priority", "200", "--preempt"])?;
     answers(
         &cluster,

@@ -153,3 +153,54 @@ fn a_switchover_says_if_preemption_will_undo_it() -> Result<()> {
     assert!(code == 0 && !said.contains("preempt"), "{said}");
     Ok(())
 }
+
+#[test]
+fn a_service_that_never_gets_well_is_never_ok_and_its_outage_adds_up() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let check = [
+        "--check",
+        "crul",
+        "--check-interval",
+        "10ms",
+        "--grace",
+        "300ms",
+        "--max-backoff",
+        "100ms",
+    ];
+    let _run = cluster.witness("a", &[&["--role", "db"], &check[..]].concat())?;
+    answers(&cluster, "b", "status", (0, "STARTING: a has taken `db`"))?;
+    let since = || anyhow::Ok(cluster.status("b")?["overview"][0]["since"].take());
+    let first = since()?;
+    answers(&cluster, "b", "status", (0, "FLAPPING"))?;
+    answers(
+        &cluster,
+        "b",
+        "history",
+        (0, "restart on a, where it has not been healthy"),
+    )?;
+    assert!(first.is_string() && since()? == first);
+    Ok(())
+}
+
+#[test]
+fn members_of_a_role_with_different_addresses_are_warned_of() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let start = |host, [one, other]: [&str; 2]| {
+        cluster.spawn(
+            host,
+            &["run", "--role", "db", "--address", one, "--address", other],
+        )
+    };
+    let [x, y, z] = [100, 101, 110].map(|it| format!("198.51.100.{it}/24"));
+    let _same = [start("a", [&x, &y])?, start("b", [&y, &x])?];
+    is_well(&cluster)?;
+    assert!(!cluster.output("c", &["status"])?.1.contains("different"));
+    let _typo = start("c", [&x, &z])?;
+    answers(
+        &cluster,
+        "a",
+        "status",
+        (0, " and c have different addresses"),
+    )
+    .map(drop)
+}

@@ -27,6 +27,7 @@ fn each_is_refused_with_its_reason_and_left_as_it_is() -> Result<()> {
         ("safetimer", "SafeTimer itself"),
         ("brief", "transient"),
         ("hidden", "masked"),
+        ("nginx '#' a comment", "a line of its own"),
         ("nginx -- true", "cannot be used with"),
     ] {
         refuses(unit, reason)?;
@@ -82,4 +83,20 @@ fn a_socket_that_is_started_on_a_standby_is_found_before_the_unit_gets_it() -> R
     site.cluster.serves("a", safetimer_lab::now())?;
     assert!(site.cluster.holders()?.iter().all(|it| it == "a"));
     Ok(())
+}
+
+#[test]
+#[ignore = "`make test-units` runs it"]
+fn a_standby_whose_unit_is_masked_stops_standing_by() -> Result<()> {
+    let site = Site::pair("ExecStart=WITNESS", "")?;
+    site.host("a").until("safetimer ok-to-stop")?;
+    site.sh(
+        "b",
+        "mv /etc/systemd/system/db.service /lib/systemd/system; systemctl mask db",
+    )?;
+    site.logs("b", "it is masked")?;
+    site.host("a")
+        .until("safetimer ok-to-stop | grep 'left vacant'")?;
+    site.sh("b", "systemctl unmask db")?;
+    site.host("a").until("safetimer status --check")
 }

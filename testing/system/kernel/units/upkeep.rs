@@ -59,7 +59,8 @@ fn each_way_of_taking_it_out_leaves_the_unit_as_it_was() -> Result<()> {
             Ok(site.sh("a", LOOK).is_ok_and(|it| it == before))
         })?;
     }
-    Ok(())
+    site.sh("a", "systemctl start db; dpkg -i /packages/safetimer_*.deb")?;
+    (site.host("a")).until("systemctl show -p ControlGroup db | grep safetimer_db.slice")
 }
 
 #[test]
