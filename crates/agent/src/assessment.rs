@@ -16,6 +16,11 @@ pub fn assess(status: &mut Status) {
     status.warnings.extend(mismatches.into_iter().map(warning));
     let mut overview = std::mem::take(&mut status.overview);
     for role in &mut overview {
+        let now = Outlook { status, gone: None };
+        let holder = role.host.as_deref().and_then(|it| now.host(it));
+        if role.state == "suspect" && holder.is_some_and(|it| now.only_others_hear(it)) {
+            (role.state, role.since) = ("held".into(), None);
+        }
         // A holder that is well may fail in any way. One that is not has done so already.
         let is_held = role.state == "held";
         let gone = (role.host.as_deref()).filter(|_| is_held || role.state == "starting");
@@ -208,6 +213,17 @@ impl<'a> Outlook<'a> {
 
     fn hears(self, host: &Host) -> bool {
         self.is_majority(|it| host.heard_by.iter().flatten().any(|name| *name == it.host))
+    }
+
+    /// As when one link is broken, which costs the host's members nothing.
+    fn only_others_hear(self, host: &Host) -> bool {
+        let me = &self.status.host;
+        let hears = |name: &String| host.heard_by.iter().flatten().any(|it| it == name);
+        let is_deaf = self.watchers().any(|it| it.host == *me) && !hears(me);
+        // If it is a watcher, it cannot be asked from here whether it hears itself.
+        self.is_quorum()
+            && is_deaf
+            && self.is_majority(|it| hears(&it.host) || it.host == host.host)
     }
 
     /// A lease needs only the watchers' kernels, but a new holder needs their agents and disks.

@@ -60,7 +60,7 @@ pub enum Message {
     Remember(Member),
     Join(Arc<LocalMember>, Answer<Result<(), client::Refusal>>),
     Ready(Incarnation),
-    /// The holder's hook has succeeded.
+    /// The holder has started its service, and its hook has succeeded.
     Promoted(Incarnation),
     /// Whether the holder's service is healthy.
     Serving(Incarnation, bool),

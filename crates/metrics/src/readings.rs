@@ -141,11 +141,9 @@ fn roles(page: &mut Page, status: &Status) {
             .members
             .iter()
             .find(|it| it.subject.incarnation == *id)?;
-        member
-            .subject
-            .host
-            .as_ref()
-            .filter(|_| member.verdict == Verdict::Alive)
+        let is_held = (status.overview.iter()).any(|it| it.role == role && it.state == "held");
+        let host = member.subject.host.as_ref();
+        host.filter(|_| member.verdict == Verdict::Alive || is_held)
     };
     each("role_held", "Whether this host holds the role.", &|role| {
         Some((holder(role) == Some(&status.host)).into())

@@ -35,7 +35,7 @@ fn a_switchover_waits_for_the_hook_and_tells_of_its_failure(rule: &str) -> Resul
     let _standby = start("b")?;
     for (from, to, code, outcome) in [
         ("a", "b", 0, "has moved from a to b"),
-        ("b", "a", 1, "lost it before its --on-promote hook"),
+        ("b", "a", 1, "or its --on-promote hook had succeeded"),
     ] {
         cluster.stands_by(from, to)?;
         fs::remove_file(&answer)?;

@@ -156,7 +156,7 @@ fn switch_over(client: &Client, role: &str, to: Option<&str>) -> Result<String> 
         let holder = view.and_then(|view| view.holder);
         if let Some((host, _)) = successor.filter(|it| Some(*it) != holder) {
             bail!(
-                "{} took {role}, but lost it before its --on-promote hook had succeeded; see its log, and `safetimer status`",
+                "{} took {role}, but lost it before it had started its service, or its --on-promote hook had succeeded; see its log, and `safetimer status`",
                 cluster.name(host)
             );
         }

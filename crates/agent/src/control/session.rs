@@ -299,10 +299,14 @@ impl<'a> Session<'a> {
                     engine.post(Message::Serving(id, false));
                 }
             }
-            Request::Ready { serving: true, .. } => engine.post(Message::Serving(id, true)),
-            Request::Ready { promoted: true, .. } => engine.post(Message::Promoted(id)),
-            // From a holder, it only says that the service has been started.
-            Request::Ready { .. } if self.member.is_granted() => {}
+            Request::Ready { promoted, serving } if self.member.is_granted() => {
+                if promoted || !self.member.join.terms.reports_promotion {
+                    engine.post(Message::Promoted(id));
+                }
+                if serving {
+                    engine.post(Message::Serving(id, true));
+                }
+            }
             Request::Ready { .. } => engine.post(Message::Ready(id)),
             Request::Leave { cause, check } => {
                 self.account.check = check;

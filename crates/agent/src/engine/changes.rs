@@ -53,7 +53,15 @@ pub fn warnings(cluster: &Cluster, progress: &Progress) -> Vec<String> {
     }
     if let Some(change) = &progress.change {
         let (number, hosts) = (change.generation, some_of(cluster, &change.waits_for));
+        let is_dropped = |it: &HostIndex| !cluster.is_listed(*it);
         all.push(match hosts.is_empty() {
+            _ if progress.forced.is_some() => {
+                format!("the change to generation {number} waits until the forced quorum has ended")
+            }
+            false if change.waits_for.iter().all(is_dropped) => format!(
+                "the change to generation {number} waits for {hosts}, which it removes: stop the \
+                 members there, and keep the agent running until the change is in force"
+            ),
             true => format!("the change to generation {number} is taking effect"),
             false => format!(
                 "the change to generation {number} waits for {hosts}: check that the agent runs \
@@ -102,14 +110,22 @@ pub fn warnings(cluster: &Cluster, progress: &Progress) -> Vec<String> {
 
 /// Why no member may start, if it would only be muted by a change that waits.
 pub fn bars_members(cluster: &Cluster, position: &Position) -> Option<client::Refusal> {
-    let next = cluster.generation_of(cluster.successor_at(position)?)?;
-    let is_abrupt = !cluster.base_at(position).can_change_live(next) && !position.force.is_on();
-    is_abrupt.then(|| client::Refusal {
-        message: format!(
-            "generation {} replaces most of the watchers, so no member starts until it is in \
-             force; `safetimer status` says what it waits for",
-            next.number
-        ),
+    let message = match cluster.is_listed(cluster.me) {
+        false => "this host is not in its file's [hosts], so no member starts here".into(),
+        true => {
+            let next = cluster.generation_of(cluster.successor_at(position)?)?;
+            if cluster.base_at(position).can_change_live(next) || position.force.is_on() {
+                return None;
+            }
+            format!(
+                "generation {} replaces most of the watchers, so no member starts until it is in \
+                 force; `safetimer status` says what it waits for",
+                next.number
+            )
+        }
+    };
+    Some(client::Refusal {
+        message,
         retry_ms: Some(cluster.timing.timeout.as_millis() as u64 * 8 + 1000),
         lasting: true,
     })

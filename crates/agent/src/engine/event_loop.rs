@@ -486,7 +486,7 @@ impl Engine {
             preempt_after: terms
                 .preempt_ms
                 .map(|it| Duration::from_millis(it).max(settling)),
-            promoting: terms.reports_promotion,
+            promoting: terms.reports_promotion || terms.reports_start,
             ready: !terms.unready,
             addresses,
             ..usual

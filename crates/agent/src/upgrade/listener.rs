@@ -201,6 +201,9 @@ impl Thread {
         let (network, mut offer) = (&self.network, Offer::new(&self.network.setup));
         let watchers = network.setup.cluster.all_watchers();
         offer.next_hops = watchers.map(|it| network.routes.next_hop(it)).collect();
+        let members = self.engine.ask(inbox::Message::Members)?.into_iter();
+        let alive = members.filter(|it| it.verdict == safetimer_client::Verdict::Alive);
+        offer.busy = alive.filter_map(|it| it.subject.host).collect();
         let mut fds = Vec::from(self.run_dir.descriptors());
         offer.stranded =
             clock::now() > network.contact().until || offer.remembered.position.force.is_on();

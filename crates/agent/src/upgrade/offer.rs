@@ -1,13 +1,13 @@
 //! What the running agent says of itself, and which differences from it are safe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use safetimer_kernel::voter;
-use safetimer_protocol::{Generation, Rule};
+use safetimer_protocol::{Generation, HostIndex, Millis, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::hosts::Remembered;
@@ -25,6 +25,12 @@ pub struct Offer {
     pub remembered: Remembered,
     /// Whether it has no true majority.
     pub stranded: bool,
+    /// The hosts that have a live member.
+    #[serde(default)]
+    pub busy: BTreeSet<String>,
+    /// Those in its file.
+    #[serde(skip)]
+    listed: BTreeSet<String>,
     port: u16,
     /// The address by which its gates know it.
     pub home: IpAddr,
@@ -55,6 +61,11 @@ impl Offer {
             file: cluster.file().clone(),
             remembered: setup.remembered(),
             stranded: false,
+            busy: BTreeSet::new(),
+            listed: ((0..cluster.hosts.len()).map(HostIndex))
+                .filter(|it| cluster.is_listed(*it))
+                .map(|it| cluster.name(it).to_string())
+                .collect(),
             port: setup.port,
             home: setup.own_address(),
             addresses: setup.own_addresses().into(),
@@ -126,6 +137,12 @@ impl Offer {
         if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
             bail!("{what} cannot change under running members: {RESTART}");
         }
+        if let Some(host) = self.busy.difference(&new.listed).next() {
+            bail!(
+                "the file's [hosts] lacks {host}, whose members still run and would be muted. Run \
+                 `safetimer maintenance on` there, stop its members, and reload again"
+            );
+        }
         Ok(())
     }
 
@@ -149,6 +166,14 @@ impl Offer {
             "generation {number} {state}, and the file has other settings or watchers under \
              `generation = {}`; raise that above {number}",
             file.number
+        );
+        let (old, new) = (base.timing, file.timing);
+        ensure!(
+            new.timeout >= old.timeout || new.drift != old.drift || new.drift <= new.timeout / 2,
+            "`timeout` is shorter, but `drift` is still {}, which leaves heartbeats almost no time; \
+             make it a fifth of the timeout, {}",
+            Millis(new.drift),
+            Millis(new.timeout / 5)
         );
         ensure!(
             base.can_change_live(file) || self.stranded,

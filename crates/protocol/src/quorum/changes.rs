@@ -10,7 +10,7 @@ use super::positions::{Positions, gap};
 use super::readiness::Readiness;
 use crate::view::View;
 use crate::wire::{Record, Stage};
-use crate::{Contact, Doubt, ForceRefusal, HostIndex, Instant, Rules, Verdict};
+use crate::{Contact, ForceRefusal, HostIndex, Instant, Rules};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Changes {
@@ -229,13 +229,9 @@ impl Changes {
         if due.quorum.is_met(due.watchers.those(answers)) {
             self.lingering = lingering.min(now);
         }
-        let is_muted = |id| {
-            let verdict = view.directory.get(id).map(|it| it.verdict);
-            matches!(verdict, Some(Verdict::Suspect(Doubt::Muted(_))))
-        };
         let moves = match now >= self.lingering + cluster.timing.hold() {
             true => due.quorum.is_met(voting) || !in_touch,
-            false => due.quorum.is_met(voting) && !view.locals.keys().any(|it| is_muted(*it)),
+            false => due.quorum.is_met(voting) && view.muted_locals().next().is_none(),
         };
         if moves { due } else { present }
     }

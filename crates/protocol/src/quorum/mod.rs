@@ -20,8 +20,8 @@ use safetimer_safety::quorum::Floor;
 use crate::view::{Change, View};
 use crate::wire::{Header, Kind, Packet, Record};
 use crate::{
-    Arrival, ClaimId, Cluster, Command, Death, Doubt, HostIndex, Incarnation, Instant, Kernel,
-    Ledger, Name, Progress, Rejection, Rules,
+    Arrival, Cause, ClaimId, Cluster, Command, Death, Doubt, HostIndex, Incarnation, Instant,
+    Kernel, Ledger, Name, Progress, Rejection, Rules,
 };
 use blocked::Blocked;
 use changes::Changes;
@@ -67,6 +67,7 @@ impl QuorumRule {
     pub fn advance(&mut self, view: &mut View, now: Instant, kernel: &impl Kernel) {
         let rules = (self.changes).advance(view, now, &mut self.epochs, kernel.contact());
         self.follow_rules(view, now, rules);
+        self.end_left_behind(view, now);
         view.expire_lookups(now, || Doubt::NoMajority);
         self.gossip.advance(view, now);
         let settled = kernel.contact().settled(&view.cluster, now);
@@ -85,6 +86,17 @@ impl QuorumRule {
         let informed = view.cluster.i_watch() || self.gossip.has_caught_up();
         let is_awaited = |role| self.vacancies.awaits(role);
         (self.elections).advance(view, now, kernel, informed, is_awaited);
+    }
+
+    /// A member that is muted under a generation which is over can never resume, and would bar the
+    /// reload that its host needs.
+    fn end_left_behind(&self, view: &mut View, now: Instant) {
+        let muted = Vec::from_iter(view.muted_locals());
+        if !muted.is_empty() && self.progress(view, now).in_force_elsewhere.is_some() {
+            for id in muted {
+                view.out.command(Command::End(id, Cause::NoMajority));
+            }
+        }
     }
 
     /// Every question that is under way was asked under the old rules, and is asked again.

@@ -148,12 +148,19 @@ impl Readiness<'_> {
             .max_by_key(|it| it.number)
             .filter(|_| position.base.is_some());
         let file = cluster.file_id();
+        // An agent that has just been reloaded needs only time.
+        let is_warming = |host, next| {
+            let warms = |it: Stage| it.file == next && it.word.whole && !it.warm;
+            (self.fresh(host)).is_some_and(|it| self.is_level(&it) && warms(it))
+        };
         let change = |next: GenerationId| ChangeView {
             generation: next.number,
             joint: position.next.is_some(),
             waits_for: match position.closed {
                 true => Vec::from_iter(self.for_retirement().iter()),
-                false => Vec::from_iter(self.for_change(next, position.next.is_some())),
+                false => (self.for_change(next, position.next.is_some()).into_iter())
+                    .filter(|it| !is_warming(*it, next))
+                    .collect(),
             },
         };
         let survivor = |it| cluster.name(it).fingerprint() == position.force.survivor;
@@ -171,13 +178,15 @@ impl Readiness<'_> {
             unknown.then_some((host, base.number))
         };
         let differs = |it: &Stage| it.file.number == file.number && it.file != file;
+        let in_force_elsewhere = others().find_map(elsewhere);
+        let heard_of = heard_of.filter(|_| in_force_elsewhere.is_none());
         Progress {
             in_force: number(position.base),
             file: file.number,
             file_is_void: position.base.is_some_and(|it| it != file) && !is_later(&file),
             change: (cluster.successor_at(&position).or(heard_of)).map(change),
             forced,
-            in_force_elsewhere: others().find_map(elsewhere),
+            in_force_elsewhere,
             other_files: (others().filter(|(_, it)| differs(it)).map(|it| it.0)).collect(),
         }
     }

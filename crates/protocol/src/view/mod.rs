@@ -54,6 +54,13 @@ pub(crate) struct View {
 }
 
 impl View {
+    pub fn muted_locals(&self) -> impl Iterator<Item = Incarnation> {
+        self.locals.keys().copied().filter(|id| {
+            let verdict = self.directory.get(*id).map(|it| it.verdict);
+            matches!(verdict, Some(Verdict::Suspect(Doubt::Muted(_))))
+        })
+    }
+
     pub fn new(cluster: Cluster, now: Instant, session: u64) -> Self {
         let hosts = cluster.hosts.iter().enumerate();
         Self {

@@ -204,3 +204,30 @@ fn members_of_a_role_with_different_addresses_are_warned_of() -> Result<()> {
     )
     .map(drop)
 }
+
+#[test]
+fn a_switchover_to_a_frozen_standby_is_not_called_a_success() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let _holder = cluster.witness("a", &["--role", "db"])?;
+    cluster.serves("a", now())?;
+    let standby = cluster.witness("b", &["--role", "db"])?;
+    is_well(&cluster)?;
+    standby.signal(Signal::SIGSTOP)?;
+    let (code, said) = cluster.output("a", &["switchover", "db"])?;
+    assert!(code == 1 && said.contains("lost it before"), "{said}");
+    Ok(())
+}
+
+#[test]
+fn a_watcher_that_alone_does_not_hear_the_holder_reports_no_outage() -> Result<()> {
+    let cluster = Cluster::quorum()?;
+    let _runs = cluster.primary_and_standby()?;
+    is_well(&cluster)?;
+    cluster.lab.cut(&[("a", "c"), ("c", "a")])?;
+    eventually("c has its doubts", || {
+        let status = cluster.status("c")?;
+        let mut members = status["members"].as_array().into_iter().flatten();
+        Ok(members.any(|it| it["host"] == "a" && it["verdict"] == "suspect"))
+    })?;
+    first_line(&cluster, "c", "a has held `db`").map(drop)
+}

@@ -241,3 +241,77 @@ fn a_file_with_mostly_new_watchers_is_refused_and_founds_no_second_cluster() -> 
     assert_eq!(cluster.holders()?, ["a", "d"]);
     Ok(())
 }
+
+#[test]
+fn a_host_that_has_missed_a_change_can_reload() -> Result<()> {
+    let cluster = on(&FIVE[..4])?;
+    let first = File {
+        hosts: &FIVE.map(|it| (it, it))[..4],
+        ..FIRST
+    };
+    first.start(&cluster, &FIVE[..4])?;
+    let _runs = contenders(&cluster, &["d", "a"])?;
+    cluster.lab.partition(&["d"])?;
+    cluster.serves("a", now())?;
+    let second = File {
+        generation: 2,
+        ..first
+    };
+    second.reload(&cluster, &THREE)?;
+    File {
+        hosts: ABC,
+        ..second
+    }
+    .comes_into_force(&cluster)?;
+    cluster.lab.heal()?;
+    eventually("d hears that it is left behind", || {
+        warns(&cluster, "d", "generation 2 is in force on")
+    })?;
+    assert!(!warns(&cluster, "d", "waits for")?);
+    second.reload(&cluster, &["d"])?;
+    cluster.stands_by("a", "d")
+}
+
+#[test]
+fn a_file_that_would_mute_a_member_is_refused() -> Result<()> {
+    let cluster = on(&FIVE[..4])?;
+    let first = File {
+        hosts: &FIVE.map(|it| (it, it))[..4],
+        ..FIRST
+    };
+    first.start(&cluster, &FIVE[..4])?;
+    let runs = contenders(&cluster, &["a", "c"])?;
+    let _guest = cluster.spawn("d", &["run", "--", "sleep", "120"])?;
+    cluster.watch("a")?.wait("alive", "d")?;
+    let refuses = |host, reason| {
+        let (code, text) = cluster.output(host, &["reload"])?;
+        assert!(code == 1 && text.contains(reason), "{text}");
+        anyhow::Ok(())
+    };
+    FIRST.write(&cluster, "a")?;
+    refuses("a", "lacks d, whose members still run")?;
+    let without_c = File {
+        generation: 2,
+        watchers: &["a", "b", "d"],
+        hosts: &["a", "b", "d"].map(|it| (it, it)),
+        ..FIRST
+    };
+    for host in ["a", "c"] {
+        without_c.write(&cluster, host)?;
+        refuses(host, "lacks c, whose members still run")?;
+    }
+
+    let shorter = File {
+        generation: 2,
+        timeout_ms: 150,
+        ..first
+    };
+    shorter.write(&cluster, "a")?;
+    let path = cluster.host("a").config_path();
+    fs::write(
+        &path,
+        format!("drift = '80ms'\n{}", fs::read_to_string(&path)?),
+    )?;
+    refuses("a", "`drift` is still 80")?;
+    were_never_muted(&cluster, &runs)
+}

@@ -80,10 +80,12 @@ fn a_host_that_is_no_watcher_comes_and_goes() -> Result<()> {
     cluster.beats("d", 2)?;
     assert_eq!(tenancy(&cluster, "d")?, guest);
 
-    // It should have been stopped first. As it is, its member is cut off, and dead for good.
-    change(&entry, gone)?;
+    // It can be removed only once its member is not heard.
+    cluster.lab.partition(&["d"])?;
     says(&run, "muted and frozen")?;
     watch.wait("dead", "d")?;
+    change(&entry, gone)?;
+    cluster.lab.heal()?;
     change(gone, &entry)?;
     assert_eq!(exit_code(&run)?, 75);
     never_failed_over(&cluster, &before)
