@@ -16,6 +16,7 @@
 
 mod agent;
 mod connection;
+mod delay;
 mod error;
 mod events;
 mod membership;
@@ -31,6 +32,7 @@ use connection::Endpoint;
 
 pub use agent::{Agent, Report, Watch};
 pub use connection::{open, parse, send, socket_path};
+pub use delay::Delay;
 pub use error::Error;
 pub use events::*;
 pub use membership::Membership;

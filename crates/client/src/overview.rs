@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::status::Delay;
+use crate::delay::Delay;
 
 /// How one role stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::delay::Delay;
 use crate::events::{Change, Role, Subject, Verdict};
 use crate::overview::{Condition, Overview};
 use crate::totals::Totals;
@@ -58,17 +59,6 @@ pub struct Lease {
     pub muted_packets: u64,
     /// What took up the slack then.
     pub worst_delay: Delay,
-}
-
-/// How late a heartbeat was, by layer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Delay {
-    /// The agent's thread woke late.
-    pub waking_ms: f64,
-    /// It was inside the kernel's network stack.
-    pub sending_ms: f64,
-    /// Queues and the NIC, and under `quorum` the network and the watchers.
-    pub proving_ms: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -53,6 +53,8 @@ pub struct Checker<'a> {
     next_complaint: Instant,
     /// While it is, failures make the service unfit, and end nothing.
     paused: bool,
+    /// Whether only the pause has kept the present failures from ending the member.
+    is_spared: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -73,6 +75,7 @@ impl<'a> Checker<'a> {
             complaint: String::new(),
             next_complaint: Instant::ZERO,
             paused: false,
+            is_spared: false,
         }
     }
 
@@ -192,7 +195,7 @@ impl<'a> Checker<'a> {
         if std::mem::take(&mut self.failures) > 0 {
             say!("the check {:?} passes again", self.check.command);
         }
-        self.passes = self.passes.saturating_add(1);
+        (self.passes, self.is_spared) = (self.passes.saturating_add(1), false);
         if self.proof != Some(Proof::Rise) || self.passes >= self.check.rise {
             (self.proof, self.grace_until) = (None, Instant::ZERO);
         }
@@ -214,8 +217,8 @@ impl<'a> Checker<'a> {
             }
             self.failures += 1;
             if self.paused && self.failures >= *fall {
-                self.failures = fall - 1;
-                if self.proof.replace(Proof::Rise).is_none() {
+                (self.failures, self.proof) = (fall - 1, Some(Proof::Rise));
+                if !std::mem::replace(&mut self.is_spared, true) {
                     say!(
                         "the check {command:?} keeps failing, which ends nothing during the pause: {why}"
                     );

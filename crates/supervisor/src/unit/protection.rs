@@ -77,7 +77,10 @@ impl Protection {
     pub fn put_in_place(&self, signals: &Signals, patience: Duration) -> Result<()> {
         let (name, file) = (&self.unit.name, drop_in::path(&self.unit.name));
         let obeys = || anyhow::Ok(Description::read(name)?.obeys(&file, &self.unit));
-        if drop_in::write(&self.unit, self.keeper()?.as_deref())? || !obeys()? {
+        // One that has just been disabled stays on record, so that its stop gives the unit back.
+        let recorded = drop_in::keeper(name).filter(|it| Some(it) == self.own_unit.as_ref());
+        let keeper = self.keeper()?.or(recorded);
+        if drop_in::write(&self.unit, keeper.as_deref())? || !obeys()? {
             systemctl::run(&["daemon-reload"])?;
             ensure!(
                 obeys()?,

@@ -191,6 +191,7 @@ fn a_unit_that_cannot_start_or_has_no_process_left_gives_the_role_up() -> Result
 #[ignore = "`make test-units` runs it"]
 fn in_a_pause_the_holder_is_stopped_and_started_by_hand_behind_its_gate() -> Result<()> {
     let site = Site::pair("ExecStart=WITNESS", "--check 'pgrep -x safetimer-tools'")?;
+    site.host("a").until("safetimer status --check")?;
     site.sh("b", "safetimer pause on db; systemctl start db")?;
     site.logs("a", "paused")?;
     site.host("a")

@@ -35,6 +35,12 @@ fn each_way_of_taking_it_out_leaves_the_unit_as_it_was() -> Result<()> {
             "systemctl stop safetimer-member@db; safetimer unprotect db && exit 1
              systemctl disable safetimer-member@db",
         ),
+        (
+            enable,
+            "systemctl disable safetimer-member@db; systemctl stop db
+             for _ in $(seq 600); do systemctl is-active db && break; sleep 0.1; done
+             systemctl stop safetimer-member@db",
+        ),
         (by_hand, &format!("kill {run}")),
         (
             by_hand,
