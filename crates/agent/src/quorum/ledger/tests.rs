@@ -44,10 +44,7 @@ fn a_write_that_stops_at_any_byte_leaves_the_old_ledger_or_the_new() {
         fs::read(&path).unwrap()
     };
     let (old, new) = (image(9), image(10));
-    for (copy, stop) in (0..800)
-        .step_by(3)
-        .flat_map(|stop| [(0, stop), (COPY, stop)])
-    {
+    for (copy, stop) in (0..800).flat_map(|stop| [(0, stop), (COPY, stop)]) {
         fs::write(&path, [&new[..copy + stop], &old[copy + stop..]].concat()).unwrap();
         let found = read(&path).unwrap().unwrap().1.ledger();
         assert!(
