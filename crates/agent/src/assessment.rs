@@ -144,7 +144,7 @@ pub fn harms_of_stopping(status: &Status, name: &str) -> Vec<String> {
             ));
             return harms;
         }
-        if now.is_majority(|it| now.why_no_vote(it).is_none()) && !then.can_elect() {
+        if now.can_elect() && !then.can_elect() {
             harms.push(format!("no role could move any more: {}", then.shortage()));
         }
         for host in status.hosts.iter().filter(|it| it.host != name) {
@@ -173,6 +173,10 @@ pub fn harms_of_stopping(status: &Status, name: &str) -> Vec<String> {
         }
     }
     harms
+}
+
+fn is_heard_by(host: &Host, watcher: &str) -> bool {
+    host.heard_by.iter().flatten().any(|it| it == watcher)
 }
 
 /// The cluster as it would be with one more host gone.
@@ -212,18 +216,17 @@ impl<'a> Outlook<'a> {
     }
 
     fn hears(self, host: &Host) -> bool {
-        self.is_majority(|it| host.heard_by.iter().flatten().any(|name| *name == it.host))
+        self.is_majority(|it| is_heard_by(host, &it.host))
     }
 
     /// As when one link is broken, which costs the host's members nothing.
     fn only_others_hear(self, host: &Host) -> bool {
         let me = &self.status.host;
-        let hears = |name: &String| host.heard_by.iter().flatten().any(|it| it == name);
-        let is_deaf = self.watchers().any(|it| it.host == *me) && !hears(me);
+        let is_deaf = self.watchers().any(|it| it.host == *me) && !is_heard_by(host, me);
         // If it is a watcher, it cannot be asked from here whether it hears itself.
         self.is_quorum()
             && is_deaf
-            && self.is_majority(|it| hears(&it.host) || it.host == host.host)
+            && self.is_majority(|it| is_heard_by(host, &it.host) || it.host == host.host)
     }
 
     /// A lease needs only the watchers' kernels, but a new holder needs their agents and disks.

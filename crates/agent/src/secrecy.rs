@@ -28,8 +28,7 @@ impl Secret {
     }
 
     pub fn reveal(mut self, cluster: &Cluster) -> Option<String> {
-        let mut keys = [&cluster.key].into_iter().chain(&cluster.second_key);
-        self.apply(keys.find(|it| id_of(it) == self.key)?);
+        self.apply(cluster.keys().find(|it| id_of(it) == self.key)?);
         String::from_utf8(self.bytes).ok()
     }
 

@@ -123,7 +123,7 @@ fn age(time: &str) -> Option<Duration> {
         .ok()
 }
 
-/// As in `03:12:09 UTC (5m ago)`, and with its date if it is long ago.
+/// As in `03:12:09 UTC (5 min ago)`, and with its date if it is long ago.
 fn moment(time: &str) -> String {
     let (date, rest) = time.split_once('T').unwrap_or_default();
     let (clock, seconds) = (

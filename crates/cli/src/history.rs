@@ -9,7 +9,7 @@ pub fn text(failovers: &[Failover]) -> String {
     Vec::from_iter(failovers.iter().map(entry)).join("\n")
 }
 
-/// As in `failover from a to b, after an outage of 215 ms`.
+/// As in `failover from a to b, with an outage of 215 ms`.
 pub fn summary(it: &Failover) -> String {
     let (kind, from) = (&it.kind, it.from.as_deref().unwrap_or("an unknown host"));
     let what = match &it.to {

@@ -144,7 +144,7 @@ impl<'a> Session<'a> {
         let joined = line(&Reply::Joined {
             member: member.join.name.to_string(),
             incarnation: member.id().to_string(),
-            timeout_ms: client.timing().timeout.as_micros() as f64 / 1e3,
+            timeout_ms: crate::delays::millis(client.timing().timeout),
         });
         let freezer = self.stillness.as_ref().map(AsFd::as_fd);
         let passed = Vec::from_iter([view.as_fd()].into_iter().chain(freezer));

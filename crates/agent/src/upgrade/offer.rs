@@ -157,9 +157,10 @@ impl Offer {
         let Some(base) = generations.iter().find(|it| Some(it.id()) == id) else {
             return Ok(());
         };
-        let (number, state) = match position.closed {
-            true => (base.number, "is taking effect, and cannot be called off"),
-            false => (base.number, "is in force"),
+        let number = base.number;
+        let state = match position.closed {
+            true => "is taking effect, and cannot be called off",
+            false => "is in force",
         };
         ensure!(
             file.number > number || file.id() == base.id(),

@@ -190,7 +190,7 @@ impl<'a> Life<'a> {
             }
             // Until it hears this, the agent watches for a supervisor that is frozen.
             self.keep_deadline(now);
-            self.say_ready(false, false);
+            self.say_ready(false);
         }
     }
 
@@ -209,12 +209,13 @@ impl<'a> Life<'a> {
             return self.session.rest(why, now);
         }
         if self.job.terms.unready {
-            self.say_ready(false, false);
+            self.say_ready(false);
         }
         say!("standing by for the role {role}");
     }
 
-    fn say_ready(&self, promoted: bool, serving: bool) {
+    fn say_ready(&self, serving: bool) {
+        let promoted = false;
         self.session.link.send(Request::Ready { promoted, serving });
     }
 
@@ -265,7 +266,7 @@ impl<'a> Life<'a> {
         self.session.tell_with(deadline, now, failed);
         if self.holding && std::mem::replace(&mut self.is_serving, well) != well {
             match well {
-                true => self.say_ready(false, true),
+                true => self.say_ready(true),
                 false => self.session.rest(Rest::CheckFailing, now),
             }
         }
