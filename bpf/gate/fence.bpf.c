@@ -3,13 +3,8 @@
 // process gate, so all three close at the same instant.
 #include "gate/connections.h"
 #include "gate/exempt.h"
+#include "gate/glance.h"
 #include "gate/standby.h"
-
-// A map may reuse an element that a program is still reading, hence the second look at the token.
-static __always_inline struct gate *record_of(__u64 token) {
-    struct gate *gate = find_gate(&safetimer_gates, token);
-    return gate && gate->token == token ? gate : 0;
-}
 
 // Also tells whose record let it speak, if any did.
 static __always_inline bool address_may_speak(const struct outgoing *out,
@@ -64,9 +59,19 @@ static __always_inline bool may_leave(const struct outgoing *out) {
     return (addressed ? is_exempt(out, &network, icmp6) : keeps_the_link(out)) || mute(gate);
 }
 
-static __always_inline int at_tc(struct __sk_buff *skb) {
+// A function of its own, so that a glance does not pay for its registers and stack.
+static __noinline int examine_at_tc(struct __sk_buff *skb) {
     struct outgoing out = outgoing_at_tc(skb);
     return may_leave(&out) ? TC_NEXT : TC_DROP;
+}
+
+static __always_inline int at_tc(struct __sk_buff *skb) {
+    __u8 ip[GLANCE];
+    __be16 type = skb->protocol;
+    if (!bpf_skb_load_bytes_relative(skb, 0, ip, glance_length(type), FROM_NETWORK_HEADER) &&
+        passes_at_a_glance(type, ip))
+        return TC_NEXT;
+    return examine_at_tc(skb);
 }
 
 SEC("tc")
@@ -95,9 +100,20 @@ struct bpf_nf_ctx {
 
 enum { NETFILTER_DROP, NETFILTER_ACCEPT };
 
+static __noinline int examine_at_netfilter(const struct sk_buff *skb) {
+    struct outgoing out = outgoing_at_netfilter(skb);
+    return may_leave(&out) ? NETFILTER_ACCEPT : NETFILTER_DROP;
+}
+
 // For links that appear while no agent can gate them, and for NAT. It sees IP, but not ARP.
 SEC("netfilter")
 int safetimer_stop(struct bpf_nf_ctx *context) {
-    struct outgoing out = outgoing_at_netfilter(context->skb);
-    return may_leave(&out) ? NETFILTER_ACCEPT : NETFILTER_DROP;
+    const struct sk_buff *skb = context->skb;
+    __u8 ip[GLANCE];
+    __be16 type = skb->protocol;
+    __u32 length = glance_length(type);
+    if (skb->len - skb->data_len >= length && !bpf_probe_read_kernel(ip, length, skb->data) &&
+        passes_at_a_glance(type, ip))
+        return NETFILTER_ACCEPT;
+    return examine_at_netfilter(skb);
 }

@@ -46,6 +46,17 @@ MAP(safetimer_allow, BPF_MAP_TYPE_ARRAY, __u32, struct exemptions, 1);
 // at the join, and a failover changes only the maps above.
 RECORDS(safetimer_gates, 1024, 0);
 
+// A map may reuse an element that a program is still reading, hence the second look at the token.
+static __always_inline struct gate *record_of(__u64 token) {
+    struct gate *gate = find_gate(&safetimer_gates, token);
+    return gate && gate->token == token ? gate : 0;
+}
+
+// By the last byte of an address: the token of the member that holds every service address which
+// ends so, or one of these. The agent makes it unsure before it changes such an address.
+enum { ENDING_UNSURE, ENDING_UNUSED };
+MAP(safetimer_ends, BPF_MAP_TYPE_ARRAY, __u32, __u64, 256);
+
 // The key of an address. One that is link-local is another on each link, so its key names the link,
 // in a form that no service address has.
 static __always_inline struct address key_of(const struct address *address, __u32 link) {

@@ -274,10 +274,7 @@ static __noinline bool was_decrypted(struct __sk_buff *skb) {
 
 // Whatever is not a good packet goes on up the stack. The agent's socket gets those that are for
 // its port, and `on_socket` then says what is wrong with them.
-SEC("tc")
-int safetimer_voter(struct __sk_buff *skb) {
-    if (!may_be_udp(skb))
-        return TC_NEXT;
+static __noinline int on_datagram(struct __sk_buff *skb) {
     __u32 udp = ETHERNET + (settings.ipv6 ? 40 : 20);
     struct address source;
     __u32 path;
@@ -291,6 +288,11 @@ int safetimer_voter(struct __sk_buff *skb) {
     if (serve(skb, &visit, false) != OUTCOME_ANSWERED)
         return TC_DROP;
     return send_back(skb, udp, visit.checksum_change);
+}
+
+SEC("tc")
+int safetimer_voter(struct __sk_buff *skb) {
+    return may_be_udp(skb) ? on_datagram(skb) : TC_NEXT;
 }
 
 // A host with another configuration that still runs members has leases from elsewhere, as when a

@@ -380,6 +380,9 @@ impl State {
         };
         let is_declared = |address| self.members.values().any(|it| it.declares(address));
         self.services.prune(&tables, is_declared);
+        if let Err(error) = tables.summarise() {
+            self.warn(format!("{error:#}; the gate on the links is slower for it"));
+        }
         let idle = self.members.is_empty() && self.services.is_empty() && self.host == Host::Free;
         // A member that is being restarted would have to wait for the removal.
         let put_off = || clock::now() + late::cost_of_removal();

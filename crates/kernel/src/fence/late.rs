@@ -25,6 +25,8 @@ pub const CONSEQUENCE: &str =
 
 const PROGRAM: &str = "safetimer_late";
 const RECORDS: &str = "safetimer_owned";
+const SEEN: &str = "safetimer_seen";
+const ERA: u32 = 0;
 /// A lease that lapsed so long ago may have nobody left to shut its gate. A member that resumes
 /// after it is enrolled again.
 pub const ABANDONED: Duration = Duration::from_secs(60);
@@ -48,6 +50,8 @@ pub fn enrol(cgroup_id: u64, gate: &Gate) -> Result<()> {
         Late::all()?.pop().map_or_else(Late::load, Ok)
     })?;
     gate.enter_in(&late.records, cgroup_id)?;
+    // The program may remember a cgroup as having no record above it.
+    bpf::write(&late.seen, ERA, gate.token() ^ clock::now().as_nanos())?;
     with_links(|| late.cover())
 }
 
@@ -93,16 +97,22 @@ pub fn forget_ended() -> Result<()> {
 struct Late {
     program: ProgramHandle,
     records: MapHandle,
+    seen: MapHandle,
 }
 
 impl Late {
     fn all() -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for attached in LOOPBACK.list()? {
-            if let Some(records) = Maps::of(attached.program, &[PROGRAM])?.take(RECORDS)
+            let mut maps = Maps::of(attached.program, &[PROGRAM])?;
+            if let Some((records, seen)) = maps.take(RECORDS).zip(maps.take(SEEN))
                 && let Ok(program) = ProgramHandle::from_prog_id(attached.program)
             {
-                all.push(Self { program, records });
+                all.push(Self {
+                    program,
+                    records,
+                    seen,
+                });
             }
         }
         Ok(all)
@@ -116,6 +126,7 @@ impl Late {
         let late = Self {
             program: ProgramHandle::try_from(&loaded.progs.safetimer_late)?,
             records: MapHandle::try_from(&loaded.maps.safetimer_owned)?,
+            seen: MapHandle::try_from(&loaded.maps.safetimer_seen)?,
         };
         LOOPBACK.attach(&late.program).context(tc::UNSUPPORTED)?;
         Ok(late)

@@ -8,6 +8,7 @@ mod announce;
 mod backstop;
 mod cidr;
 mod egress;
+mod endings;
 mod exemption;
 mod holding;
 pub mod late;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapHandle};
 
+use super::endings::Endings;
 use super::exemption::Exemption;
 use super::holding::{Holding, Scoped};
 use crate::address::{from_kernel, to_kernel};
@@ -43,7 +44,8 @@ pub struct Tables {
     host: MapHandle,
     exemptions: MapHandle,
     records: MapHandle,
-    /// An earlier release's gate lacks these three.
+    /// An earlier release's gate lacks these four.
+    endings: Option<Endings>,
     pub(super) segments: Option<MapHandle>,
     pub(super) direct: Option<MapHandle>,
     pub(super) inner: Option<MapHandle>,
@@ -57,6 +59,7 @@ impl Tables {
             host: MapHandle::try_from(&maps.safetimer_host)?,
             exemptions: MapHandle::try_from(&maps.safetimer_allow)?,
             records: MapHandle::try_from(&maps.safetimer_gates)?,
+            endings: Some(Endings::new(MapHandle::try_from(&maps.safetimer_ends)?)),
             segments: Some(MapHandle::try_from(&maps.safetimer_conns)?),
             direct: Some(MapHandle::try_from(&maps.safetimer_dsr)?),
             inner: Some(MapHandle::try_from(&maps.safetimer_inner)?),
@@ -108,6 +111,7 @@ impl Tables {
             host: take("safetimer_host")?,
             exemptions: take("safetimer_allow")?,
             records: take("safetimer_gates")?,
+            endings: maps.take("safetimer_ends").map(Endings::new),
             segments: maps.take("safetimer_conns"),
             direct: maps.take("safetimer_dsr"),
             inner: maps.take("safetimer_inner"),
@@ -125,6 +129,9 @@ impl Tables {
             (&self.inner, &mut maps.safetimer_inner),
         ] {
             own.iter().try_for_each(|it| new.reuse_fd(it.as_fd()))?;
+        }
+        if let Some(endings) = &self.endings {
+            maps.safetimer_ends.reuse_fd(endings.map.as_fd())?;
         }
         Ok(maps.safetimer_gates.reuse_fd(self.records.as_fd())?)
     }
@@ -160,7 +167,24 @@ impl Tables {
 
     /// Mutes what this host itself sends from the address.
     pub fn stand_by(&self, address: Scoped) -> Result<()> {
-        write(&self.addresses, address.key(), types::service::default())
+        self.set(address, types::service::default())
+    }
+
+    fn set(&self, address: Scoped, service: types::service) -> Result<()> {
+        self.doubt(address)?;
+        write(&self.addresses, address.key(), service)
+    }
+
+    fn doubt(&self, address: Scoped) -> Result<()> {
+        (self.endings.iter()).try_for_each(|it| it.doubt(address.key()))
+    }
+
+    /// Lets the gate pass packets quickly again, after changes to the addresses. It must not run
+    /// beside one.
+    pub fn summarise(&self) -> Result<()> {
+        let holder = |key| Ok((key, read::<types::service>(&self.addresses, key)?.holder));
+        let holders = || bpf::keys(&self.addresses).into_iter().map(holder).collect();
+        (self.endings.iter()).try_for_each(|it| it.update(holders))
     }
 
     /// Lets the address speak for as long as this gate is open, and mutes all of it afterwards.
@@ -170,12 +194,13 @@ impl Tables {
             link: holding.link,
             prefix: holding.cidr.prefix_len().into(),
         };
-        write(&self.addresses, holding.scoped().key(), service)?;
+        self.set(holding.scoped(), service)?;
         self.forget_direct(holding.scoped());
         Ok(())
     }
 
     pub fn forget(&self, address: Scoped) {
+        let _then_only_slower = self.doubt(address);
         bpf::remove(&self.addresses, address.key());
         self.forget_direct(address);
     }
