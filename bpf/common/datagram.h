@@ -4,6 +4,8 @@
 
 #include "common/packet.h"
 
+#define ETHERNET 14
+
 static __always_inline bool is_our_address(const struct address *address) {
     return address->words[3] == settings.address.words[3] &&
            address->words[2] == settings.address.words[2] &&
@@ -27,6 +29,15 @@ union ip_and_udp {
 
 static __always_inline __be16 ip_protocol(void) {
     return settings.ipv6 ? bpf_htons(TYPE_IPV6) : bpf_htons(TYPE_IPV4);
+}
+
+// At tc. It spares most traffic a helper call, and even a look at the settings, which would miss
+// the cache.
+static __always_inline bool may_be_udp(const struct __sk_buff *skb) {
+    const __u8 *ip = (__u8 *)(long)skb->data + ETHERNET;
+    if (ip + 10 > (__u8 *)(long)skb->data_end)
+        return true;
+    return (skb->protocol == bpf_htons(TYPE_IPV6) ? ip[6] : ip[9]) == NEXT_UDP;
 }
 
 // Fills in all but the offset. Agents send neither IP options nor fragments, so those count as

@@ -4,7 +4,7 @@
 
 #include "common/address.h"
 
-enum event_kind { EVENT_PACKET, EVENT_REJECTED, EVENT_BARRIER, EVENT_POLL_END };
+enum event_kind { EVENT_PACKET, EVENT_REJECTED, EVENT_BARRIER, EVENT_POLL_END, EVENT_DEPARTURE };
 
 // Why a packet was rejected, or may have been lost. Evidence is a time with one of these in its
 // low bits, so that a single atomic maximum keeps the two together.
@@ -38,6 +38,8 @@ struct event {
     __u32 cpu;
     __u32 queue;
     __u32 queues;
+    __u32 watch; // Under `sent`, `state.arrivals` as the hook read it.
+    __u32 unused;
     __u16 source_port;
     __u8 in_poll;
     __u8 broadcast;

@@ -85,6 +85,11 @@ struct sk_buff {
 struct __sk_buff {
     __u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto;
     __u32 priority, ingress_ifindex, ifindex, tc_index, cb[5], hash, tc_classid, data, data_end;
+    __u32 napi_id, of_sockets[13], data_meta;
+    __u64 flow_keys, tstamp;
+    __u32 wire_len, gso_segs;
+    __u64 sk;
+    __u32 gso_size;
 };
 
 // Both tcx and cls_bpf take these. The first leaves the packet to the programs that follow.

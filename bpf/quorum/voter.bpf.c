@@ -221,8 +221,6 @@ static __always_inline enum outcome serve(struct __sk_buff *skb, struct visit *v
             bpf_skb_store_bytes(skb, (offset) + (bytes), pair, bytes, 0);                          \
     })
 
-#define ETHERNET 14
-
 // Swapping fields changes no checksum.
 __noinline int send_back(struct __sk_buff *skb, __u32 udp, __u32 checksum_change) {
     if (SWAP(skb, 0, 6) || SWAP(skb, udp, 2) ||
@@ -250,14 +248,6 @@ static __noinline bool is_for_agent(struct __sk_buff *skb, __u32 udp, struct add
     *path = mix(mix(0, source), &datagram.destination);
     return is_own(&datagram.destination) && !is_own(source) && skb->pkt_type == FOR_THIS_HOST &&
            !skb->vlan_present && skb->len == udp + 8 + datagram.length;
-}
-
-// Spares most traffic a helper call, and even a look at the settings, which would miss the cache.
-static __always_inline bool may_be_udp(const struct __sk_buff *skb) {
-    const __u8 *ip = (__u8 *)(long)skb->data + ETHERNET;
-    if (ip + 10 > (__u8 *)(long)skb->data_end)
-        return true;
-    return (skb->protocol == bpf_htons(TYPE_IPV6) ? ip[6] : ip[9]) == NEXT_UDP;
 }
 
 // What the helper tells of a security association.

@@ -7,13 +7,17 @@
 
 #include "sent/state.h"
 
-RING(departures, 32 * 1024);
+struct departure {
+    __u64 sequence;
+    __u64 host;
+};
 
 struct flight {
     __u64 skb;
     struct departure departure;
     __u64 carrier_losses;
     __u64 handed_over;
+    __u64 watch; // A drop goes unseen if the tracepoints were off at any time since.
 };
 
 // The heartbeat that this CPU is handing to the driver right now.
@@ -22,7 +26,7 @@ MAP(handing_over, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct flight, 1);
 MAP(on_ring, BPF_MAP_TYPE_LRU_HASH, __u64, struct flight, 2048);
 
 static __always_inline bool read_heartbeat(const struct sk_buff *skb, struct departure *out) {
-    const __u8 *network = skb->head + skb->mac_header + 14;
+    const __u8 *network = skb->head + skb->mac_header + ETHERNET;
     struct datagram datagram;
     struct header header;
     __be16 protocol;
@@ -44,8 +48,13 @@ static __always_inline bool read_heartbeat(const struct sk_buff *skb, struct dep
 static __always_inline void prove(struct flight *flight, const struct net_device *dev) {
     __u64 usable = LINK_STATE_START | LINK_STATE_PRESENT;
     bool up = (dev->state & (usable | LINK_STATE_NOCARRIER)) == usable;
-    if (up && (__u32)dev->carrier_down_count.counter == flight->carrier_losses)
-        bpf_ringbuf_output(&departures, &flight->departure, sizeof(flight->departure), 0);
+    if (!up || (__u32)dev->carrier_down_count.counter != flight->carrier_losses || !flight->watch ||
+        flight->watch != READ_ONCE(state.departures))
+        return;
+    struct event event = {.kind = EVENT_DEPARTURE,
+                          .nonce = flight->departure.sequence,
+                          .host = flight->departure.host};
+    bpf_ringbuf_output(&proofs, &event, sizeof(event), 0);
 }
 
 // Some drivers reset a ring with the carrier up, and only their stopped queue shows it. They stop
@@ -66,12 +75,13 @@ SEC("tp_btf/net_dev_start_xmit")
 int on_handover(__u64 *args) {
     const struct sk_buff *skb = (void *)args[0];
     const struct net_device *dev = (void *)args[1];
-    if (skb->priority != HEARTBEAT_PRIORITY || !is_our_nic(dev))
+    if (skb->priority != HEARTBEAT_PRIORITY || !is_our_port(dev))
         return 0;
     struct flight *flight = only_value(&handing_over);
     if (!flight || !read_heartbeat(skb, &flight->departure))
         return 0;
     flight->skb = (__u64)skb;
+    flight->watch = READ_ONCE(state.departures);
     flight->carrier_losses = (__u32)dev->carrier_down_count.counter;
     flight->handed_over = bpf_ktime_get_boot_ns();
     if (!settings.veth)

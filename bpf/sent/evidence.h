@@ -84,13 +84,15 @@ SEC("tp_btf/napi_poll")
 int on_poll(__u64 *args) {
     const struct napi_struct *napi = (void *)args[0];
     int work = args[1], budget = args[2];
-    if (budget > 1 && work >= 0 && is_our_nic(napi->dev))
+    if (budget > 1 && work >= 0 && is_our_port(napi->dev))
         weigh_poll((__u64)napi, work, work >= budget - 1);
 
     __u32 *waiting = only_value(&barrier_in_poll);
     if (waiting && *waiting) {
         *waiting = false;
-        struct event end = {.kind = EVENT_POLL_END, .cpu = bpf_get_smp_processor_id()};
+        struct event end = {.kind = EVENT_POLL_END,
+                            .cpu = bpf_get_smp_processor_id(),
+                            .watch = watch_on_arrivals()};
         bpf_ringbuf_output(&events, &end, sizeof(end), 0);
     }
     return 0;

@@ -1,13 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-// Checks and stamps packets where the driver hands them to the stack. That is ahead of GRO, RPS,
-// tc and netfilter, so each ring's packets are seen in the ring's own order, and a barrier cannot
-// overtake a heartbeat.
+// Checks and stamps a packet that has come in.
 #pragma once
 
 #include "common/stop.h"
 #include "sent/evidence.h"
 
-enum hook { HOOK_GRO, HOOK_FRAGS, HOOK_LIST, HOOK_RECEIVE, HOOK_RX, HOOKS };
+enum hook { HOOK_GRO, HOOK_FRAGS, HOOK_LIST, HOOK_RECEIVE, HOOK_RX, HOOK_TC, HOOKS };
+
+// A frame, as either kind of hook has it.
+struct frame {
+    const __u8 *mac;
+    const __u8 *data; // What follows the Ethernet header.
+    __u32 length;     // Of that, and how much of it is in one piece.
+    __u32 readable;
+    __u32 place; // That of its link in `state.links`.
+    __be16 protocol;
+    bool from_ring;
+};
 
 // A stray is answered for so long after its last heartbeat, in case this host's rings stall.
 #define STRAY_TIMEOUTS 64
@@ -65,7 +74,8 @@ __noinline int stamp_heartbeat(__u32 hook) {
         // A replay must not keep the dead alive, yet an overtaken packet may be the only one that
         // lists a member. The newer packet was built later, so its stamp serves for this one.
         packet->event.why = WHY_STALE;
-        wanted = may_report(WHY_STALE, time);
+        // While the tracepoints come or go, tc can see a packet that one of them has seen too.
+        wanted = READ_ONCE(state.arrivals) != CHANGING && may_report(WHY_STALE, time);
         time = READ_ONCE(session->last_seen);
     }
 
@@ -134,12 +144,12 @@ __noinline int heed_stray(__u32 hook, __u64 mac) {
 
 // Copies the payload to the scratch, and checks all that does not depend on who sent it.
 static __always_inline enum why authenticate(__u32 hook, struct scratch *packet,
-                                             const struct sk_buff *skb,
+                                             const struct frame *frame,
                                              const struct datagram *datagram) {
     struct header *header = &packet->header;
-    const __u8 *payload = skb->data + datagram->offset;
-    __u64 present = skb->len - datagram->offset, length = datagram->length;
-    __u64 readable = present - skb->data_len;
+    const __u8 *payload = frame->data + datagram->offset;
+    __u64 present = frame->length - datagram->offset, length = datagram->length;
+    __u64 readable = frame->readable - datagram->offset;
     header->magic = 0;
     if (length < MIN_PACKET || present < sizeof(*header))
         return WHY_MALFORMED;
@@ -158,8 +168,9 @@ static __always_inline enum why authenticate(__u32 hook, struct scratch *packet,
     return why == WHY_UNAUTHENTIC && settings.second_key ? check_tag(hook, true) : why;
 }
 
-static __always_inline void note_veth_path(__u32 hook, const struct event *heartbeat) {
-    if (hook == HOOK_GRO) {
+static __always_inline void note_veth_path(const struct frame *frame,
+                                           const struct event *heartbeat) {
+    if (frame->from_ring) {
         READ_ONCE(state.ring_used) = heartbeat->at;
         READ_ONCE(state.ring_user) = heartbeat->host + 1;
     } else if (READ_ONCE(state.ring_user) == heartbeat->host + 1) {
@@ -173,14 +184,25 @@ static __always_inline bool heartbeats_take_rings(const struct net_device *dev, 
            (READ_ONCE(state.ring_user) && (dev->features & FEATURE_GRO));
 }
 
-static __always_inline void report_barrier(__u32 hook, struct scratch *packet,
+// How many queues a round has to reach. A port that no barrier has come in by has at least one.
+__noinline int count_queues(void) {
+    __u32 sum = 0;
+    for (int place = 0; place < MAX_LINKS; place++) {
+        __u32 queues = READ_ONCE(state.links[place].queues);
+        // Arithmetic in place of branches, which the verifier would walk in every combination.
+        __u32 is_port = (part_at(place) + 1) / (PART_PORT + 1);
+        sum += is_port * (queues + ((queues - 1) >> 31));
+    }
+    return sum;
+}
+
+// Says which queue a barrier has come through.
+static __always_inline void locate_barrier(__u32 hook, struct event *event, __u32 place,
                                            const struct sk_buff *skb) {
-    struct event *event = &packet->event;
-    event->kind = EVENT_BARRIER;
-    event->nonce = packet->header.sequence;
+    event->watch = watch_on_arrivals();
     event->cpu = bpf_get_smp_processor_id();
     event->in_poll = hook == HOOK_GRO || hook == HOOK_FRAGS || hook == HOOK_LIST;
-    event->queues = skb->dev->real_num_rx_queues;
+    __u32 queues = skb->dev->real_num_rx_queues;
     if (!settings.veth && skb->queue_mapping) {
         event->queue = skb->queue_mapping;
     } else if (event->in_poll) {
@@ -188,61 +210,57 @@ static __always_inline void report_barrier(__u32 hook, struct scratch *packet,
     } else if (settings.veth) {
         // This veth has no rings: its sender runs this hook. Unless heartbeats do take rings that
         // barriers bypass, in which case no set of barriers can be complete.
-        event->queues = heartbeats_take_rings(skb->dev, event->at) ? event->queues + 1 : 1;
+        queues = heartbeats_take_rings(skb->dev, event->at) ? queues + 1 : 1;
     }
+    if (place < MAX_LINKS)
+        READ_ONCE(state.links[place].queues) = queues;
+    event->queue += place << 24;
+    event->queues = count_queues();
     __u32 *waiting = only_value(&barrier_in_poll);
     if (waiting && event->in_poll)
         *waiting = true;
-    bpf_ringbuf_output(&events, event, sizeof(*event), 0);
 }
 
-static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
-    const struct net_device *dev = skb->dev;
-    if (!in_our_namespace(dev))
-        return 0;
-    // A VLAN's frames were seen on the NIC already, and loopback's (index 1) are not from peers.
-    bool on_nic = dev->ifindex == READ_ONCE(state.nic);
-    if (!on_nic && (dev->ifindex == READ_ONCE(state.device) || dev->ifindex == 1))
-        return 0;
-
-    struct datagram datagram;
-    enum found found = find_udp(skb->data, skb->len - skb->data_len, skb->protocol, &datagram);
-    if (found == FOUND_SHORT && on_nic && skb->data_len && skb->len <= MAX_HEADERS + MAX_PACKET)
-        note_loss(WHY_HOOK_MISSED);
-    if (found != FOUND_UDP || !is_our_address(&datagram.destination))
-        return 0;
-
+static __always_inline int receive(__u32 hook, const struct frame *frame,
+                                   const struct datagram *datagram, const struct sk_buff *skb) {
+    enum part part = part_at(frame->place);
     struct scratch *packet = bpf_map_lookup_elem(&scratches, &hook);
     if (!packet)
         return note_loss(WHY_HOOK_MISSED);
-    enum why why = authenticate(hook, packet, skb, &datagram);
+    enum why why = authenticate(hook, packet, frame, datagram);
     // On another port, only our own key shows that a packet is from this cluster.
-    bool our_port = datagram.destination_port == settings.port;
+    bool our_port = datagram->destination_port == settings.port;
     if (!our_port && why != WHY_NONE)
         return 0;
 
     struct header *header = &packet->header;
-    struct peer *peer = bpf_map_lookup_elem(&peers, &datagram.source);
+    struct peer *peer = bpf_map_lookup_elem(&peers, &datagram->source);
     packet->event = (struct event){
         .at = bpf_ktime_get_boot_ns(),
-        .source = datagram.source,
-        .source_port = datagram.source_port,
+        .source = datagram->source,
+        .source_port = datagram->source_port,
         .host = peer ? peer->index : NO_HOST,
     };
     if (why != WHY_NONE)
         return reject(hook, why);
     if (header->kind == KIND_BARRIER) {
-        if (on_nic && header->session == settings.session)
-            report_barrier(hook, packet, skb);
+        if (part != PART_PORT || header->session != settings.session)
+            return 0;
+        packet->event.kind = EVENT_BARRIER;
+        packet->event.nonce = header->sequence;
+        // At tc there is none, and the barrier shows only that its way works.
+        if (skb)
+            locate_barrier(hook, &packet->event, frame->place, skb);
+        bpf_ringbuf_output(&events, &packet->event, sizeof(packet->event), 0);
         return 0;
     }
-    why = is_our_address(&datagram.source) ? WHY_STRANGER : check_sender(header, peer);
+    why = is_our_address(&datagram->source) ? WHY_STRANGER : check_sender(header, peer);
     if (why == WHY_NONE && !our_port)
         why = WHY_MISMATCH;
     if (why != WHY_NONE) {
         __u64 mac = 0;
-        bpf_probe_read_kernel(&mac, 6, skb->head + skb->mac_header + 6);
-        if (!is_our_address(&datagram.source))
+        bpf_probe_read_kernel(&mac, 6, frame->mac + 6);
+        if (!is_our_address(&datagram->source))
             heed_stray(hook, mac);
         return reject(hook, why);
     }
@@ -251,32 +269,25 @@ static __always_inline int receive(__u32 hook, const struct sk_buff *skb) {
         shut_gate(packet->words[HEADER_WORDS]);
     if (header->kind == KIND_SENT_HEARTBEAT) {
         __u8 first_byte = 0;
-        bpf_probe_read_kernel(&first_byte, 1, skb->head + skb->mac_header);
+        bpf_probe_read_kernel(&first_byte, 1, frame->mac);
         // No barrier covers another port's rings. A broadcast reaches ours as well.
-        if (!on_nic)
+        if (part == PART_NONE)
             return first_byte == 0xff ? 0 : reject(hook, WHY_WRONG_DEVICE);
         if (settings.veth)
-            note_veth_path(hook, &packet->event);
+            note_veth_path(frame, &packet->event);
         if (!stamp_heartbeat(hook))
             return 0;
         packet->event.broadcast = first_byte == 0xff;
     }
     __u64 length = header->length;
     barrier_var(length);
-    if (length > MAX_PACKET ||
-        bpf_ringbuf_output(&events, packet, sizeof(struct event) + length, 0))
-        note_loss(WHY_BACKLOG);
+    if (length > MAX_PACKET)
+        return note_loss(WHY_BACKLOG);
+    if (header->kind != KIND_ACK) {
+        if (bpf_ringbuf_output(&events, packet, sizeof(struct event) + length, 0))
+            note_loss(WHY_BACKLOG);
+    } else if (header->session == settings.session) {
+        bpf_ringbuf_output(&proofs, packet, sizeof(struct event) + length, 0);
+    }
     return 0;
 }
-
-// Every way in which a driver can hand over a frame.
-#define RECEIVE_HOOK(name, tracepoint, hook)                                                       \
-    SEC("tp_btf/" tracepoint) int name(__u64 *args) {                                              \
-        return receive(hook, (void *)args[0]);                                                     \
-    }
-
-RECEIVE_HOOK(on_gro, "napi_gro_receive_entry", HOOK_GRO)
-RECEIVE_HOOK(on_frags, "napi_gro_frags_entry", HOOK_FRAGS)
-RECEIVE_HOOK(on_list, "netif_receive_skb_list_entry", HOOK_LIST)
-RECEIVE_HOOK(on_receive, "netif_receive_skb_entry", HOOK_RECEIVE)
-RECEIVE_HOOK(on_rx, "netif_rx_entry", HOOK_RX)

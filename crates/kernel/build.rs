@@ -15,7 +15,7 @@ const OBJECTS: [(&str, &str); 6] = [
 ];
 
 /// The types that cross as bytes. The derive refuses one that has hidden padding.
-const PLAIN: &str = "address departure direct event exemption exemption_kind exemptions host_stamps \
+const PLAIN: &str = "address direct event exemption exemption_kind exemptions host_stamps link \
                      owner segment service settings stamp state stray";
 const DERIVE: &str = "#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]";
 

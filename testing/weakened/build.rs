@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use edits::{Edit, SAFEGUARDS};
+use edits::{Edit, HASTE, SAFEGUARDS};
 
 const CRATES: [&str; 2] = ["safety", "protocol"];
 
@@ -27,8 +27,13 @@ fn main() {
         writeln!(variants, "#[doc = {:?}] {name},", safeguard.without).unwrap();
         let rules = String::from_iter(rules.iter().map(|it| format!("Rule::{it},")));
         writeln!(all, "(Self::{name}, &[{rules}]),").unwrap();
-        safeguard.edits.iter().for_each(|it| apply(&out, name, it));
+        let switch = format!("crate::is_removed(crate::Safeguard::{name})");
+        safeguard
+            .edits
+            .iter()
+            .for_each(|it| apply(&out, &switch, it));
     }
+    apply(&out, "crate::IS_HASTY.get()", &HASTE);
     let safeguard = format!(
         "#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Safeguard {{ {variants} }}
          impl Safeguard {{
@@ -53,7 +58,7 @@ fn copy(name: &str, from: &Path, to: &Path) {
     }
 }
 
-fn apply(out: &Path, safeguard: &str, &Edit(file, place, wrong): &Edit) {
+fn apply(out: &Path, switch: &str, &Edit(file, place, wrong): &Edit) {
     let path = out.join(file);
     let (before, rest) = place.split_once('«').unwrap();
     let (right, after) = rest.split_once('»').unwrap();
@@ -63,9 +68,8 @@ fn apply(out: &Path, safeguard: &str, &Edit(file, place, wrong): &Edit) {
     );
     assert!(
         text.matches(&original).count() == 1,
-        "{file} must have `{original}` just once, for {safeguard}; bring edits.rs up to date"
+        "{file} must have `{original}` just once, for {switch}; bring edits.rs up to date"
     );
-    let switch = format!("crate::is_removed(crate::Safeguard::{safeguard})");
     let edited = format!("{before}(if {switch} {{ {wrong} }} else {{ {right} }}){after}");
     fs::write(path, text.replace(&original, &edited)).unwrap();
 }

@@ -29,6 +29,13 @@ const IMPATIENT: Edit = Edit(
     "true",
 );
 
+/// No safeguard: it only has the hooks of `sent` come and go often enough for a short run.
+pub const HASTE: Edit = Edit(
+    "safety/timing.rs",
+    "«self.timeout * 10»",
+    "self.timeout / 2",
+);
+
 pub const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "CountFromBefore",
@@ -268,6 +275,32 @@ pub const SAFEGUARDS: &[Safeguard] = &[
             "protocol/sent/barriers.rs",
             "«Some(LossCause::BarrierMissed)»",
             "None",
+        )],
+    },
+    Safeguard {
+        name: "UnwatchedIsLoss",
+        rules: SENT,
+        without: "Silence counts from before the hooks were attached.",
+        edits: &[Edit(
+            "safety/sent/barriers.rs",
+            "«std::mem::take(&mut self.is_broken)»",
+            "false",
+        )],
+    },
+    Safeguard {
+        name: "EveryAcknowledgement",
+        rules: SENT,
+        without: "A heartbeat counts once any one watcher has acknowledged it.",
+        edits: &[Edit("safety/sent/receipts.rs", ">= «listeners»", "1")],
+    },
+    Safeguard {
+        name: "FreshAppeal",
+        rules: SENT,
+        without: "A holder's late heartbeat is taken for its appeal.",
+        edits: &[Edit(
+            "protocol/sent/appeals.rs",
+            "«view.locals.contains_key(&id) && now <= kernel.valid_until(id)»",
+            "true",
         )],
     },
     Safeguard {

@@ -11,7 +11,7 @@ use safetimer_kernel::fence::late;
 use safetimer_kernel::hooks::{Hooks, Settings};
 use safetimer_kernel::lineage::Lineage;
 use safetimer_kernel::port::Port;
-use safetimer_kernel::{clock, realtime};
+use safetimer_kernel::{clock, realtime, tc};
 use safetimer_member::{GateRecord, GateRecords, Seized};
 use safetimer_protocol::Death;
 use safetimer_protocol::{Instant, Member, Millis, Node};
@@ -175,7 +175,7 @@ impl Agent {
     /// Starts the heartbeat thread, and makes the calling one real-time.
     pub fn start_engine(&self, node: Node) -> Result<Engine> {
         let locked = realtime::lock_memory();
-        let (heartbeat, raised) = heartbeat::start(&self.network, &self.parking)?;
+        let (heartbeat, raised) = heartbeat::start(&self.network, &self.parking, self.inbox())?;
         let (network, leases) = (Arc::clone(&self.network), Arc::clone(&self.outlets.leases));
         spawn("own-gates", move || {
             own_gates::keep(&network.programs, &leases)
@@ -226,9 +226,8 @@ impl Agent {
             log::warn!("{error:#}; only another host can reset the clients");
         }
         late::sweep()?;
-        if let Programs::Quorum(voter) = &self.network.programs {
-            voter.remove_filters()?;
-        }
+        let cluster = &self.network.setup.cluster;
+        tc::remove_agents_filters(cluster.name(cluster.me))?;
         self.control.board.flush();
         Ok(())
     }

@@ -98,6 +98,8 @@ pub enum Message {
     Stored,
     Warn(String),
     Counters(Option<LossCause>),
+    /// The hooks that a proof of silence needs have been attached.
+    Watching,
     Ways(Vec<Way>),
 }
 

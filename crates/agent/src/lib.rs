@@ -5,6 +5,8 @@
 //! | thread | does | may wait for |
 //! | --- | --- | --- |
 //! | `heartbeat` | heartbeats, leases and goodbyes | nothing |
+//! | `heartbeat-2` | the same on another core, while the first is late | nothing |
+//! | `departures` (`sent`) | attaches the tracepoints that prove departures | a grace period |
 //! | the main one, or engine | verdicts, roles and members' health | the allocator |
 //! | `nic` (`sent`), `link` (`quorum`) | interfaces, counters and routes | the network lock, firmware |
 //! | `relay` (`quorum`), one per address | packets that the kernel's hook did not take | nothing |

@@ -14,10 +14,8 @@ use nix::unistd::Pid;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::fence::late;
 use safetimer_kernel::gate::Gate;
-use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::process::{self, Process};
-use safetimer_kernel::voter::Voter;
-use safetimer_kernel::{clock, privileges};
+use safetimer_kernel::{clock, privileges, tc};
 use safetimer_member::{GateRecords, Seized};
 
 use crate::config::Config;
@@ -61,7 +59,7 @@ pub fn run(config_path: &Path, run_dir: &Path) -> Result<Outcome> {
     stop_lease_members(&leases)?;
     destroy_members(&[GateRecords::of_agent(run_dir), leases])?;
     late::sweep()?;
-    remove_voter(config_path)?;
+    remove_filters(config_path)?;
     let _none_left_over = fs::remove_file(safetimer_client::socket_path(run_dir));
     Ok(match fence::teardown::remove(run_dir)? {
         true => Outcome::Done,
@@ -165,22 +163,12 @@ fn destroy_members(kinds: &[GateRecords]) -> Result<()> {
     Ok(())
 }
 
-/// On a kernel with no tcx, the voter of an agent that was killed goes on voting.
-fn remove_voter(config_path: &Path) -> Result<()> {
-    let configured = Config::load(config_path).and_then(|config| {
+fn remove_filters(config_path: &Path) -> Result<()> {
+    let name = Config::load(config_path).and_then(|config| {
         let cluster = config.cluster(config.read_key()?, config.find_me()?);
-        Ok((config, cluster))
+        Ok(cluster.name(cluster.me))
     });
-    match configured {
-        Ok((config, cluster)) if cluster.is_quorum() => Voter::load(&Settings {
-            cluster: &cluster,
-            addresses: &config.addresses(),
-            port: config.port,
-            session: 0,
-        })?
-        .remove_filters(),
-        _ => Ok(()),
-    }
+    name.map_or(Ok(()), tc::remove_agents_filters)
 }
 
 fn wait_until(mut holds: impl FnMut() -> bool) -> bool {

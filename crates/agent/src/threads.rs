@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub mod priority {
     /// Level with threaded interrupts, which it needs in order to send.
     pub const HEARTBEAT: i32 = 50;
+    pub const DEPARTURES: i32 = 48;
     pub const RELAY: i32 = 45;
     pub const ENGINE: i32 = 40;
     /// The other threads wait for it while they are quiesced.

@@ -1,9 +1,8 @@
 //! What every user of eBPF here needs: typed maps, queues, and a look at a loaded program.
 
-use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use libbpf_rs::libbpf_sys::{self, bpf_prog_info};
@@ -13,6 +12,7 @@ use libbpf_rs::{
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAX_MAPS: usize = 16;
+const UNSHARED: &str = "only the queue's owner takes this lock";
 
 /// A key or a value of a map.
 pub trait Plain: FromBytes + IntoBytes + Immutable {}
@@ -95,15 +95,15 @@ impl Maps {
 pub struct Queue {
     ring: RingBuffer<'static>,
     fd: OwnedFd,
-    latest: Rc<RefCell<Vec<u8>>>,
+    latest: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Queue {
     pub fn new(map: &MapHandle, longest_record: usize) -> Result<Self> {
-        let latest = Rc::new(RefCell::new(Vec::with_capacity(longest_record)));
-        let (slot, mut builder) = (Rc::clone(&latest), RingBufferBuilder::new());
+        let latest = Arc::new(Mutex::new(Vec::with_capacity(longest_record)));
+        let (slot, mut builder) = (Arc::clone(&latest), RingBufferBuilder::new());
         builder.add(map, move |record| {
-            record.clone_into(&mut slot.borrow_mut());
+            record.clone_into(&mut slot.lock().expect(UNSHARED));
             0
         })?;
         let (ring, fd) = (builder.build()?, map.as_fd().try_clone_to_owned()?);
@@ -112,7 +112,7 @@ impl Queue {
 
     /// Hands the next record to the closure, if there is one.
     pub fn pop<T>(&self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        (self.ring.consume_raw_n(1) > 0).then(|| take(&self.latest.borrow()))
+        (self.ring.consume_raw_n(1) > 0).then(|| take(&self.latest.lock().expect(UNSHARED)))
     }
 
     /// Drops a bounded number of records, and returns whether there were any.

@@ -4,23 +4,27 @@ use anyhow::Result;
 use safetimer_protocol::LossCause;
 
 use crate::hooks::Hooks;
+use crate::stack::Stack;
+use crate::topology::Attachment;
 use crate::{ethtool, routing};
 
+/// Each list has an entry for each port. The last leaves out those that are idle.
 #[derive(Debug, PartialEq, Eq)]
 struct Reading {
-    carrier: (u32, bool),
-    rings: (u32, Option<u32>),
-    drops: (u64, Vec<(String, u64)>),
+    carrier: Vec<(u32, bool)>,
+    rings: Vec<(u32, Option<u32>)>,
+    drops: Vec<(u64, Vec<(String, u64)>)>,
     misses: u64,
 }
 
 impl Reading {
-    fn take(hooks: &Hooks, nic: u32) -> Result<Self> {
-        let link = routing::link(nic)?;
+    fn take(hooks: &Hooks, stack: &Stack) -> Result<Self> {
+        let ports = || stack.ports.iter();
+        let drops = |it: &routing::Link| Ok((it.dropped, ethtool::drop_counters(&it.name)?));
         Ok(Self {
-            carrier: (link.carrier_changes, link.running),
-            rings: (nic, ethtool::ring_size(&link.name)),
-            drops: (link.dropped, ethtool::drop_counters(&link.name)?),
+            carrier: ports().map(|it| (it.carrier_changes, it.running)).collect(),
+            rings: (ports().map(|it| (it.index, ethtool::ring_size(&it.name)))).collect(),
+            drops: stack.active().map(drops).collect::<Result<_>>()?,
             misses: hooks.misses()?,
         })
     }
@@ -33,13 +37,19 @@ pub struct Counters {
 
 impl Counters {
     /// Any change counts, not just a rise: a reset may hide one.
-    pub fn check(&mut self, hooks: &Hooks, nic: u32) -> Option<LossCause> {
-        let Ok(now) = Reading::take(hooks, nic) else {
+    pub fn check(&mut self, hooks: &Hooks, followed: &Attachment) -> Option<LossCause> {
+        let read = || {
+            let stack = Stack::under(&routing::link(followed.device.index)?)?;
+            anyhow::Ok((Reading::take(hooks, &stack)?, stack))
+        };
+        let Ok((now, stack)) = read() else {
             return Some(LossCause::CountersUnreadable);
         };
         let cause = match &self.last {
             None => Some(LossCause::Start),
             Some(last) if last.carrier != now.carrier => Some(LossCause::Carrier),
+            // A bond has moved to a port that the barriers did not have to cover.
+            Some(_) if !stack.same_as(&followed.stack) => Some(LossCause::QueuesChanged),
             Some(last) if last.rings != now.rings => Some(LossCause::QueuesChanged),
             Some(last) if last.drops != now.drops => Some(LossCause::Counters),
             Some(last) if last.misses != now.misses => Some(LossCause::HookMissed),

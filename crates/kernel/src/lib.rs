@@ -27,6 +27,7 @@ pub mod routing;
 mod skeleton;
 pub mod sock_diag;
 pub mod sockets;
-mod tc;
+pub mod stack;
+pub mod tc;
 pub mod topology;
 pub mod voter;

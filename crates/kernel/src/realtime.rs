@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::unistd::Pid;
 
 /// Moves the calling thread to `SCHED_FIFO`. Threads that it starts go back to normal.
 pub fn raise_thread(priority: i32) -> Result<()> {
@@ -24,6 +26,30 @@ pub fn lower_thread() {
     let policy = libc::SCHED_OTHER | libc::SCHED_RESET_ON_FORK;
     // SAFETY: as above. Lowering a priority needs no privilege.
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &0) };
+}
+
+/// The cores on which a thread was allowed to run when it made this.
+pub struct Cores(CpuSet);
+
+impl Cores {
+    /// `None` unless there are several.
+    pub fn several() -> Option<Self> {
+        let set = sched_getaffinity(Pid::from_raw(0)).ok()?;
+        let mut allowed = (0..CpuSet::count()).filter(|core| set.is_set(*core) == Ok(true));
+        allowed.nth(1).map(|_| Self(set))
+    }
+
+    /// Moves the calling thread to one of the others, if it runs on this one.
+    pub fn avoid(&self, core: usize) {
+        let mut others = self.0;
+        if present_core() == core && others.unset(core).is_ok() {
+            let _its_cpuset_has_shrunk = sched_setaffinity(Pid::from_raw(0), &others);
+        }
+    }
+}
+
+pub fn present_core() -> usize {
+    sched_getcpu().unwrap_or(0)
 }
 
 /// Touches enough of the calling thread's stack that it never has to grow.

@@ -3,11 +3,15 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 use netlink_packet_route::address::{AddressAttribute, AddressHeader, AddressMessage};
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage};
+use netlink_packet_route::link::{
+    BondMode, BondPortState, InfoBond, InfoBondPort, InfoData, InfoPortData, LinkAttribute,
+    LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
+};
 use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
@@ -40,11 +44,40 @@ pub struct Link {
     pub lower: Option<u32>,
     /// The bridge or the bond that it is a port of.
     pub controller: Option<u32>,
+    pub bond: Option<Bond>,
+    /// Whether it is a port that its bond keeps in reserve.
+    pub is_backup: bool,
     /// Up, and with a carrier.
     pub running: bool,
     pub carrier_changes: u32,
     /// Received packets that the link counts as lost, for any reason.
     pub dropped: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bond {
+    /// Whether it is in mode `balance-tlb` or `balance-alb`.
+    pub is_adaptive: bool,
+    /// How long it may go on sending by a port that has failed. Zero if it never looks.
+    pub failover: Duration,
+}
+
+impl Bond {
+    fn of(settings: Vec<InfoBond>) -> Self {
+        let mut bond = Self::default();
+        let millis = |count: u32| Duration::from_millis(count.into());
+        for setting in settings {
+            match setting {
+                InfoBond::Mode(BondMode::BalanceTlb | BondMode::BalanceAlb) => {
+                    bond.is_adaptive = true
+                }
+                InfoBond::MiiMon(gap) | InfoBond::DownDelay(gap) => bond.failover += millis(gap),
+                InfoBond::ArpInterval(gap) => bond.failover += millis(gap) * 3,
+                _ => {}
+            }
+        }
+        bond
+    }
 }
 
 impl Link {
@@ -90,8 +123,14 @@ impl Link {
                 }
                 LinkAttribute::LinkInfo(infos) => {
                     for info in infos {
-                        if let LinkInfo::Kind(kind) = info {
-                            link.kind = kind.to_string();
+                        match info {
+                            LinkInfo::Kind(kind) => link.kind = kind.to_string(),
+                            LinkInfo::Data(InfoData::Bond(it)) => link.bond = Some(Bond::of(it)),
+                            LinkInfo::PortData(InfoPortData::BondPort(it)) => {
+                                let backup = InfoBondPort::BondPortState(BondPortState::Backup);
+                                link.is_backup = it.contains(&backup);
+                            }
+                            _ => {}
                         }
                     }
                 }

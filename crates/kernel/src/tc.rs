@@ -15,12 +15,14 @@ use netlink_packet_route::tc::{
     TcU32OptionFlags,
 };
 use nix::net::if_::{if_indextoname, if_nameindex};
+use safetimer_protocol::Name;
 
 use crate::bpf::{checked, must_do_without};
 use crate::netlink::request;
 
-pub const LOOPBACK: Hook = Hook::Egress(1);
-pub const UNSUPPORTED: &str = "cannot attach to tc; the kernel needs tcx, or clsact and cls_bpf";
+pub(crate) const LOOPBACK: Hook = Hook::Egress(1);
+pub(crate) const UNSUPPORTED: &str =
+    "cannot attach to tc; the kernel needs tcx, or clsact and cls_bpf";
 
 const FIRST_PRIORITY: u32 = 1;
 /// The kernel's limit for tcx.
@@ -37,7 +39,7 @@ pub enum Hook {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub(crate) struct Entry {
     /// Zero for a filter that is not eBPF.
     pub program: u32,
     /// Zero under tcx.
@@ -209,8 +211,21 @@ impl Hook {
     }
 }
 
+/// That of the filter through which this host's agent takes packets in, under either rule.
+pub(crate) fn handle_for(host: Name) -> u32 {
+    (host.fingerprint() as u32).max(1)
+}
+
+/// On a kernel that has no tcx, that filter outlives an agent that is killed, and goes on working.
+pub fn remove_agents_filters(host: Name) -> Result<()> {
+    for link in &if_nameindex().context("cannot list this host's interfaces")? {
+        let _there_was_none = Hook::Ingress(link.index()).remove_filter(handle_for(host));
+    }
+    Ok(())
+}
+
 /// A failure on one link does not skip the rest.
-pub fn for_each_egress(verb: &str, mut work: impl FnMut(Hook) -> Result<()>) -> Result<()> {
+pub(crate) fn for_each_egress(verb: &str, mut work: impl FnMut(Hook) -> Result<()>) -> Result<()> {
     let mut outcome = Ok(());
     for link in &if_nameindex().context("cannot list this host's interfaces")? {
         // A link can go, or have its hook changed, in the middle of the work.

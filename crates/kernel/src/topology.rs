@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 
 use crate::ethtool;
 use crate::routing::{self, Link, Mac};
+use crate::stack::Stack;
 
 /// A host with hundreds of container ports does not try them all.
 const MAX_OTHER_PORTS: usize = 6;
@@ -63,42 +64,34 @@ pub struct Attachment {
     /// The link that has the address.
     pub device: Link,
     pub mac: Mac,
-    /// The link that has the rings: the same one, or the one under a VLAN.
-    pub nic: Link,
-    /// Entries in each receive ring.
+    pub stack: Stack,
+    /// Entries in the smallest receive ring.
     pub ring: u32,
 }
 
 impl Attachment {
     pub fn find(address: IpAddr) -> Result<Self> {
         let device = device_of(address)?;
-        let mut nic = device.clone();
-        while let ("vlan" | "macvlan", Some(lower)) = (nic.kind.as_str(), nic.lower) {
-            nic = routing::link(lower)?;
-        }
-        let (Some(mac), "" | "veth") = (device.mac, nic.kind.as_str()) else {
-            let kind = Some(nic.kind.as_str()).filter(|kind| !kind.is_empty());
-            bail!(
-                "{address} is on {} ({}), where the `sent` rule can prove neither that a heartbeat \
-                 has left nor that none is waiting; use an address on an Ethernet port, or on a \
-                 VLAN of one, or use the `quorum` rule",
-                nic.name,
-                kind.unwrap_or("not Ethernet"),
-            );
-        };
-        let ring = ethtool::ring_size(&nic.name).unwrap_or(DEFAULT_RING);
+        let stack = Stack::under(&device).map_err(|why| {
+            anyhow!(
+                "{address} is on {}, where the `sent` rule can prove neither that a heartbeat has \
+                 left nor that none is waiting, because {why:#}; use an address on an Ethernet \
+                 port, a bond, a bridge with one uplink or a VLAN of these, or use the `quorum` rule",
+                device.name,
+            )
+        })?;
+        let ring = |port: &Link| ethtool::ring_size(&port.name).unwrap_or(DEFAULT_RING);
         Ok(Self {
+            mac: device.mac.unwrap_or_default(),
+            ring: stack.ports.iter().map(ring).fold(u32::MAX, u32::min),
             device,
-            mac,
-            nic,
-            ring,
+            stack,
         })
     }
 
     /// Whether the two have the same rings and the same address on the wire.
     pub fn same_as(&self, other: &Self) -> bool {
-        let identity = |it: &Self| (it.device.index, it.nic.index, it.mac, it.ring);
-        identity(self) == identity(other)
+        (self.mac, self.ring) == (other.mac, other.ring) && self.stack.same_as(&other.stack)
     }
 
     pub fn next_hop(&self, destination: IpAddr) -> NextHop {
@@ -121,8 +114,7 @@ impl Attachment {
         let mut ports = routing::links().unwrap_or_default();
         ports.retain(|link| {
             let port = matches!(link.kind.as_str(), "" | "vlan" | "veth") && link.mac.is_some();
-            let ours = [self.device.index, self.nic.index].contains(&link.index);
-            port && !ours && link.running && link.controller.is_none()
+            port && !self.stack.has(link.index) && link.running && link.controller.is_none()
         });
         ports.sort_by_key(Link::is_veth);
         ports.truncate(MAX_OTHER_PORTS);
@@ -150,7 +142,6 @@ impl Attachment {
     }
 }
 
-/// Asks for the route to a reserved address, rather than read a table that may be huge.
 /// The first stop of a frame for another host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NextHop {

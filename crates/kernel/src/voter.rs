@@ -18,12 +18,11 @@ use safetimer_protocol::{Admission, Instant, Name};
 use zerocopy::{transmute, transmute_mut};
 
 use crate::address::octets;
+use crate::bpf;
 use crate::gate::OwnGates;
-use crate::hooks::{Acks, Ingress, Settings};
+use crate::hooks::{Ingress, Proofs, Settings};
 use crate::skeleton::voter::{VoterSkelBuilder, types};
-pub use crate::tc::Attached;
-use crate::tc::Hook;
-use crate::{bpf, routing};
+use crate::tc::{self, Attached, Hook};
 
 /// The version of the maps in [`Voter::memory`], and of what their contents mean.
 pub const LAYOUT: u32 = 3;
@@ -50,8 +49,7 @@ pub struct Voter {
     open: &'static AtomicU64,
     joint: &'static AtomicU64,
     known: &'static [AtomicU64; 4],
-    /// Tells this agent's filter from others, on a kernel that has no tcx.
-    handle: u32,
+    name: Name,
 }
 
 impl Voter {
@@ -127,7 +125,7 @@ impl Voter {
             acks: MapHandle::try_from(&loaded.maps.acks)?,
             lost_at,
             dormant,
-            handle: (name.fingerprint() as u32).max(1),
+            name,
         })
     }
 
@@ -139,7 +137,7 @@ impl Voter {
     /// Silences any earlier agent's voter, and starts to count from now plus `extra`. Returns that
     /// time. The caller holds the agent's port.
     pub fn begin(&self, extra: Duration) -> Result<Instant> {
-        self.remove_filters()?;
+        tc::remove_agents_filters(self.name)?;
         let lost_at = crate::clock::now() + extra;
         self.lost_at.store(lost_at.as_nanos(), SeqCst);
         Ok(lost_at)
@@ -191,25 +189,17 @@ impl Voter {
         Hook::Ingress(link).link(&self.on_link)
     }
 
-    /// On a kernel that has no tcx, the filter outlives an agent that is killed, and goes on voting.
-    pub fn remove_filters(&self) -> Result<()> {
-        for link in routing::links().context("cannot list this host's interfaces")? {
-            let _there_was_none = Hook::Ingress(link.index).remove_filter(self.handle);
-        }
-        Ok(())
-    }
-
     /// Answers from inside the kernel on this Ethernet link.
     pub fn attach(&self, link: u32) -> Result<Attached> {
-        Hook::Ingress(link).hold(self.handle, &self.on_link)
+        Hook::Ingress(link).hold(tc::handle_for(self.name), &self.on_link)
     }
 
     pub fn ingress(&self) -> Result<Ingress> {
         Ingress::new(&self.events)
     }
 
-    pub fn acks(&self) -> Result<Acks> {
-        Acks::new(&self.acks)
+    pub fn acks(&self) -> Result<Proofs> {
+        Proofs::new(&self.acks)
     }
 
     /// Treats a packet as the hook would, and gives `reply` any answer that has to be sent. Answers

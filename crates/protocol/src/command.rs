@@ -97,6 +97,9 @@ pub enum Action<'a> {
         kind: Kind,
         packet: &'a [u8],
     },
+    /// Under `sent`: attach the hooks that prove departures and then order a `Beat`, or detach them.
+    /// The caller need not wait for either.
+    ProveDepartures(bool),
     /// After [`Report::Ended`] the slot is free.
     Report {
         slot: usize,

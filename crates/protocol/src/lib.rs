@@ -25,6 +25,7 @@ mod sender;
 mod sent;
 mod slots;
 mod snapshot;
+mod tracepoints;
 mod view;
 pub mod wire;
 

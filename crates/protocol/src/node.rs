@@ -513,6 +513,14 @@ impl Node {
         }
     }
 
+    /// Answers [`Output::WatchArrivals`] once the hooks are attached.
+    pub fn handle_watching(&mut self, now: Instant) {
+        if let Rule::Sent(rule) = &mut self.rule {
+            rule.barriers.hurry();
+            self.view.out.wake_by(now);
+        }
+    }
+
     pub fn barriers(&self) -> BarrierState {
         match &self.rule {
             Rule::Sent(rule) => rule.barriers.state(),

@@ -65,6 +65,12 @@ pub enum Output {
     },
     /// Read the NIC's counters, starting now, and call `handle_counters`.
     ReadCounters,
+    /// Attach the hooks that a proof of silence needs and then call `handle_watching`, or detach them.
+    WatchArrivals(bool),
+    /// Another host has held the role or an address of this host's holder, and clients may go there.
+    Contested(Incarnation),
+    /// This member has shown that its gate was open after the verdict, so an assumption has failed.
+    Reinstated(Member),
     Event(Event),
     /// This host's incarnation holds the role until it ends.
     Granted {

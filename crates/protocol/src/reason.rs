@@ -39,6 +39,7 @@ pub enum Rejection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LossCause {
     Start,
+    Unwatched,
     BarrierMissed,
     QueuesChanged,
     Carrier,
@@ -67,6 +68,7 @@ impl fmt::Display for LossCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Start => "this watcher has only just started",
+            Self::Unwatched => "this watcher has only just begun to watch its receive rings",
             Self::BarrierMissed => "this watcher's barriers went missing a moment ago",
             Self::QueuesChanged => "this watcher's receive queues were reset or changed",
             Self::Carrier => "this watcher's link lost its carrier",

@@ -153,6 +153,9 @@ pub struct Claim {
     pub role: Name,
     pub id: ClaimId,
     pub holding: bool,
+    /// For a holder under `sent`, one more than that of any holder which its host knew of. Else zero.
+    #[serde(default)]
+    pub term: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

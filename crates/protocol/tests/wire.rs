@@ -32,6 +32,7 @@ fn records() -> [Record; 6] {
         role: "lead".parse().unwrap(),
         id: ClaimId(0x6162_6364_6566_6768),
         holding: true,
+        term: 0,
     };
     let age_millis = 1000;
     [

@@ -28,6 +28,8 @@ pub struct Heartbeat {
     /// Under `sent`, one bit for each host that it has left for, and whether it has been counted.
     pub(crate) left_for: u32,
     pub(crate) counted: bool,
+    /// Likewise, for each that has acknowledged it.
+    pub(crate) stamped_by: u32,
 }
 
 impl Heartbeat {
@@ -54,6 +56,7 @@ impl Heartbeats {
             listed,
             left_for: 0,
             counted: false,
+            stamped_by: 0,
         });
     }
 

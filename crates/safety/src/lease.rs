@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::{Cause, Death, Incarnation, Instant, OwnClock, Rule, Timing};
 
 /// Shows that no verdict has come, or can come within a lease's length of this time. It is made by
-/// [`Votes`](crate::quorum::Votes) or by [`Departures`](crate::sent::Departures).
+/// [`Votes`](crate::quorum::Votes), [`Departures`](crate::sent::Departures) or a
+/// [`Receipt`](crate::sent::Receipt).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Proof(pub(crate) Instant);
 

@@ -10,6 +10,8 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 pub(crate) const MAX_LOST: u8 = 7;
 /// Below this, an ordinary wake-up delay would fence a healthy member.
 const MIN_SLACK: Duration = Duration::from_millis(1);
+/// Attaching a tracepoint takes under a millisecond, unless it has to wait for an RCU grace period.
+const SLACK_TO_ATTACH: Duration = Duration::from_millis(60);
 
 /// What counts as proof, for a lease and for a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -151,6 +153,12 @@ impl Timing {
             drift,
             ..*self
         }
+    }
+
+    /// Under `sent`, how long the tracepoints stay attached after they were last needed. `None` is
+    /// for ever, where the slack leaves too little time to attach them again.
+    pub fn tracepoints_linger(&self) -> Option<Duration> {
+        (self.slack() >= SLACK_TO_ATTACH).then_some(self.timeout * 10)
     }
 
     /// The silence after which a member is `suspect`.

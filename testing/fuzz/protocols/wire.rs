@@ -160,6 +160,7 @@ impl Host {
                             port,
                             queue: 0,
                             queues: 1,
+ watch: 1,
                         };
                         self.node.handle_barrier(now, barrier);
                     }

@@ -16,6 +16,7 @@ use crate::{Host, Lab, Process, Signal};
 const CONFIG: &str = "safetimer.toml";
 /// An agent that cannot start says so by exiting, so only one that hangs uses this up.
 const PATIENCE: Duration = Duration::from_secs(90);
+const CALMING: Duration = Duration::from_secs(40);
 
 /// A lab, and the `safetimer` that runs on it. Hosts are given by name.
 ///
@@ -165,6 +166,22 @@ impl Deployment {
     /// If none was.
     pub fn agent(&self, host: &str) -> Arc<Process> {
         Arc::clone(&self.running()[host])
+    }
+
+    /// How many tracepoints of the network stack the host's agent has attached.
+    pub fn tracepoints(&self, host: &str) -> Result<usize> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.agent(host).pid()))?;
+        let texts = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
+        let is_for_packets = |it: &String| it.contains("tp_name:\tn");
+        Ok(texts.filter(is_for_packets).count())
+    }
+
+    /// Waits until no agent has any.
+    pub fn calms_down(&self) -> Result<()> {
+        crate::poll("the tracepoints are detached", CALMING, || {
+            let counts = self.agents().into_keys().map(|it| self.tracepoints(&it));
+            Ok(counts.sum::<Result<usize>>()? == 0)
+        })
     }
 
     /// Each host that has been given an agent, with the last one.

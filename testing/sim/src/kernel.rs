@@ -1,16 +1,16 @@
 //! The gates and the ingress program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use safetimer_weakened::wire::{Builder, Header, Kind, Packet};
 use safetimer_weakened::{
-    Arrival, BarrierReturn, Contact, Deadline, HostIndex, Incarnation, Instant, Kernel, Key, Loss,
-    LossCause, OwnClock, Rejection,
+    Arrival, BarrierReturn, Command, Contact, Deadline, HostIndex, Incarnation, Instant, Kernel,
+    Key, Loss, LossCause, OwnClock, Rejection,
 };
 
 use crate::Removal;
-use crate::agent::Input;
+use crate::agent::{Input, Order, Proof};
 use crate::network::Frame;
 use crate::profile::{HOST_NAMES, KEY};
 use crate::time::Nanos;
@@ -29,6 +29,38 @@ pub struct Maps {
     pub last_loss: Option<Loss>,
     stray_until: Instant,
     pub contact: Contact,
+    pub arrivals: Tracepoints,
+    pub departures: Tracepoints,
+}
+
+/// A set of hooks that the agent attaches and detaches, some time after it has decided to.
+pub struct Tracepoints {
+    pub orders: VecDeque<bool>,
+    is_attached: bool,
+    times: u32,
+}
+
+impl Default for Tracepoints {
+    fn default() -> Self {
+        Self {
+            orders: VecDeque::new(),
+            is_attached: true,
+            times: 1,
+        }
+    }
+}
+
+impl Tracepoints {
+    /// Zero while they are off.
+    pub fn watch(&self) -> u32 {
+        self.times * u32::from(self.is_attached)
+    }
+
+    fn obey(&mut self) -> Option<bool> {
+        self.is_attached = self.orders.pop_front()?;
+        self.times += u32::from(self.is_attached);
+        Some(self.is_attached)
+    }
 }
 
 impl Maps {
@@ -116,6 +148,25 @@ impl World {
         (self.hosts[host].clock).reaches(until + Duration::from_nanos(1))
     }
 
+    pub fn step_tracepoints(&mut self, host: usize) -> bool {
+        let maps = &mut self.hosts[host].kernel.maps;
+        if let Some(on) = maps.departures.obey() {
+            trace!(self, host, "proves departures: {on}");
+            if on {
+                self.order(host, Order::Command(Command::Beat));
+            }
+        } else if let Some(on) = maps.arrivals.obey() {
+            trace!(self, host, "watches arrivals: {on}");
+            self.truth.tally.detached_hooks += u64::from(!on);
+            if on {
+                self.request(host, Input::Watching);
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+
     pub fn ingress(&mut self, host: usize, ring: usize, frame: &Frame) {
         let Some(ours) = self.hosts[host].agent.as_ref().map(|agent| agent.header) else {
             return;
@@ -134,6 +185,7 @@ impl World {
                     port: frame.port,
                     queue: ring as u32,
                     queues: self.hosts[host].nic.ring_count as u32,
+                    watch: self.hosts[host].kernel.maps.arrivals.watch(),
                 };
                 self.raise(host, Input::Barrier(barrier));
             }
@@ -145,6 +197,10 @@ impl World {
                 *stray_until = until.max(*stray_until);
             }
             self.reject(host, frame.from, Rejection::Mismatch, header.timeout_micros);
+        } else if header.kind == Kind::Ack {
+            let ack = Proof::Ack(HostIndex(frame.from), frame.bytes.clone());
+            self.agent(host).heartbeat.proofs.push_back(ack);
+            self.wake(host, Part::HeartbeatThread);
         } else {
             let arrival = Arrival {
                 host: HostIndex(frame.from),

@@ -160,6 +160,9 @@ impl World {
     }
 
     fn prove(&mut self, host: usize, to: usize, session: u64, sequence: u64) {
+        if self.hosts[host].kernel.maps.departures.watch() == 0 {
+            return;
+        }
         let watcher = HostIndex(to);
         let proof = Proof::Departure(watcher, sequence);
         self.hosts[host].nic.proofs.push_back((session, proof));
@@ -181,6 +184,7 @@ impl World {
     }
 
     pub fn receive(&mut self, host: usize, frame: Frame) {
+        let is_watched = self.hosts[host].kernel.maps.arrivals.watch() != 0;
         let nic = &mut self.hosts[host].nic;
         let deaf = self.now < nic.deafness.until || nic.nonce < nic.deafness.until_nonce;
         if deaf || nic.outages > 0 {
@@ -194,7 +198,7 @@ impl World {
         } else if nic.overflow.counted {
             nic.counters.drops += 1;
         } else {
-            nic.rings[ring].overrun = true;
+            nic.rings[ring].overrun |= is_watched;
         }
     }
 
@@ -205,6 +209,10 @@ impl World {
         let Some(frame) = ring.frames.pop_front() else {
             return false;
         };
+        // With the hooks off, an overrun leaves no sign.
+        if machine.kernel.maps.arrivals.watch() == 0 {
+            ring.overrun = false;
+        }
         // The sign of an overrun comes as late as it may: just ahead of the ring's next barrier.
         if frame.kind == Kind::Barrier && std::mem::take(&mut ring.overrun) {
             let cause = LossCause::RingOverrun;

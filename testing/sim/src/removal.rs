@@ -106,7 +106,7 @@ impl Removal {
         match self {
             Self::Core(BornClosed | FreshLookup) | Self::BacklogIsLoss => Property::NameAccuracy,
             Self::Core(OwnDeadline) => Property::GateObeys,
-            Self::Core(Tombstones) => Property::Finality,
+            Self::Core(Tombstones | FreshAppeal) => Property::Finality,
             Self::Core(FreshHeartbeat) | Self::Goodbye => Property::Completeness,
             Self::Core(DeferToStandbys) => Property::Deference,
             Self::Core(FixedOrder | WaitAfterOutage | DeafFallsSilent | WaitForHosts) => {

@@ -59,6 +59,7 @@ pub struct Tally {
     pub grants: u64,
     pub upgraded_members: u64,
     pub resumptions: u64,
+    pub detached_hooks: u64,
     /// How often a host's disk has moved on to a later generation.
     pub changes: u64,
     pub forced_quorums: u64,
@@ -71,6 +72,7 @@ impl std::ops::AddAssign for Tally {
         self.dead_names += other.dead_names;
         self.grants += other.grants;
         self.upgraded_members += other.upgraded_members;
+        self.detached_hooks += other.detached_hooks;
         self.resumptions += other.resumptions;
         self.changes += other.changes;
         self.forced_quorums += other.forced_quorums;

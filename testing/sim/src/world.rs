@@ -36,20 +36,23 @@ pub enum Part {
     Proofs,
     /// Hands heartbeats from the kernel to the core thread, when they lag behind barriers.
     Lag,
+    /// Attaches and detaches hooks.
+    Tracepoints,
     /// The transmit queue towards one host.
     Transmit(usize),
     Ring(usize),
 }
 
-const PARTS: usize = 6 + HOST_NAMES.len() + MAX_RINGS;
+const PARTS: usize = 7 + HOST_NAMES.len() + MAX_RINGS;
 
 impl Part {
-    pub const UNDER_SENT: [Self; 7] = [
+    pub const UNDER_SENT: [Self; 8] = [
         Self::HeartbeatThread,
         Self::CoreThread,
         Self::CounterThread,
         Self::Proofs,
         Self::Lag,
+        Self::Tracepoints,
         Self::Transmit(0),
         Self::Ring(0),
     ];
@@ -62,8 +65,9 @@ impl Part {
             Self::Proofs => 3,
             Self::Lag => 4,
             Self::LedgerThread => 5,
-            Self::Transmit(to) => 6 + to,
-            Self::Ring(ring) => 6 + HOST_NAMES.len() + ring,
+            Self::Tracepoints => 6,
+            Self::Transmit(to) => 7 + to,
+            Self::Ring(ring) => 7 + HOST_NAMES.len() + ring,
         }
     }
 }
@@ -131,6 +135,7 @@ impl World {
             Some(Removal::Core(safeguard)) => Some(safeguard),
             _ => None,
         });
+        safetimer_weakened::IS_HASTY.set(!seed.is_multiple_of(3));
         // Hashed, so that neighbouring seeds have nothing in common.
         let mut rng = Rng::with_seed(KEY.tag(&seed.to_le_bytes()));
         let profile = match options.rule {
@@ -236,6 +241,7 @@ impl World {
                 Part::CounterThread => self.step_counter_thread(host),
                 Part::LedgerThread => self.step_ledger_thread(host),
                 Part::Proofs => self.step_proofs(host),
+                Part::Tracepoints => self.step_tracepoints(host),
                 Part::Lag => self.step_lag(host),
                 Part::Transmit(to) => self.step_transmit(host, to),
                 Part::Ring(ring) => self.step_ring(host, ring),

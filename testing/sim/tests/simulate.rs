@@ -46,7 +46,10 @@ fn sweep(rule: Rule, seeds: u64) {
     }
     let judged = tally.deaths_by_silence > 5 * seeds && tally.dead_names > seeds / 4;
     let busy = tally.grants > 2 * seeds && tally.upgraded_members > seeds / 4;
-    let resumed = rule == Rule::Sent || tally.resumptions > seeds;
+    let resumed = match rule {
+        Rule::Sent => tally.detached_hooks > 2 * seeds,
+        Rule::Quorum => tally.resumptions > seeds,
+    };
     let changed = rule == Rule::Sent || (tally.changes > seeds / 4 && tally.forced_quorums > 0);
     assert!(judged && busy && resumed && changed, "too tame: {tally:?}");
 }

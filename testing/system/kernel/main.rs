@@ -28,6 +28,7 @@ mod recovery;
 mod released;
 mod roles;
 mod run;
+mod sent;
 mod service;
 mod setup;
 mod teardown;

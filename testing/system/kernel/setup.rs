@@ -177,14 +177,14 @@ fn a_second_agent_is_refused_and_harms_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_shifted_clock_and_a_bridge_are_refused() -> Result<()> {
+fn a_shifted_clock_and_a_bridge_with_no_port_are_refused() -> Result<()> {
     let cluster = Cluster::configure(Lab::builder())?;
     let shifted = r#"exec unshare --time --boottime 100 --fork "$0" agent"#;
     says(&cluster.shell("a", shifted)?, "time namespace")?;
     let bridge = "ip link add br0 type bridge && ip addr flush dev eth0 && \
                   ip addr add 198.51.100.1/24 dev br0";
     assert_eq!(exit_code(&cluster.shell("a", bridge)?)?, 0);
-    agent_refuses(&cluster, "is on br0 (bridge)")
+    agent_refuses(&cluster, "the bridge br0 has no uplink")
 }
 
 #[test]

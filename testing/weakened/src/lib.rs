@@ -10,6 +10,8 @@ pub use protocol::*;
 
 thread_local! {
     static REMOVED: Cell<Option<Safeguard>> = const { Cell::new(None) };
+    /// Whether tracepoints are detached soon after they were last needed.
+    pub static IS_HASTY: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Until the next call, this thread's code goes without that safeguard, or has them all.

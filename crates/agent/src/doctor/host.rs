@@ -8,9 +8,10 @@ use std::path::Path;
 use safetimer_kernel::cgroup::Hierarchy;
 use safetimer_kernel::hooks::Settings;
 use safetimer_kernel::lineage::Lineage;
+use safetimer_kernel::routing::{Bond, Link};
 use safetimer_kernel::topology::{self, Attachment};
 use safetimer_kernel::{clock, ethtool, privileges};
-use safetimer_protocol::{Millis, Rule};
+use safetimer_protocol::{Millis, Rule, Timing};
 
 use super::report::{Level, Report};
 use crate::config::Config;
@@ -133,7 +134,8 @@ pub fn host(
     }
     if config.timing.rule == Rule::Sent {
         let attachment = report.need("address", Attachment::find(address))?;
-        nic(report, &attachment);
+        (attachment.stack.ports.iter()).for_each(|it| nic(report, it));
+        (attachment.stack.uppers.iter()).for_each(|it| bond(report, it, &config.timing));
         if !agent_runs && me.0 < config.watchers {
             ways(report, address, &attachment);
         }
@@ -156,10 +158,29 @@ pub fn host(
     Some(())
 }
 
-fn nic(report: &mut Report, attachment: &Attachment) {
-    let name = &attachment.nic.name;
+/// While a bond sends by a port that has failed, no heartbeat leaves.
+fn bond(report: &mut Report, link: &Link, timing: &Timing) {
+    let (name, most) = (&link.name, timing.slack() / 2);
+    let Some(Bond { failover, .. }) = link.bond else {
+        return;
+    };
+    if failover.is_zero() || failover > most {
+        let message = format!(
+            "if a port of {name} fails, members may be fenced before the bond moves to another; set \
+             its miimon to between 1 and {}, and its downdelay to 0",
+            most.as_millis().max(1)
+        );
+        report.add(Level::Warn, "bond", message);
+    } else {
+        let message = format!("{name} leaves a failed port within {}", Millis(failover));
+        report.add(Level::Ok, "bond", message);
+    }
+}
+
+fn nic(report: &mut Report, port: &Link) {
+    let name = &port.name;
     let driver = ethtool::driver(name).unwrap_or_else(|| "unknown".into());
-    let proof = if attachment.nic.is_veth() {
+    let proof = if port.is_veth() {
         "is taken by the other end of the veth"
     } else {
         "is reported sent by the driver"

@@ -458,6 +458,7 @@ impl Engine {
             }
             Message::Pause(done) => self.paused = done.send(()).is_ok(),
             Message::Counters(loss) => self.node.handle_counters(now, &self.locals, loss),
+            Message::Watching => self.node.handle_watching(now),
             Message::Ways(ways) => {
                 self.node.set_ways(now, ways.len());
                 self.barriers.ways = ways;
@@ -510,6 +511,16 @@ impl Engine {
                     (self.barriers).send(way, port, self.network.setup.own_socket(), &packet)
                 }
                 Output::ReadCounters => self.outlets.nic.read_counters(),
+                Output::WatchArrivals(on) => self.outlets.nic.watch_arrivals(on),
+                Output::Contested(id) => {
+                    if let Some(member) = self.locals.get(id) {
+                        self.outlets.fences.announce_again(&member.lease);
+                    }
+                }
+                Output::Reinstated(Member { name, id, .. }) => self.reporter.warnings.raise(format!(
+                    "{name} ({id}) was reported dead here during a partition, but has run on, and \
+                     keeps its role; the role has had two holders, so check their data"
+                )),
                 Output::Event(event) => self.publish(event),
                 Output::Granted { id, role, epoch } => {
                     let role = role.to_string();

@@ -1,6 +1,6 @@
 //! The handle through which every thread reaches the gate on the links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -36,6 +36,8 @@ pub struct Fences {
     /// Whether that thread is at work.
     pub(super) engaging: AtomicBool,
     pub(super) directors: Mutex<Directors>,
+    /// The tokens of the holders whose addresses are to be announced again.
+    pub(super) forgotten: Mutex<BTreeSet<u64>>,
     resets: Arc<Resets>,
 }
 
@@ -59,6 +61,7 @@ impl Fences {
             grants: Mailbox::new(MAX_MEMBERS)?,
             engaging: AtomicBool::new(false),
             directors: Mutex::default(),
+            forgotten: Mutex::default(),
             resets: Arc::clone(resets),
         })
     }
@@ -84,9 +87,11 @@ impl Fences {
         outcome
     }
 
-    /// The member has resumed. Its neighbours may have given up on its addresses meanwhile.
+    /// The member's neighbours may have given up on its addresses, or have learned another host for
+    /// them. This does not wait.
     pub fn announce_again(&self, lease: &Lease) {
-        self.change(|state| state.services.announce_again(lease.gate.token()));
+        lock(&self.forgotten).insert(lease.gate.token());
+        self.changed.wake();
     }
 
     /// For when the pins in the run directory have been deleted.

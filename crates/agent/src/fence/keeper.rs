@@ -16,7 +16,7 @@ use super::standby::Exceptions;
 use super::state::State;
 use crate::inbox::Inbox;
 use crate::quiesce::Activity;
-use crate::threads::{priority, spawn};
+use crate::threads::{lock, priority, spawn};
 
 /// The kernel gives no notice when a program is detached.
 const INSPECTION_GAP: Duration = Duration::from_millis(500);
@@ -88,7 +88,9 @@ fn keep(fences: &Fences, changes: &Changes, engine: &Inbox, activity: &Arc<Activ
         if let Err(error) = exceptions.update(fences, may_have_changed) {
             engine.warn(format!("{error:#}; this host may not answer its containers or a balancer while it stands by"));
         }
+        let forgotten = std::mem::take(&mut *lock(&fences.forgotten));
         wake = fences.with(|state| {
+            (forgotten.into_iter()).for_each(|it| state.services.announce_again(it));
             state.prune();
             let announcement = state.services.announce();
             (state.fence()).map_or(Instant::NEVER, |_| announcement.min(inspection))

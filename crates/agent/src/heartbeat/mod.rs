@@ -1,11 +1,14 @@
-//! The thread that keeps leases. After it starts it takes no lock, allocates nothing and writes no
-//! log; its only system calls are its wait, its wakers and sends that cannot block.
+//! The threads that keep leases. After they start they allocate nothing, write no log and share a
+//! lock only with each other. Their only system calls are their waits, their wakers and sends that
+//! cannot block.
 
+mod departures;
 mod handle;
+mod keeper;
 mod quorum;
 mod sent;
-mod thread;
+mod threads;
 mod transport;
 
 pub use handle::{Handle, Order, Parking};
-pub use thread::start;
+pub use threads::start;

@@ -6,20 +6,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use safetimer_kernel::clock;
-use safetimer_kernel::hooks::Acks;
+use safetimer_kernel::hooks::{Proof, Proofs};
 use safetimer_kernel::voter::Voter;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{Sender, Watchers};
 
-use super::transport::Transport;
+use super::transport::{MAX_BURST, Transport};
 use crate::network::Network;
-
-/// Replayed acknowledgements must not keep the thread from sending.
-const MAX_BURST: usize = 256;
 
 pub struct Datagrams {
     network: Arc<Network>,
-    acks: Acks,
+    acks: Proofs,
     /// The sender's, which the thread collects for before each action.
     watchers: Cell<Watchers>,
 }
@@ -50,9 +47,9 @@ impl Transport for Datagrams {
     }
 
     fn collect(&self, sender: &mut Sender) {
-        let mut count = |watcher, ack: &[u8]| {
+        let mut count = |watcher, proof: Proof<'_>| {
             let now = clock::now();
-            if sender.handle_ack(now, watcher, ack) {
+            if matches!(proof, Proof::Ack(ack) if sender.handle_ack(now, watcher, ack)) {
                 self.network.note_acknowledged(watcher, now);
             }
         };

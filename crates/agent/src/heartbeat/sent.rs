@@ -1,4 +1,4 @@
-//! Heartbeats under `sent`: whole frames out, and proofs of their departure in.
+//! Heartbeats under `sent`: whole frames out, and acknowledgements or proofs of departure in.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,18 +7,21 @@ use std::sync::Arc;
 use anyhow::Result;
 use safetimer_kernel::clock;
 use safetimer_kernel::frames::{BROADCAST, Envelope, FrameSocket};
-use safetimer_kernel::hooks::{Departures, Hooks};
+use safetimer_kernel::hooks::{Hooks, Proof, Proofs};
 use safetimer_kernel::routing::Mac;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{HostIndex, Sender};
 
-use super::transport::Transport;
+use super::departures::Switch;
+use super::transport::{MAX_BURST, Transport};
+use crate::inbox::Inbox;
 use crate::network::Network;
 
 pub struct Frames {
     network: Arc<Network>,
     hooks: Arc<Hooks>,
-    departures: Departures,
+    proofs: Proofs,
+    departures: Arc<Switch>,
     proven: FrameSocket,
     unproven: FrameSocket,
 }
@@ -38,22 +41,30 @@ impl Transport for Frames {
 
     fn collect(&self, sender: &mut Sender) {
         sender.set_hardware_address(self.network.routes.own().1);
-        while let Some(left) = self.departures.pop() {
-            sender.handle_proof(clock::now(), left.sequence, left.host);
-        }
+        let mut count = |watcher, proof: Proof<'_>| match proof {
+            Proof::Departure(sequence) => sender.handle_proof(clock::now(), sequence, watcher),
+            Proof::Ack(ack) => drop(sender.handle_ack(clock::now(), watcher, ack)),
+        };
+        let waiting = std::iter::from_fn(|| self.proofs.pop(&mut count));
+        waiting.take(MAX_BURST).for_each(drop);
+    }
+
+    fn prove_departures(&self, on: bool) {
+        self.departures.set(on);
     }
 
     fn proofs(&self) -> BorrowedFd<'_> {
-        self.departures.as_fd()
+        self.proofs.as_fd()
     }
 }
 
 impl Frames {
-    pub fn new(network: &Arc<Network>, hooks: &Arc<Hooks>) -> Result<Self> {
+    pub fn new(network: &Arc<Network>, hooks: &Arc<Hooks>, engine: Inbox) -> Result<Self> {
         Ok(Self {
             network: Arc::clone(network),
             hooks: Arc::clone(hooks),
-            departures: hooks.departures()?,
+            proofs: hooks.proofs()?,
+            departures: Switch::start(hooks, engine)?,
             proven: FrameSocket::proven()?,
             unproven: FrameSocket::unproven()?,
         })

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use nix::sys::socket::{setsockopt, sockopt};
 use safetimer_kernel::clock;
+use safetimer_kernel::tc;
 use safetimer_kernel::voter::Voter;
 use safetimer_protocol::{Instant, Ledger, Millis, Node};
 
@@ -96,11 +97,12 @@ impl Threads {
     }
 
     fn listen(&self, voter: &Arc<Voter>, mut link: Link) -> Result<()> {
-        let displaced = link.attach().then(|| Arc::clone(voter));
+        let cluster = &self.network.setup.cluster;
+        let displaced = link.attach().then(|| cluster.name(cluster.me));
         let activity = Arc::clone(&self.activity);
         spawn("link", move || {
             // The last agent may have done without tcx, and its filter would outlive it.
-            let _only_sees_what_ours_rejects = displaced.map(|voter| voter.remove_filters());
+            let _only_sees_what_ours_rejects = displaced.map(tc::remove_agents_filters);
             link.run(&activity);
         })?;
         for place in 0..self.network.sockets.len() {

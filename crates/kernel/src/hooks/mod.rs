@@ -4,6 +4,7 @@
 
 mod queues;
 mod settings;
+mod tracepoints;
 
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapHandle, ProgramHandle};
+use libbpf_rs::{MapHandle, ProgramHandle};
 use safetimer_protocol::{
     HostIndex, Incarnation, Instant, Loss, LossCause, MAX_HOSTS, MAX_WATCHERS,
 };
@@ -22,24 +23,30 @@ use crate::bpf;
 use crate::gate::OwnGates;
 use crate::routing::Mac;
 use crate::skeleton::hooks::{HooksSkelBuilder, types};
+use crate::stack::MAX_LINKS;
+use crate::tc::{self, Attached, Hook};
 use crate::topology::Attachment;
 use queues::rejection;
-pub use queues::{Acks, Departure, Departures, Ingress, IngressEvent};
+pub use queues::{Ingress, IngressEvent, Proof, Proofs};
 pub use settings::Settings;
+pub use tracepoints::Tracepoints;
 
+/// These match `bpf/`.
 const WHY_MASK: u64 = 15;
+const CHANGING: u64 = u32::MAX as u64;
 
 /// `struct state`, as the kernel and this process share it.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 struct State {
-    nic: AtomicU64,
-    device: AtomicU64,
+    arrivals: AtomicU64,
+    departures: AtomicU64,
     half_ring: AtomicU64,
     loss: AtomicU64,
     rejected: AtomicU64,
     stray_until: AtomicU64,
     _kernel_only: [AtomicU64; 2],
+    links: [[AtomicU64; 2]; MAX_LINKS],
     strays: [[AtomicU64; 4]; MAX_WATCHERS],
     hosts: [HostStamps; MAX_HOSTS],
 }
@@ -66,16 +73,21 @@ pub struct Hooks {
     pub own_gates: OwnGates,
     stamps: MapHandle,
     events: MapHandle,
-    departures: MapHandle,
-    programs: Vec<ProgramHandle>,
-    _links: Vec<Link>,
+    proofs: MapHandle,
+    /// While these are off, no silence can be proven.
+    pub arrivals: Tracepoints,
+    /// While these are off, only acknowledgements extend a lease.
+    pub departures: Tracepoints,
+    at_tc: ProgramHandle,
+    /// Tells this agent's filter from others, on a kernel that has no tcx.
+    handle: u32,
 }
 
 impl Hooks {
-    /// Loads and attaches the hooks for the calling thread's network namespace. An agent does this
+    /// Loads the hooks, and attaches every tracepoint, for the calling thread's network namespace. An agent does this
     /// once, so the loaded object is left for the process's exit to free.
     pub fn attach(settings: &Settings<'_>, attachment: &Attachment) -> Result<Self> {
-        let veth = attachment.nic.is_veth();
+        let veth = attachment.stack.is_veth();
         let object = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = HooksSkelBuilder::default().open(object)?;
         let constants = open.maps.rodata_data.as_mut().expect("hooks have settings");
@@ -91,50 +103,79 @@ impl Hooks {
         settings.fill_peers(&loaded.maps.peers)?;
         let globals = loaded.maps.bss_data.take().expect("hooks have state");
         let state: &mut State = zerocopy::transmute_mut!(&mut globals.state);
-        let mut hooks = Self {
+        let (state, all): (&'static State, _) = (state, &loaded.progs);
+        let arrivals = [
+            &all.on_poll,
+            &all.on_gro,
+            &all.on_frags,
+            &all.on_list,
+            &all.on_receive,
+            &all.on_rx,
+        ];
+        let departures = [
+            &all.on_dropped,
+            &all.on_consumed,
+            &all.on_handed_over,
+            &all.on_handover,
+        ];
+        let handles = |programs: &[&libbpf_rs::ProgramMut<'_>]| {
+            let loaded = programs.iter().filter(|it| it.autoload());
+            (loaded.map(|it| ProgramHandle::try_from(*it))).collect::<Result<Vec<_>, _>>()
+        };
+        let hooks = Self {
             state,
             veth,
             own_gates: OwnGates(MapHandle::try_from(&loaded.maps.own_gates)?),
             stamps: MapHandle::try_from(&loaded.maps.stamps)?,
             events: MapHandle::try_from(&loaded.maps.events)?,
-            departures: MapHandle::try_from(&loaded.maps.departures)?,
-            programs: Vec::new(),
-            _links: Vec::new(),
+            proofs: MapHandle::try_from(&loaded.maps.proofs)?,
+            arrivals: Tracepoints::new(handles(&arrivals)?, &state.arrivals, CHANGING),
+            departures: Tracepoints::new(handles(&departures)?, &state.departures, 0),
+            at_tc: ProgramHandle::try_from(&all.safetimer_stamp)?,
+            handle: tc::handle_for(settings.cluster.name(settings.cluster.me)),
         };
         hooks.follow(Some(attachment));
-        let object = libbpf_rs::skel::Skel::object_mut(loaded);
-        for program in object.progs_mut().filter(|program| program.autoload()) {
-            let name = program.section().to_string_lossy();
-            let link = program.attach();
-            (hooks._links).push(link.with_context(|| format!("cannot attach to {name}"))?);
-            hooks.programs.push(ProgramHandle::try_from(&program)?);
-        }
+        hooks.arrivals.set(true)?;
+        hooks.departures.set(true)?;
         Ok(hooks)
     }
 
-    /// Points the hooks at the device that now has the address. With none, or with one whose
+    /// Points the hooks at the links that now lead to the address. With none, or with ports whose
     /// frames the loaded hooks cannot prove, nothing is stamped or proven.
     pub fn follow(&self, attachment: Option<&Attachment>) {
-        let usable = attachment.filter(|attachment| attachment.nic.is_veth() == self.veth);
-        let (nic, device, ring) = usable.map_or((0, 0, 0), |attachment| {
-            (
-                attachment.nic.index,
-                attachment.device.index,
-                attachment.ring,
-            )
-        });
-        let state = self.state;
-        state.half_ring.store(u64::from(ring / 2), SeqCst);
-        state.device.store(device.into(), SeqCst);
-        state.nic.store(nic.into(), SeqCst);
+        let usable = attachment.filter(|it| it.stack.is_veth() == self.veth);
+        let mut words = Vec::new();
+        if let Some(Attachment { stack, ring, .. }) = usable {
+            self.state.half_ring.store(u64::from(ring / 2), SeqCst);
+            let part = |index| match stack.active().any(|it| it.index == index) {
+                true => types::part::PART_PORT,
+                false => types::part::PART_IDLE_PORT,
+            };
+            let ports = stack.ports.iter().map(|it| (it.index, part(it.index)));
+            let uppers = (stack.uppers.iter()).map(|it| (it.index, types::part::PART_UPPER));
+            let word =
+                |(index, part): (u32, types::part)| u64::from(part.0) << 32 | u64::from(index);
+            words.extend(ports.chain(uppers).map(word));
+        }
+        words.resize(MAX_LINKS, 0);
+        for ([listed, queues], word) in self.state.links.iter().zip(words) {
+            if listed.swap(word, SeqCst) != word {
+                queues.store(0, SeqCst);
+            }
+        }
+    }
+
+    /// Has this port's packets taken in while [`arrivals`](Self::arrivals) are off.
+    pub fn stand_in(&self, port: u32) -> Result<Attached> {
+        Hook::Ingress(port).hold(self.handle, &self.at_tc)
     }
 
     pub fn ingress(&self) -> Result<Ingress> {
         Ingress::new(&self.events)
     }
 
-    pub fn departures(&self) -> Result<Departures> {
-        Departures::new(&self.departures)
+    pub fn proofs(&self) -> Result<Proofs> {
+        Proofs::new(&self.proofs)
     }
 
     /// A stamp that cannot be read counts as one made now.
@@ -201,8 +242,7 @@ impl Hooks {
 
     /// How often the kernel skipped a hook because it was already running on that CPU.
     pub fn misses(&self) -> Result<u64> {
-        let misses = |program| Ok(bpf::describe(program, &mut [])?.recursion_misses);
-        self.programs.iter().map(misses).sum()
+        self.arrivals.misses()
     }
 }
 

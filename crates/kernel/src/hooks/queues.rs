@@ -18,52 +18,36 @@ use crate::skeleton::hooks::types::{self, event_kind};
 const MAX_HELD: usize = 4096;
 const LONGEST_EVENT: usize = size_of::<types::event>() + MAX_PACKET;
 
-/// Proof that the heartbeat with this sequence number has left the NIC for this host.
+/// What can extend a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Departure {
-    pub sequence: u64,
-    pub host: HostIndex,
+pub enum Proof<'a> {
+    /// The heartbeat with this sequence number has left the NIC.
+    Departure(u64),
+    Ack(&'a [u8]),
 }
 
-/// Reading it neither allocates nor enters the kernel.
-pub struct Departures(Queue);
+/// Reading one neither allocates nor enters the kernel.
+pub struct Proofs(Queue);
 
-impl Departures {
-    pub(super) fn new(map: &MapHandle) -> Result<Self> {
-        Queue::new(map, size_of::<types::departure>()).map(Self)
-    }
-
-    pub fn pop(&self) -> Option<Departure> {
-        let types::departure { sequence, host } = self.0.pop(|record| split(record).0)?;
-        let host = HostIndex(host as usize);
-        Some(Departure { sequence, host })
-    }
-}
-
-impl AsFd for Departures {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Acknowledgements, under `quorum`. Reading one neither allocates nor enters the kernel.
-pub struct Acks(Queue);
-
-impl Acks {
+impl Proofs {
     pub(crate) fn new(map: &MapHandle) -> Result<Self> {
         Queue::new(map, LONGEST_EVENT).map(Self)
     }
 
-    /// Hands the next one, and the host that it came from, to the closure.
-    pub fn pop<T>(&self, take: impl FnOnce(HostIndex, &[u8]) -> T) -> Option<T> {
+    /// Hands the next one, and the watcher that it is about, to the closure.
+    pub fn pop<T>(&self, take: impl FnOnce(HostIndex, Proof<'_>) -> T) -> Option<T> {
         self.0.pop(|record| {
             let (event, rest) = split::<types::event>(record);
-            take(HostIndex(event.host as usize), packet_in(rest))
+            let proof = match event_kind(event.kind) {
+                event_kind::EVENT_DEPARTURE => Proof::Departure(event.nonce),
+                _ => Proof::Ack(packet_in(rest)),
+            };
+            take(HostIndex(event.host as usize), proof)
         })
     }
 }
 
-impl AsFd for Acks {
+impl AsFd for Proofs {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -156,6 +140,7 @@ impl Ingress {
                     port: event.source_port,
                     queue: event.queue,
                     queues: event.queues,
+                    watch: event.watch,
                 };
                 if event.in_poll == 0 {
                     return Some(IngressEvent::Barrier(barrier));
@@ -168,7 +153,9 @@ impl Ingress {
             }
             _ => {
                 let ended = barriers.held.extract_if(.., |(cpu, _)| *cpu == event.cpu);
-                barriers.released.extend(ended.map(|(_, barrier)| barrier));
+                // If the tracepoints were off in between, this is the end of another poll.
+                let weighed = ended.filter(|(_, it)| it.watch == event.watch || it.watch == 0);
+                barriers.released.extend(weighed.map(|(_, it)| it));
                 None
             }
         }

@@ -145,6 +145,7 @@ impl Elections {
             role: election.role,
             id: election.claim,
             holding: true,
+            term: 0,
         })
     }
 

@@ -29,9 +29,11 @@ pub(super) struct Member {
     pub birth: Birth,
     pub lease: Lease,
     pub stand: Option<Stand>,
-    /// These two serve `sent`.
+    /// These three serve `sent`.
     pub claim: Option<Claim>,
     pub departures: Departures,
+    /// When the first heartbeat was built that is newer than any which all have acknowledged.
+    pub unacknowledged: Option<Instant>,
     /// These six serve `quorum`.
     slot_claim: Option<SlotClaim>,
     /// Empty while the claim has it.
@@ -75,6 +77,7 @@ impl Member {
             stand: None,
             claim: None,
             departures: Departures::default(),
+            unacknowledged: None,
             slot_claim: None,
             room,
             key: SlotKey::member(birth.name),
@@ -221,6 +224,9 @@ impl Member {
     pub fn note_listed(&mut self, cluster: &Cluster, now: Instant) {
         self.unproven = self.unproven.saturating_add(1);
         self.mutes.note_heartbeat(cluster, now);
+        if !cluster.is_quorum() {
+            self.unacknowledged.get_or_insert(now);
+        }
     }
 
     /// Adds the member to a heartbeat, all but the first `done` of its parts. If the packet fills
@@ -304,6 +310,17 @@ impl Member {
             let proof = self.departures.add(&cluster.timing, departure);
             self.extend(now, departure.before(), proof);
         }
+    }
+
+    pub fn count_receipt(&mut self, cluster: &Cluster, now: Instant, proof: Proof) {
+        if !self.live(cluster, now) {
+            return;
+        }
+        self.unacknowledged.take_if(|it| *it <= proof.before());
+        self.extend(now, self.proven.max(proof.before()), Some(proof));
+        // The slack is what departures leave, since a watcher can go at any time.
+        let lag = cluster.timing.interval() * cluster.timing.lag().into();
+        self.left = (self.left).map(|it| it.saturating_sub(lag).max(Duration::from_nanos(1)));
     }
 
     fn extend(&mut self, now: Instant, proven: Instant, proof: Option<Proof>) {

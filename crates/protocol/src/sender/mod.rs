@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use safetimer_safety::heartbeats::{Heartbeats, Listed};
 use safetimer_safety::quorum::{Tokens, Votes};
-use safetimer_safety::sent::{Departures, Order, Progress};
+use safetimer_safety::sent::{Departures, Order, Progress, Receipt};
 
+use crate::tracepoints::Need;
 use crate::wire::{Builder, Entry, Header, Kind, Op, Packet, SlotKey};
 use crate::{
     Action, Birth, Cluster, Command, HostIndex, Incarnation, Instant, MAX_MEMBERS, OwnClock,
@@ -37,6 +38,7 @@ pub struct Sender {
     rooms: Vec<Room>,
     heartbeats: Heartbeats,
     order: Order,
+    departures: Need,
     host_key: SlotKey,
     answers: Answers,
     /// When the latest heartbeat began, not counting repeats.
@@ -67,6 +69,7 @@ impl Sender {
             rooms: (0..MAX_MEMBERS).map(|_| Room::new()).collect(),
             heartbeats: Heartbeats::default(),
             order: Order::default(),
+            departures: Need::default(),
             next_beat: Instant::ZERO,
             pace: Pace::default(),
             haste: (Instant::ZERO, Duration::ZERO),
@@ -209,8 +212,8 @@ impl Sender {
         }
     }
 
-    /// Under `quorum`: a packet that came from this watcher's address. `now` is read after it is in
-    /// hand. Returns whether it shows that the watcher has just heard this host, and can vote.
+    /// A packet that came from this watcher's address. `now` is read after it is in hand. Returns
+    /// whether it shows that the watcher has just heard this host, and can vote.
     pub fn handle_ack(&mut self, now: Instant, watcher: HostIndex, bytes: &[u8]) -> bool {
         let cluster = &self.cluster;
         let Ok(packet) = Packet::open(bytes, cluster) else {
@@ -222,6 +225,19 @@ impl Sender {
             sequence: packet.header.sequence,
             ..self.header
         };
+        if !cluster.is_quorum() {
+            // This host's MAC address may have changed since.
+            let hardware_address = packet.header.hardware_address;
+            if packet.header
+                == (Header {
+                    hardware_address,
+                    ..expected
+                })
+            {
+                self.count_receipt(now, watcher, &packet);
+            }
+            return false;
+        }
         let is_ours = packet.header == expected && cluster.is_watcher(watcher);
         let Some(heartbeat) = self.heartbeats.find(expected.sequence).filter(|_| is_ours) else {
             return false;
@@ -242,6 +258,37 @@ impl Sender {
             }
         }
         heard
+    }
+
+    fn count_receipt(&mut self, now: Instant, watcher: HostIndex, ack: &Packet<'_>) {
+        let cluster = &self.cluster;
+        if cluster.listeners().all(|it| it != watcher) {
+            return;
+        }
+        let (heartbeat, listeners) = ((ack.authentic, ack.header.sequence), cluster.listeners());
+        let receipt = Receipt::collect(
+            &mut self.heartbeats,
+            heartbeat,
+            (watcher, listeners.count()),
+        );
+        for (slot, member) in self.members.iter_mut().enumerate() {
+            if let Some((member, receipt)) = member.as_mut().zip(receipt)
+                && let Some(proof) = receipt.proof_for(slot, member.first_sequence)
+            {
+                member.count_receipt(cluster, now, proof);
+            }
+        }
+    }
+
+    /// Under `sent`: when an acknowledgement is next overdue, or has been since.
+    fn acknowledgement_due(&self) -> Instant {
+        let awaited = self
+            .members
+            .iter()
+            .flatten()
+            .filter_map(|it| it.unacknowledged);
+        let patience = self.cluster.timing.interval() / 4;
+        awaited.min().map_or(Instant::NEVER, |it| it + patience)
     }
 
     /// Under `sent`: the heartbeat has left the NIC for this watcher. `now` is read after the proof
@@ -273,6 +320,12 @@ impl Sender {
             Some((slot, member.as_mut()?.next_step(cluster, present, builder)?))
         });
         let Some((slot, step)) = step else {
+            let in_doubt = now >= self.acknowledgement_due();
+            if !cluster.is_quorum()
+                && let Some(on) = self.departures.update(&cluster.timing, now, in_doubt)
+            {
+                return Some(Action::ProveDepartures(on));
+            }
             return self.heartbeat(now);
         };
         Some(match step {
@@ -302,8 +355,14 @@ impl Sender {
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let ends = self.members.iter().flatten();
         ends.map(Member::next_change)
+            .chain([self.acknowledgement_due()])
             .filter(|end| *end > now)
             .fold(self.next_beat.min(self.next_repeat()), Instant::min)
+    }
+
+    /// Its length under the rules in force.
+    pub fn lease(&self) -> Duration {
+        self.cluster.timing.lease()
     }
 
     /// How much of a lease is left when the latest heartbeat is proven with no delay.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use safetimer_safety::sent::{Coverage, Drained, Round};
+use safetimer_safety::sent::{Coverage, Drained, Round, Watch};
 
 use crate::{BarrierFault, Cluster, Instant, LossCause};
 
@@ -30,6 +30,15 @@ pub struct BarrierReturn {
     pub queue: u32,
     /// How many receive queues the NIC had when the barrier came in.
     pub queues: u32,
+    /// Which attachment of the hooks saw it leave its ring. If zero, none did, and its queue is unknown.
+    pub watch: u32,
+}
+
+/// A round whose barriers have all come back.
+pub(crate) struct Returned {
+    /// `None` if the hooks were off. It then shows only that the way works.
+    pub drained: Option<Drained>,
+    pub loss: Option<LossCause>,
 }
 
 /// How the latest round went.
@@ -53,6 +62,9 @@ pub(crate) struct Barriers {
     failures: usize,
     nonce: u64,
     round: Option<Round>,
+    watch: Watch,
+    /// Whether the hooks were off for the last round, so that the next is unlikely to prove more.
+    unwatched: bool,
     /// The barriers of that round that have not come back, and its batches of trials.
     outstanding: usize,
     batches: u32,
@@ -72,6 +84,8 @@ impl Barriers {
             failures: 0,
             nonce: 0,
             round: None,
+            watch: Watch::default(),
+            unwatched: false,
             outstanding: 0,
             batches: 0,
             last_round: None,
@@ -96,6 +110,16 @@ impl Barriers {
         (self.ways, self.way, self.last_round) = (ways, 0, None);
     }
 
+    /// Whether only a round that the hooks see can tell how barriers fare.
+    pub fn needs_hooks(&self) -> bool {
+        self.ways > 0 && (self.known.is_empty() || self.failures > 0)
+    }
+
+    /// The hooks have been attached. Silence counts from the next round, so it starts at once.
+    pub fn hurry(&mut self) {
+        self.last_round = None;
+    }
+
     /// When the round in progress is given up.
     pub fn deadline(&self, cluster: &Cluster) -> Option<Instant> {
         let round = self.round.as_ref()?;
@@ -116,6 +140,9 @@ impl Barriers {
         let start = match self.last_round {
             None => now,
             Some(last) if self.failures > 0 => last + BACKOFF * self.failures.min(25) as u32,
+            Some(last) if self.unwatched => {
+                (due.max(last + cluster.timing.timeout / 8)).min(last + IDLE_ROUND_GAP)
+            }
             // Probing all through the silence makes an outage on this host's own link show as a
             // missing barrier, even if the link is back when the timeout ends.
             Some(last) if overdue => due.min(last + cluster.timing.timeout / 8),
@@ -149,24 +176,23 @@ impl Barriers {
         Some((self.way, self.to_send.pop()?, self.nonce))
     }
 
-    /// Returns the proof if the round is complete, and any loss that the round itself shows.
-    pub fn handle_return(
-        &mut self,
-        now: Instant,
-        barrier: BarrierReturn,
-    ) -> Option<(Drained, Option<LossCause>)> {
+    pub fn handle_return(&mut self, now: Instant, barrier: BarrierReturn) -> Option<Returned> {
         let BarrierReturn {
             nonce,
             port,
             queue,
             queues,
+            watch,
         } = barrier;
+        if !self.watch.note(watch) {
+            return self.handle_unwatched(nonce);
+        }
         match self.round.as_mut()?.add(nonce, port, (queue, queues)) {
             Coverage::Stale => None,
-            Coverage::Full(drained) => self
-                .round
-                .take()
-                .map(|it| (drained, self.complete(now, &it))),
+            Coverage::Full(drained) => self.round.take().map(|it| Returned {
+                drained: Some(drained),
+                loss: self.complete(now, &it),
+            }),
             Coverage::Partial => {
                 self.outstanding = self.outstanding.saturating_sub(1);
                 // Everything came back and some queue is still unreached, so the ports are at fault.
@@ -177,6 +203,16 @@ impl Barriers {
                 None
             }
         }
+    }
+
+    fn handle_unwatched(&mut self, nonce: u64) -> Option<Returned> {
+        if nonce == self.nonce {
+            self.outstanding = self.outstanding.saturating_sub(1);
+        }
+        self.round.take_if(|_| self.outstanding == 0)?;
+        self.unwatched = true;
+        let (drained, loss) = (None, None);
+        Some(Returned { drained, loss })
     }
 
     pub fn give_up(&mut self) {
@@ -204,6 +240,7 @@ impl Barriers {
     }
 
     fn complete(&mut self, now: Instant, round: &Round) -> Option<LossCause> {
+        let was_unwatched = self.watch.take_break() && !self.known.is_empty();
         // Until a full set returns, nothing shows that this host could hear at all.
         let loss = if self.known.is_empty() {
             Some(LossCause::Start)
@@ -212,14 +249,14 @@ impl Barriers {
         } else if self.batches > 0 || !self.known.keys().eq(round.reached().keys()) {
             Some(LossCause::QueuesChanged)
         } else {
-            None
+            was_unwatched.then_some(LossCause::Unwatched)
         };
         self.state = BarrierState::Working {
             way: self.way,
             queues: round.queues(),
             round_trip: now.since(round.started()),
         };
-        self.failures = 0;
+        (self.failures, self.unwatched) = (0, false);
         self.known = round.reached().clone();
         self.to_send.clear();
         loss

@@ -1,6 +1,7 @@
 //! Roles under the `sent` rule: who claims, and who yields to whom. Two claims conflict if they share
 //! a role or an address.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -36,14 +37,30 @@ struct OwnClaim {
     member: Incarnation,
     addresses: Addresses,
     claim: sent::Claim,
+    term: u32,
 }
 
 impl OwnClaim {
-    fn announce(&self, role: Name) -> Effect {
-        let (id, holding) = (self.claim.id(), self.claim.is_holding());
-        let claim = Claim { role, id, holding };
-        Effect::Command(Command::Claim(self.member, Some(claim)))
+    fn as_sent(&self, role: Name) -> Claim {
+        Claim {
+            role,
+            id: self.claim.id(),
+            holding: self.claim.is_holding(),
+            term: self.term,
+        }
     }
+
+    fn announce(&self, role: Name) -> Effect {
+        Effect::Command(Command::Claim(self.member, Some(self.as_sent(role))))
+    }
+}
+
+/// Of two holders, the greater serves on: the later one, whom the clients have followed, or else the
+/// one that is first among the watchers.
+type Rank = (u32, Reverse<HostIndex>);
+
+fn rank(term: u32, host: HostIndex) -> Rank {
+    (term, Reverse(host))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -52,6 +69,8 @@ struct Role {
     candidates: Vec<(Incarnation, Addresses)>,
     own: Option<OwnClaim>,
     holder: Option<(HostIndex, Incarnation)>,
+    /// The greatest of any holder that has been known here.
+    top: Option<Rank>,
     /// Those of the holder, if it is a rival's.
     held_addresses: Addresses,
     /// The claim of each rival that this host last yielded to.
@@ -196,15 +215,13 @@ impl Claims {
             standbys.insert(rival.host, (rival, now));
             return self.consider_yield(cluster, now, &rival);
         }
-        let held = conflicts(&mut self.roles, &rival).flatten();
-        if let Some(ours) = held
-            .filter(|own| own.claim.is_holding())
-            .map(|own| own.member)
-            .last()
-        {
+        let theirs = rank(rival.claim.term, rival.host);
+        let state = self.entry(cluster, role);
+        state.top = state.top.max(Some(theirs));
+        if let Some((ours, term)) = self.contested_by(&rival) {
             // Either the heartbeat is old and that member has ended, or an assumption broke.
             // Only one side objects, and it names the other, so a replay stops nobody.
-            if cluster.me < rival.host && now <= kernel.valid_until(ours) {
+            if rank(term, cluster.me) > theirs && now <= kernel.valid_until(ours) {
                 let (id, cause) = (rival.member, Cause::RoleConflict);
                 let stop = Record::Stop { id, cause };
                 self.effects.push_back(Effect::Notice(rival.host, stop));
@@ -217,6 +234,21 @@ impl Claims {
             self.effects
                 .push_back(Effect::Changed(role_view(role, holder)));
         }
+    }
+
+    /// This host's holder, and its term, if the rival holds its role or one of its addresses too.
+    pub fn contested_by(&self, rival: &RivalClaim) -> Option<(Incarnation, u32)> {
+        let roles = self.roles.iter().filter(|_| rival.claim.holding);
+        let conflicting = roles.filter(|(role, it)| it.conflicts(**role, rival));
+        let held =
+            conflicting.filter_map(|(_, it)| it.own.as_ref().filter(|it| it.claim.is_holding()));
+        held.map(|it| (it.member, it.term)).max_by_key(|it| it.1)
+    }
+
+    /// Whether it is the claim of a holder that outranks all of its role's that have been known here.
+    pub fn is_outranked_by(&self, host: HostIndex, claim: Claim) -> bool {
+        let top = self.roles.get(&claim.role).and_then(|it| it.top);
+        claim.holding && top.is_some_and(|top| rank(claim.term, host) > top)
     }
 
     /// Gives way to a rival's standby, unless a conflicting claim of this host comes before it.
@@ -321,6 +353,7 @@ impl Claims {
                     member,
                     addresses,
                     claim,
+                    term: 0,
                 };
                 self.effects.push_back(own.announce(*role));
                 own
@@ -333,6 +366,8 @@ impl Claims {
             } else if let Some(grant) =
                 (own.claim).take(cluster.other_watchers(), self.start, (now, valid_until))
             {
+                own.term = state.top.map_or(0, |it| it.0).saturating_add(1);
+                state.top = Some(rank(own.term, cluster.me));
                 state.holder = Some((cluster.me, member));
                 state.held_addresses = Addresses::NONE;
                 let (role, holder) = (*role, state.holder);
@@ -352,11 +387,7 @@ impl Claims {
                 .own
                 .as_ref()
                 .filter(|own| own.member == member && own.claim.is_holding())?;
-            Some(Claim {
-                role: *role,
-                id: own.claim.id(),
-                holding: true,
-            })
+            Some(own.as_sent(*role))
         })
     }
 
@@ -378,11 +409,12 @@ impl Claims {
         let state = self.entry(cluster, claim.role);
         state.candidates = vec![(member, addresses)];
         state.holder = Some((cluster.me, member));
-        let claim = sent::Claim::restore(claim.id, now);
+        state.top = Some(rank(claim.term, cluster.me));
         state.own = Some(OwnClaim {
             member,
             addresses,
-            claim,
+            claim: sent::Claim::restore(claim.id, now),
+            term: claim.term,
         });
     }
 

@@ -1,5 +1,6 @@
 //! The node's side of the `sent` rule: barriers, then counters, then the stamps, then `dead`.
 
+mod appeals;
 mod barriers;
 mod claims;
 mod losses;
@@ -8,14 +9,16 @@ use std::time::Duration;
 
 use safetimer_safety::sent::Drained;
 
+use crate::tracepoints::Need;
 use crate::view::{Change, View};
-use crate::wire::{Builder, Kind, Packet, Record};
+use crate::wire::{Builder, Header, Kind, Packet, Record};
 use crate::{
     Addresses, Arrival, Cause, Cluster, Command, Death, Doubt, HostIndex, Incarnation, Instant,
     Kernel, LossCause, Member, Name, Output, Rejection, Verdict,
 };
-use barriers::Barriers;
+use appeals::Appeals;
 pub use barriers::{BarrierReturn, BarrierState};
+use barriers::{Barriers, Returned};
 use claims::{Claims, RivalClaim};
 use losses::Losses;
 
@@ -27,8 +30,12 @@ pub(crate) struct SentRule {
     pub claims: Claims,
     pub barriers: Barriers,
     losses: Losses,
+    appeals: Appeals,
+    arrivals: Need,
     /// A complete round. The counters must be read after it, before it proves anything.
     awaiting_counters: Option<Drained>,
+    /// Whether they are being read. No round starts meanwhile, or it would get that reading.
+    is_counting: bool,
     last_provoked: Instant,
 }
 
@@ -38,7 +45,10 @@ impl SentRule {
             claims: Claims::new(cluster, now, session),
             barriers: Barriers::new(),
             losses: Losses::new(now),
+            appeals: Appeals::default(),
+            arrivals: Need::default(),
             awaiting_counters: None,
+            is_counting: false,
             last_provoked: Instant::ZERO,
         }
     }
@@ -52,6 +62,37 @@ impl SentRule {
             self.claims.follow_succession(view, now);
             (view.out).wake_by(self.claims.advance(&view.cluster, now, kernel));
             self.watch(view, now, kernel);
+        }
+        let doubt = self.first_doubt(view, kernel);
+        if let Some(on) = (self.arrivals).update(&view.cluster.timing, now, now >= doubt) {
+            view.out.push(Output::WatchArrivals(on));
+        }
+        let next = Some(doubt).filter(|it| now < *it);
+        (view.out).wake_by(
+            self.arrivals
+                .next_change()
+                .min(next.unwrap_or(Instant::NEVER)),
+        );
+    }
+
+    /// From when a silence may have to be proven, unless a heartbeat comes first. It counts only from
+    /// when the hooks are attached, so this is as early as ordinary jitter allows.
+    fn first_doubt(&self, view: &View, kernel: &impl Kernel) -> Instant {
+        if !view.cluster.i_watch() {
+            return Instant::NEVER;
+        }
+        let is_unsure = view.remote().any(|it| it.verdict != Verdict::Alive)
+            || !view.lookups.is_empty()
+            || self.barriers.needs_hooks()
+            || self.claims.doubts_strays(kernel);
+        let rivals = (view.cluster.other_watchers())
+            .filter(|it| self.claims.silence_counts(*it, Instant::ZERO).is_some());
+        let heard =
+            (view.remote().map(|it| it.heard)).chain(rivals.map(|it| kernel.host_last_seen(it)));
+        match heard.min() {
+            _ if is_unsure => Instant::ZERO,
+            Some(heard) => heard + lateness(&view.cluster),
+            None => Instant::NEVER,
         }
     }
 
@@ -75,7 +116,9 @@ impl SentRule {
             (due, overdue) = (due.min(Drained::due(member.heard, loss.at, timeout)), true);
             member.verdict = Verdict::Suspect(match (self.barriers.fault(), member.verdict) {
                 (Some(fault), _) => Doubt::Barrier(fault),
-                _ if loss.at > member.heard => Doubt::Loss(loss.cause),
+                _ if loss.at > member.heard && loss.cause != LossCause::Unwatched => {
+                    Doubt::Loss(loss.cause)
+                }
                 (_, Verdict::Suspect(Doubt::Unheard)) => Doubt::Unheard,
                 _ => Doubt::Overdue,
             });
@@ -98,7 +141,7 @@ impl SentRule {
                 (due, overdue) = (due.min(cleared), true);
             }
         }
-        if self.awaiting_counters.is_none() {
+        if !self.is_counting {
             (view.out).wake_by(self.barriers.schedule(&view.cluster, now, due, overdue));
         }
     }
@@ -110,9 +153,9 @@ impl SentRule {
     }
 
     pub fn handle_barrier(&mut self, view: &mut View, now: Instant, barrier: BarrierReturn) {
-        if let Some((drained, loss)) = self.barriers.handle_return(now, barrier) {
+        if let Some(Returned { drained, loss }) = self.barriers.handle_return(now, barrier) {
             self.losses.note(now, loss);
-            self.awaiting_counters = Some(drained);
+            (self.awaiting_counters, self.is_counting) = (drained, true);
             view.out.push(Output::ReadCounters);
         }
     }
@@ -125,6 +168,8 @@ impl SentRule {
         counted: Option<LossCause>,
     ) {
         self.losses.note(now, counted);
+        self.is_counting = false;
+        view.out.wake_by(now);
         let Some(drained) = self.awaiting_counters.take() else {
             return;
         };
@@ -153,7 +198,6 @@ impl SentRule {
                 view.answer(lookup.question, view.newest(lookup.name));
             }
         }
-        view.out.wake_by(now);
     }
 
     pub fn look_up(view: &mut View, now: Instant, (question, name): (u64, Name)) {
@@ -183,10 +227,17 @@ impl SentRule {
         let (host, heartbeat) = (arrival.host, view.is_heartbeat_for_us(packet));
         if heartbeat && !arrival.stale {
             self.losses.note_same_timeout(host);
+            acknowledge(view, arrival, packet);
         }
         let is_rival = view.cluster.is_watcher(host) && view.cluster.i_watch();
         let mut addresses = Addresses::NONE;
         for record in packet.records() {
+            if let Record::Member { id, .. } = record
+                && is_rival
+                && self.appeals.spares(view, &self.claims, (host, id), packet)
+            {
+                continue;
+            }
             view.handle_record(now, arrival, packet, record);
             self.follow_changes(view);
             match record {
@@ -201,15 +252,20 @@ impl SentRule {
                 Record::Addresses(group) if !group.keys().all(|key| addresses.push(key)) => return,
                 Record::Claim { id: member, claim } => {
                     let addresses = std::mem::take(&mut addresses);
+                    let rival = RivalClaim {
+                        host,
+                        member,
+                        claim,
+                        addresses,
+                    };
+                    if !is_rival || arrival.stale {
+                        continue;
+                    }
+                    let contested = self.claims.contested_by(&rival);
+                    (view.out.outputs).extend(contested.map(|(id, _)| Output::Contested(id)));
                     // The member must be one whose death will be noticed, or its role is held for
                     // good.
-                    if is_rival && !arrival.stale && view.directory.may_live(member) {
-                        let rival = RivalClaim {
-                            host,
-                            member,
-                            claim,
-                            addresses,
-                        };
+                    if view.directory.may_live(member) {
                         self.claims.handle_claim(&view.cluster, now, kernel, rival);
                         let wake = self.claims.advance(&view.cluster, now, kernel);
                         (view.out).wake_by(wake.min(now + view.cluster.timing.overdue()));
@@ -219,6 +275,10 @@ impl SentRule {
                     self.claims.handle_yield(host, claim);
                     view.out.wake_by(now);
                 }
+                Record::Summons { id, nonce } => {
+                    appeals::answer(view, now, kernel, host, (id, nonce))
+                }
+                Record::Appeal { id, nonce } => self.appeals.hear(view, now, (id, nonce)),
                 _ => {}
             }
         }
@@ -256,6 +316,27 @@ impl SentRule {
             (view.out).notify(watcher, &[Record::Goodbye { id, cause, name }]);
         }
     }
+}
+
+/// The silence after which a heartbeat is missed.
+fn lateness(cluster: &Cluster) -> Duration {
+    cluster.timing.interval() * 9 / 8
+}
+
+/// The kernel has stamped the heartbeat before the agent gets it.
+fn acknowledge(view: &mut View, arrival: Arrival, heartbeat: &Packet<'_>) {
+    if heartbeat.ids().next().is_none() {
+        return;
+    }
+    let header = Header {
+        kind: Kind::Ack,
+        sender: view.out.header.sender,
+        ..heartbeat.header
+    };
+    let (to, key) = (arrival.host, &view.cluster.key);
+    let packet = Builder::default().finish(&header, key).to_vec();
+    view.out.push(Output::Send { to, packet });
+    view.out.wake_by(arrival.at + lateness(&view.cluster));
 }
 
 /// The members that are silent, by the kernel's stamps and not just by what the agent has read.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::{Death, HostIndex, Incarnation, Instant, Member, Name, Verdict};
+use crate::{Cause, Death, HostIndex, Incarnation, Instant, Member, Name, Verdict};
 
 /// Past this many, the oldest tombstone is forgotten, and its incarnation is unknown again.
 const MAX_TOMBSTONES: usize = 8192;
@@ -86,6 +86,13 @@ impl Directory {
             }
         }
         member
+    }
+
+    /// Forgets one that was declared dead for its silence under `sent`.
+    pub fn take_silent(&mut self, id: Incarnation) -> Option<Member> {
+        (self.dead.get(&id)).filter(|it| it.verdict == Verdict::Dead(Cause::Silent))?;
+        self.tombstones.retain(|it| *it != id);
+        self.dead.remove(&id)
     }
 
     /// The incarnation that speaks for a name. Any that may be alive outranks the dead, so a name

@@ -125,6 +125,15 @@ impl View {
         self.changes.push_back(Change::Died(death, now, vacated));
     }
 
+    /// Withdraws a verdict of silence that has been shown to be false.
+    pub fn reinstate(&mut self, now: Instant, id: Incarnation) -> Option<Member> {
+        let mut member = self.directory.take_silent(id)?;
+        (member.verdict, member.heard) = (Verdict::Alive, now);
+        self.record(now, member);
+        self.out.wake_by(now);
+        Some(member)
+    }
+
     /// Stores a member that an earlier agent of this host knew.
     pub fn recall(&mut self, member: Member) {
         if let Verdict::Dead(cause) = member.verdict {

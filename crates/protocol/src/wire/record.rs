@@ -27,6 +27,10 @@ pub enum Record {
     Yield { claim: ClaimId },
     /// The receiver must shut this incarnation's gate.
     Stop { id: Incarnation, cause: Cause },
+    /// The sender has declared the receiver's incarnation dead, and asks whether its gate is open.
+    Summons { id: Incarnation, nonce: u64 },
+    /// It was, after that summons came.
+    Appeal { id: Incarnation, nonce: u64 },
     /// How that incarnation stands for its role.
     Stand { id: Incarnation, stand: Stand },
     /// The receiver's incarnation should hand its role to the host with this fingerprint.
@@ -140,6 +144,8 @@ const FLOOR_TELL: u8 = 14;
 const STAGE: u8 = 32;
 const ADDRESSES: u8 = 15;
 const STOPPING: u8 = 16;
+const SUMMONS: u8 = 17;
+const APPEAL: u8 = 18;
 
 /// The flags of a stand.
 const PREEMPTS: u8 = 1;
@@ -194,6 +200,14 @@ impl Record {
                 put(&mut out, &words, &stand.version.to_le_bytes())?;
                 out.put_all(&[&bytes])?;
                 (STAND, Some(&stand.role))
+            }
+            Self::Summons { id, nonce } => {
+                put(&mut out, &[id.0, *nonce], &[])?;
+                (SUMMONS, None)
+            }
+            Self::Appeal { id, nonce } => {
+                put(&mut out, &[id.0, *nonce], &[])?;
+                (APPEAL, None)
             }
             Self::Switchover { id, to } => {
                 put(&mut out, &[id.0, *to], &[])?;
@@ -267,6 +281,11 @@ impl Record {
         {
             out.put_all(&[&stand.addresses.to_le_bytes()])?;
         }
+        if let Self::Claim { claim, .. } = self
+            && claim.term != 0
+        {
+            out.put_all(&[&claim.term.to_le_bytes()])?;
+        }
         frame.copy_from_slice(&[kind, out.len as u8]);
         Some(out.len + 2)
     }
@@ -289,6 +308,7 @@ impl Record {
                     id: ClaimId(body.u64()?),
                     holding: body.u8()? != 0,
                     role: read_name(&mut body)?,
+                    term: body.u32().unwrap_or(0),
                 };
                 Self::Claim { id, claim }
             }
@@ -329,6 +349,14 @@ impl Record {
                 };
                 Self::Stand { id, stand }
             }
+            SUMMONS => Self::Summons {
+                id,
+                nonce: body.u64()?,
+            },
+            APPEAL => Self::Appeal {
+                id,
+                nonce: body.u64()?,
+            },
             SWITCHOVER => Self::Switchover {
                 id,
                 to: body.u64()?,

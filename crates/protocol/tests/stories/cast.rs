@@ -130,6 +130,7 @@ impl Host {
                         port,
                         queue: 0,
                         queues: 1,
+                        watch: 1,
                     };
                     self.node.handle_barrier(self.now, barrier);
                 }

@@ -253,7 +253,7 @@ impl Fleet {
                 Some(Action::Extend { slot, until, .. }) => {
                     self.gates.insert(agent.members[&slot], until);
                 }
-                Some(Action::Shut { .. }) => {}
+                Some(Action::Shut { .. } | Action::ProveDepartures(_)) => {}
             }
         }
     }

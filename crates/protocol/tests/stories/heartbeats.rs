@@ -47,6 +47,7 @@ impl Scene {
                     assert!(matches!(kind, Kind::QuorumHeartbeat | Kind::Question));
                     heartbeat = Some(packet.to_vec());
                 }
+                Action::ProveDepartures(_) => unreachable!("that is for `sent`"),
                 Action::Report { report, .. } => self.reports.push(report),
             }
         }

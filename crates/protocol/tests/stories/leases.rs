@@ -164,7 +164,15 @@ fn the_sender_never_allocates_after_it_is_made() {
             sender.admit(*birth);
             sender.handle_command(
                 ms(1),
-                Command::Claim(birth.id, Some(Claim { role, id, holding })),
+                Command::Claim(
+                    birth.id,
+                    Some(Claim {
+                        role,
+                        id,
+                        holding,
+                        term: 1,
+                    }),
+                ),
             );
         }
         let next = work(&mut sender, ms(1));

@@ -6,11 +6,13 @@ use crate::cast::{Host, member, ms, name};
 const RIVAL: Incarnation = Incarnation(9);
 const CLAIM: ClaimId = ClaimId(9);
 
-fn rival(holding: bool) -> [Record; 2] {
+/// The term of a standby is zero.
+fn rival(term: u32) -> [Record; 2] {
     let claim = Claim {
         role: name("db"),
         id: CLAIM,
-        holding,
+        holding: term > 0,
+        term,
     };
     [
         member(RIVAL, "rival", 0),
@@ -18,16 +20,82 @@ fn rival(holding: bool) -> [Record; 2] {
     ]
 }
 
+fn holder(me: usize) -> (Host, Incarnation) {
+    let mut host = Host::start(me);
+    let ours = host.open("ours", Some("db"));
+    host.run_until(1000);
+    assert!(host.granted_at().is_some());
+    (host, ours)
+}
+
 #[test]
-fn after_a_partition_only_the_earlier_watcher_keeps_the_role() {
+fn after_a_partition_the_later_holder_keeps_the_role_or_else_the_earlier_watcher() {
     let (id, cause) = (RIVAL, Cause::RoleConflict);
-    for (me, objection) in [(0, Some(Record::Stop { id, cause })), (1, None)] {
-        let mut host = Host::start(me);
-        host.open("ours", Some("db"));
-        host.run_until(1000);
-        assert!(host.granted_at().is_some());
-        host.hear(&rival(true));
-        assert_eq!(host.notices(), Vec::from_iter(objection));
+    let objection = Some(Record::Stop { id, cause });
+    for (me, term, expected) in [(0, 1, objection), (1, 1, None), (0, 2, None)] {
+        let (mut host, ours) = holder(me);
+        host.hear(&rival(term));
+        assert_eq!(host.notices(), Vec::from_iter(expected));
+        assert!(
+            host.outputs
+                .iter()
+                .any(|it| it.1 == Output::Contested(ours))
+        );
+    }
+}
+
+/// Host `a` holds the role, and has declared the other's standby dead.
+fn after_a_verdict() -> Host {
+    let (mut a, _) = holder(0);
+    a.hear(&rival(0));
+    a.run_until(2000);
+    assert!(a.dead_at(RIVAL).is_some());
+    a.notices();
+    a
+}
+
+fn is_alive(host: &Host) -> bool {
+    let members = host.node.members();
+    (members.iter()).any(|it| it.id == RIVAL && it.verdict == Verdict::Alive)
+}
+
+#[test]
+fn a_later_holder_that_was_declared_dead_is_reinstated_by_a_fresh_appeal_alone() {
+    let mut a = after_a_verdict();
+    a.hear(&rival(2));
+    let [Record::Summons { id: RIVAL, nonce }] = a.notices()[..] else {
+        panic!("it was told that it is dead");
+    };
+    assert!(!is_alive(&a), "the heartbeat may be older than the verdict");
+    let appeal = |nonce| [Record::Appeal { id: RIVAL, nonce }];
+    a.hear(&appeal(nonce - 1));
+    assert!(!is_alive(&a));
+    a.hear(&appeal(nonce));
+    assert!(is_alive(&a));
+
+    a.run_until(3000);
+    a.hear(&appeal(nonce));
+    assert!(!is_alive(&a), "a replay undoes the second verdict");
+}
+
+#[test]
+fn a_dead_member_that_outranks_no_holder_is_told_so() {
+    for term in [0, 1] {
+        let mut a = after_a_verdict();
+        a.hear(&rival(term));
+        let (id, cause) = (RIVAL, Cause::ToldDead);
+        assert_eq!(a.notices(), [Record::Stop { id, cause }]);
+    }
+}
+
+#[test]
+fn only_a_member_whose_gate_is_open_appeals() {
+    for closed in [false, true] {
+        let (mut b, id) = holder(1);
+        b.kernel.gates_closed = closed;
+        b.hear(&[Record::Summons { id, nonce: 5 }]);
+        let appeal = (!closed).then_some(Record::Appeal { id, nonce: 5 });
+        assert_eq!(b.notices(), Vec::from_iter(appeal));
     }
 }
 
@@ -49,7 +117,7 @@ fn a_restarted_host_listens_for_a_standby_before_it_claims() {
     a.open("ours", Some("db"));
     for millis in (20..300).step_by(28) {
         a.run_until(millis);
-        a.hear(&rival(false));
+        a.hear(&rival(0));
     }
     assert!(a.notices().contains(&Record::Yield { claim: CLAIM }));
     assert_eq!(a.granted_at(), None);
@@ -90,6 +158,7 @@ fn nonsense_from_a_faulty_peer_neither_panics_nor_outlasts_its_silence() {
                 role: name,
                 id: ClaimId(rng.u64(..3)),
                 holding: rng.bool(),
+                term: rng.u32(..3),
             };
             let age_millis = u64::MAX >> rng.u8(..64);
             let mut records = [

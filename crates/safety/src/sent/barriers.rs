@@ -64,6 +64,28 @@ impl Round {
     }
 }
 
+/// Whether the hooks that see each frame leave its ring have been attached without a break. What
+/// came in while they were off may have been lost with no sign.
+#[derive(Clone, Debug, Default)]
+pub struct Watch {
+    /// The kernel numbers each time for which they are attached, from 1.
+    number: u32,
+    is_broken: bool,
+}
+
+impl Watch {
+    /// A barrier has come back. Returns whether the hooks saw it, without which it shows nothing.
+    pub fn note(&mut self, number: u32) -> bool {
+        self.is_broken |= std::mem::replace(&mut self.number, number) != number;
+        number != 0
+    }
+
+    /// At the end of a round: whether there was a break since the last. It is a possible loss.
+    pub fn take_break(&mut self) -> bool {
+        std::mem::take(&mut self.is_broken)
+    }
+}
+
 /// Whatever the NIC took in before this time has been stamped, or shows as a possible loss.
 ///
 /// The stamps and losses that are held against it must be read after it is made.

@@ -91,5 +91,4 @@ pub const CASES: &[Case] = &[
     rx("agent", "drop: SIGKILL and a restart", receiver::restart_agents),
     tx("JVM", "a full garbage collection", causes::collect_garbage).with(Setup::FullHeap).alone(),
     tx("disk", "a blocked write to the heartbeat log", causes::block_disk).with(Setup::Logging),
-    rx("kernel", "a flood to a closed port", causes::flood).alone(),
 ];

@@ -23,13 +23,15 @@ fn probe(scene: &Scene, host: &Host) -> Result<()> {
     host.inject_udp((scene.cluster.lab.switch().address(), 9).into(), PORT, b"?")
 }
 
-/// Only the voter takes heartbeats off their way. For any other, a fault that missed has failed.
+/// Only our hooks take heartbeats off their way. For the plain timeout, a fault that missed has failed.
 fn reach(scene: &Scene, met: &[bool]) -> Result<Reach> {
     if met.iter().all(|met| *met) {
         return Ok(Reach::Met);
     }
-    let votes = scene.detector == Detector::Ours(Rule::Quorum);
-    ensure!(votes, "no heartbeat met the fault");
+    ensure!(
+        scene.detector != Detector::Plain,
+        "no heartbeat met the fault"
+    );
     Ok(Reach::Bypassed)
 }
 

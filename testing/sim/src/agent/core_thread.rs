@@ -29,6 +29,7 @@ pub enum Input {
     Ask(Name, Option<Incarnation>),
     Operate(Operation),
     Stored,
+    Watching,
     Timeout,
 }
 
@@ -161,6 +162,7 @@ impl World {
                 node.handle_counters(now, kernel, loss);
             }
             Input::Operate(operation) => operation.apply(node, now, kernel),
+            Input::Watching => node.handle_watching(now),
             Input::Stored => node.handle_stored(),
             Input::Timeout => node.handle_timeout(now, kernel),
             Input::Ask(name, id) => {
@@ -213,7 +215,9 @@ impl World {
                         },
                     );
                 }
-                Output::Surveyed(_) | Output::AddressTaken { .. } => {}
+                Output::Surveyed(_) | Output::AddressTaken { .. } | Output::Contested(_) => {}
+                // The event that calls it alive is what is judged.
+                Output::Reinstated(_) => {}
                 Output::Answer { question, answer } => self.judge_answer(host, question, answer),
                 output => self.agent(host).core.outputs.push_back(output),
             }
@@ -268,6 +272,10 @@ impl World {
             Output::ReadCounters => {
                 self.agent(host).core.readings_wanted += 1;
                 self.wake(host, Part::CounterThread);
+            }
+            Output::WatchArrivals(on) => {
+                self.hosts[host].kernel.maps.arrivals.orders.push_back(on);
+                self.wake(host, Part::Tracepoints);
             }
             Output::Admit(admission) => {
                 trace!(self, host, "its kernel answers {:x?}", admission.ballot);

@@ -38,6 +38,7 @@ enum Call {
 enum Effect {
     Write(Incarnation, Deadline),
     Contact(Contact),
+    ProveDepartures(bool),
     Shut(Incarnation),
     Send(usize, Frame),
     Report(Report),
@@ -137,6 +138,9 @@ impl HeartbeatThread {
                 Some(Action::Shut { slot }) => {
                     self.effects.push_back(Effect::Shut(self.slots[&slot]));
                 }
+                Some(Action::ProveDepartures(on)) => {
+                    self.effects.push_back(Effect::ProveDepartures(on));
+                }
                 Some(Action::Send { kind, packet }) => {
                     let frame = Frame::new(host, kind, packet);
                     let watchers = self.sender.watchers().iter().map(|it| it.0);
@@ -193,6 +197,10 @@ impl World {
         match effect {
             Effect::Write(id, until) => self.write_gate(host, id, until),
             Effect::Contact(contact) => self.hosts[host].kernel.maps.contact = contact,
+            Effect::ProveDepartures(on) => {
+                self.hosts[host].kernel.maps.departures.orders.push_back(on);
+                self.wake(host, Part::Tracepoints);
+            }
             Effect::Shut(id) => self.shut_gate(host, id),
             Effect::Send(_, frame) if !self.keeps(Removal::Goodbye) && is_goodbye(&frame) => {}
             Effect::Send(to, frame) => self.send(host, to, frame),

@@ -36,6 +36,10 @@ impl World {
         });
         let (timing, delay) = (self.profile.timing, self.profile.network_delay());
         let timeout = nanos(timing.timeout + timing.drift);
+        // Silence counts from when the missed heartbeat has had the hooks attached.
+        let watching = self
+            .profile
+            .on_slowest_clock(nanos(timing.interval() * 9 / 8));
         let allowed = match failure {
             Exit => {
                 self.exit(host, id);
@@ -49,11 +53,11 @@ impl World {
             }
             AgentDeath => {
                 self.kill_agent(host);
-                delay + timeout
+                delay + watching + timeout
             }
             _ => {
                 self.crash_host(host);
-                delay + timeout
+                delay + watching + timeout
             }
         };
         self.plan(at + allowed + MARGIN, Happening::Calm(Stage::Detected));
@@ -74,7 +78,9 @@ impl World {
             Some(_) => {}
         }
         self.request(self.survivor(victim), Input::Ask(name, None));
-        let answered = self.now + 2 * self.profile.network_delay() + MARGIN;
+        // After a goodbye, it is the question that has the hooks attached.
+        let watching = self.profile.on_slowest_clock(self.profile.timeout());
+        let answered = self.now + watching + 2 * self.profile.network_delay() + MARGIN;
         self.plan(answered, Happening::Calm(Stage::Answered));
     }
 }

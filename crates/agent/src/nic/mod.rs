@@ -1,6 +1,7 @@
-//! The thread that asks the kernel about the network, under `sent`.
-//! Its calls can wait on a lock or on firmware,
-//! which delays verdicts but no heartbeat.
+//! The thread that asks the kernel about the network under `sent`, and attaches the hooks that take
+//! packets in. Its calls can wait on a lock or on firmware, which delays verdicts but no heartbeat.
+
+mod arrivals;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use safetimer_protocol::{Instant, LossCause};
 use crate::inbox::{Inbox, Message};
 use crate::mailbox::Waker;
 use crate::network::Network;
+use arrivals::Arrivals;
 
 /// Lets a burst of changes to the interfaces cost one refresh.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -33,6 +35,8 @@ pub struct Requests {
     waker: Waker,
     reads: AtomicUsize,
     refresh: AtomicBool,
+    watch: AtomicBool,
+    watch_is_new: AtomicBool,
 }
 
 impl Requests {
@@ -41,12 +45,21 @@ impl Requests {
             waker: Waker::new()?,
             reads: AtomicUsize::new(0),
             refresh: AtomicBool::new(false),
+            watch: AtomicBool::new(true),
+            watch_is_new: AtomicBool::new(false),
         })
     }
 
     /// Each call is answered, by a reading that begins after it.
     pub fn read_counters(&self) {
         self.reads.fetch_add(1, SeqCst);
+        self.waker.wake();
+    }
+
+    /// Whether a silence may have to be proven.
+    pub fn watch_arrivals(&self, on: bool) {
+        self.watch.store(on, SeqCst);
+        self.watch_is_new.store(true, SeqCst);
         self.waker.wake();
     }
 
@@ -61,6 +74,7 @@ pub struct Nic {
     network: Arc<Network>,
     engine: Inbox,
     hooks: Arc<Hooks>,
+    arrivals: Arrivals,
     changes: Changes,
     attachment: Attachment,
     /// Whether the address has left its device, and the hooks watch nothing.
@@ -83,6 +97,7 @@ impl Nic {
         let mut nic = Self {
             network,
             engine,
+            arrivals: Arrivals::new(Arc::clone(&hooks)),
             hooks,
             changes,
             attachment,
@@ -101,12 +116,22 @@ impl Nic {
     pub fn run(mut self, requests: &Requests) {
         let mut swept = clock::now();
         loop {
-            let sources = [requests.waker.as_fd(), self.changes.as_fd()];
-            if let [_, true] = clock::wait(sources, self.refreshed + self.pause) {
+            // While the tracepoints are attached, they have seen what reaches the socket.
+            let socket = match self.hooks.arrivals.is_attached() {
+                true => requests.waker.as_fd(),
+                false => self.network.sockets[0].as_fd(),
+            };
+            let sources = [requests.waker.as_fd(), self.changes.as_fd(), socket];
+            let [_, changed, bypassed] = clock::wait(sources, self.refreshed + self.pause);
+            if changed {
                 self.changes.acknowledge();
                 self.pause = self.pause.min(SETTLE);
             }
             requests.waker.clear();
+            if bypassed {
+                self.arrivals.drain(&self.network.sockets[0]);
+            }
+            self.choose_hooks(requests);
             for _ in 0..requests.reads.swap(0, SeqCst) {
                 self.read_counters();
             }
@@ -116,7 +141,8 @@ impl Nic {
             let now = clock::now();
             if now >= self.refreshed + self.pause {
                 self.refresh();
-                self.drain_socket();
+                self.arrivals.drain(&self.network.sockets[0]);
+                self.choose_hooks(requests);
             }
             if now >= swept + STAMP_LIFE {
                 self.hooks.forget_before(swept);
@@ -125,18 +151,23 @@ impl Nic {
         }
     }
 
+    fn choose_hooks(&mut self, requests: &Requests) {
+        let is_new = requests.watch_is_new.swap(false, SeqCst);
+        let is_needed = requests.watch.load(SeqCst) || self.detached;
+        let (ports, socket) = (&self.attachment.stack.ports, &self.network.sockets[0]);
+        if let Err(error) = self.arrivals.update(is_needed, ports, socket) {
+            self.engine.warn(format!("{error:#}"));
+        }
+        if is_new && is_needed {
+            self.engine.post(Message::Watching);
+        }
+    }
+
     fn read_counters(&mut self) {
-        let changed = (self.counters).check(&self.hooks, self.attachment.nic.index);
+        let changed = self.counters.check(&self.hooks, &self.attachment);
         let interrupted = std::mem::replace(&mut self.interrupted, self.detached);
         let loss = changed.or(interrupted.then_some(LossCause::QueuesChanged));
         self.engine.post(Message::Counters(loss));
-        self.drain_socket();
-    }
-
-    /// The hooks have already seen these packets. The socket is there to hold the port.
-    fn drain_socket(&self) {
-        let waiting = std::iter::from_fn(|| self.network.sockets[0].receive(&mut [0]).ok());
-        waiting.take(4096).for_each(drop);
     }
 
     fn refresh(&mut self) {
