@@ -71,6 +71,13 @@ fn crashes(rule: Rule, timeout: Duration, trials: u32) -> Result<Vec<String>> {
         let run = cluster.spawn("a", &["run", "--name", &name, "sleep", "60"])?;
         // One that is fenced at birth is never alive.
         watch.wait_for(|event| event["member"] == name)?;
+        // Under `sent`, a crash usually finds the tracepoints off.
+        if Timing::with_defaults(rule, timeout)
+            .tracepoints_linger()
+            .is_some()
+        {
+            cluster.calms_down()?;
+        }
         // The crashes are spread evenly over the time between two heartbeats.
         sleep(timeout * 2 + interval * trial / trials);
         let left_out = || eprintln!("{name} was fenced needlessly, and is left out");
@@ -157,6 +164,7 @@ fn idle(rule: Rule, time: Duration) -> Result<Vec<Vec<String>>> {
     let measure = |label: &str| {
         eprintln!("idle: {label}, for {time:?}");
         sleep(Duration::from_secs(1));
+        cluster.calms_down()?;
         let before = busy()?;
         sleep(time);
         let share = (busy()? - before).div_duration_f64(time) * 100.0;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use safetimer_client::{Reply, Request, VERSION, Versioned, line};
-use safetimer_kernel::clock;
+use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::Instant;
 
 use super::client::{Client, Handles, PATIENCE, parse_name};
@@ -18,7 +18,7 @@ use crate::inbox::{Feed, Message};
 use crate::mailbox::Latest;
 use crate::member::{Join, LocalMember, RoleFeed};
 use crate::notify::notify;
-use crate::threads::spawn;
+use crate::threads::{priority, spawn};
 
 /// With a long timeout, the agent answers before it is settled, and asks members to try again.
 const MAX_SETTLING: Duration = Duration::from_secs(3);
@@ -163,6 +163,10 @@ fn send_events(client: &Client, feed: &Arc<Feed>) -> Result<()> {
     let mut stream = &client.connection.stream;
     // A reader may pause, as under a pager. The engine drops it if it falls too far behind.
     stream.set_write_timeout(None)?;
+    // On a busy host, an ordinary thread would hold a verdict up for a time slice.
+    if client.uid() == 0 {
+        let _warned_of_elsewhere = realtime::raise_thread(priority::WATCH);
+    }
     loop {
         (client.connection).set_phase(Phase::Watching(Arc::clone(feed)));
         let wait = || clock::wait([feed.0.waker.as_fd(), stream.as_fd()], Instant::NEVER);

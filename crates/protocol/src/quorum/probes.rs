@@ -1,7 +1,6 @@
 //! Asking the watchers about members that have gone quiet, and about names that are looked up.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use safetimer_safety::quorum::{Sighting, Sightings};
 
@@ -9,9 +8,6 @@ use super::questions::Subject;
 use super::retries::{retry, shortest_retry, unsettling};
 use crate::view::View;
 use crate::{Doubt, Incarnation, Instant, Member, Name, Verdict};
-
-/// Added to the time at which the silence should be long enough, so that one more round does it.
-const MARGIN: Duration = Duration::from_micros(100);
 
 /// The watch on one incarnation of another host.
 #[derive(Clone, Copy, Debug)]
@@ -182,9 +178,9 @@ impl Probes {
             return;
         };
         probe.unanswered = None;
-        let ripe = |it: &Sighting| {
-            (asked + timing.hold() + it.trip * 2 + MARGIN).earlier_by(it.silence_of(id))
-        };
+        // The silence has to outlast the hold by the next question's trip, which is likely to be no
+        // longer than this one's. A miss costs one more question.
+        let ripe = |it: &Sighting| (asked + timing.hold() + it.trip).earlier_by(it.silence_of(id));
         let ripe = sightings
             .least(|it| Some(ripe(it)))
             .unwrap_or(Instant::NEVER);

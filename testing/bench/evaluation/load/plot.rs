@@ -22,7 +22,7 @@ pub fn draw(path: &Path, points: &[(Setting, f64)]) -> Result<()> {
     let ticks = [0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0].map(height);
     let (bottom, top) = (-0.1, height(top) * 1.1);
     let ticks = Vec::from_iter(ticks.into_iter().filter(|it| *it <= top));
-    let timeouts = vec![12.0, 30.0, 60.0, 120.0];
+    let timeouts = vec![12.0, 30.0, 60.0, 100.0, 200.0];
 
     let area = SVGBackend::new(path, (720, 420)).into_drawing_area();
     area.fill(&WHITE)?;
@@ -31,7 +31,7 @@ pub fn draw(path: &Path, points: &[(Setting, f64)]) -> Result<()> {
         .x_label_area_size(48)
         .y_label_area_size(60)
         .build_cartesian_2d(
-            (10.0..140.0).log_scale().with_key_points(timeouts),
+            (10.0..220.0).log_scale().with_key_points(timeouts),
             bottom..top,
         )?;
     (chart.configure_mesh().disable_y_mesh().disable_y_axis())
@@ -42,7 +42,7 @@ pub fn draw(path: &Path, points: &[(Setting, f64)]) -> Result<()> {
         .draw()?;
     for tick in ticks {
         let rate = ((10f64.powf(tick) - 1.0).round() / 10.0).to_string();
-        let line = [(10.0, tick), (140.0, tick)];
+        let line = [(10.0, tick), (220.0, tick)];
         chart.draw_series(LineSeries::new(line, BLACK.mix(0.1)))?;
         let (x, y) = chart.backend_coord(&line[0]);
         area.draw(&Text::new(rate, (x - 36, y - 6), FONT))?;

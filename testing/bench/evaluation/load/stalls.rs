@@ -26,8 +26,15 @@ pub const HEADER: [&str; 6] = [
 /// When it began and ended.
 type Stall = (Duration, Duration);
 
+#[derive(Default)]
+pub struct Stalls {
+    pub rows: Vec<Vec<String>>,
+    /// The lengths of those that struck all cores at once.
+    pub total: Vec<Duration>,
+}
+
 /// Watches every core for `time`, beside `work`.
-pub fn during(time: Duration, work: impl FnOnce() -> Result<()>) -> Result<Vec<Vec<String>>> {
+pub fn during(time: Duration, work: impl FnOnce() -> Result<()>) -> Result<Stalls> {
     let cores = 0..available_parallelism()?.get();
     let by_core = scope(|threads| {
         let probes = Vec::from_iter(cores.map(|core| threads.spawn(move || probe(core, time))));
@@ -36,10 +43,14 @@ pub fn during(time: Duration, work: impl FnOnce() -> Result<()>) -> Result<Vec<V
         (ended.map(|it| it.expect("it does not panic"))).collect::<Result<Vec<_>>>()
     })?;
     let together = by_core.iter().cloned().reduce(|a, b| overlaps(&a, &b));
-    Ok(vec![
-        row("any core", &by_core.concat()),
-        row("all cores at once", &together.unwrap_or_default()),
-    ])
+    let together = together.unwrap_or_default();
+    Ok(Stalls {
+        rows: vec![
+            row("any core", &by_core.concat()),
+            row("all cores at once", &together),
+        ],
+        total: together.iter().map(|it| it.1 - it.0).collect(),
+    })
 }
 
 fn probe(core: usize, time: Duration) -> Result<Vec<Stall>> {

@@ -1,19 +1,21 @@
-//! A block measures each case once, in fresh labs and processes. Where memory happens to lie
-//! shifts a pair's speed for its whole life, so only blocks are independent samples.
+//! A block measures each case once, in a fresh lab. Where a lab's memory happens to lie shifts its
+//! speed for its whole life, so only blocks are independent samples.
 
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use safetimer_protocol::Rule;
 
 use super::ends::SIZES;
-use super::pair::{Case, Pair, SCOPES};
+use super::pair::{Case, Pair};
 use crate::stats::Estimate;
 
 /// The peak, then shares of the unprotected peak.
 pub const LOADS: [Option<f64>; 3] = [None, Some(0.4), Some(0.9)];
-const TURN_SECONDS: f64 = 0.008;
+/// By load. A paced turn has to be long enough to have a 99th percentile.
+const TURN_SECONDS: [f64; LOADS.len()] = [0.0015, 0.008, 0.004];
+/// In each sitting, by load.
+const ROUNDS: [usize; LOADS.len()] = [5, 1, 1];
 /// The kernel dismantles a lab in the background.
 const SETTLE: Duration = Duration::from_millis(150);
 
@@ -48,7 +50,10 @@ impl Tally {
         each(|size, load| match LOADS[load] {
             None => {
                 let rounds = self.0[size][load].iter().zip(&base.0[size][load]);
-                Estimate::of(rounds.map(|(ours, theirs)| ours / theirs)).median
+                let ratios = Vec::from_iter(rounds.map(|(ours, theirs)| ours / theirs));
+                let of_sitting = |it: &[f64]| Estimate::of(it.iter().copied()).median;
+                let sittings = ratios.chunks(ROUNDS[load]).map(of_sitting);
+                sittings.clone().sum::<f64>() / sittings.len() as f64
             }
             Some(_) => ours[size][load] / theirs[size][load],
         })
@@ -65,19 +70,17 @@ fn each<T>(cell: impl Fn(usize, usize) -> T) -> [[T; LOADS.len()]; SIZES.len()] 
     std::array::from_fn(|size| std::array::from_fn(|load| cell(size, load)))
 }
 
-/// A case that fails is left out of this block. `go_on` says whether there is time for another.
-pub fn measure(samples: &mut Samples, rounds: usize, go_on: impl Fn() -> bool) -> Result<()> {
+/// A case that fails is left out of this block.
+pub fn measure(samples: &mut Samples, cases: &[Case], sittings: usize) -> Result<()> {
     let mut base = Pair::start(Case::Unprotected)?;
-    let cases = SCOPES.map(|scope| Case::Protected(Rule::Quorum, scope));
     let mut others: Vec<_> = scope(|threads| {
-        let cases = [Case::Unprotected].into_iter().chain(cases);
-        let starting = Vec::from_iter(cases.map(|case| threads.spawn(move || start(case))));
+        let starting = Vec::from_iter(cases.iter().map(|it| threads.spawn(move || start(*it))));
         (starting.into_iter().filter_map(|it| it.join().ok()?)).collect()
     });
-    let peaks = alone(&mut base, None, 3)?.figures();
+    let peaks = alone(&mut base, None, 1)?.figures();
 
     let mut pairs = Vec::from_iter([&mut base].into_iter().chain(&mut others));
-    let mut tallies = interleave(&mut pairs, Some(&peaks), rounds).into_iter();
+    let mut tallies = interleave(&mut pairs, Some(&peaks), sittings).into_iter();
     let unprotected = tallies.next().context("no pair")??;
     samples.unprotected.push(unprotected.figures());
     for (pair, tally) in others.iter().zip(tallies) {
@@ -89,20 +92,15 @@ pub fn measure(samples: &mut Samples, rounds: usize, go_on: impl Fn() -> bool) -
             .for_each(|it| drop(threads.spawn(|| drop(it))))
     });
 
-    // The tracepoints of `sent` slow the whole machine, so the unprotected pair has its turns
-    // before those agents start and after they end.
-    let half = rounds.div_ceil(4);
+    // Tracepoints slow the whole machine, so the unprotected pair has its turns before that agent
+    // starts and after it ends.
     sleep(SETTLE);
-    let mut before = alone(&mut base, Some(&peaks), half)?;
-    for scope in SCOPES.into_iter().take_while(|_| go_on()) {
-        let case = Case::Protected(Rule::Sent, scope);
-        let tally = start(case).map(|mut pair| alone(&mut pair, Some(&peaks), half * 2));
-        sleep(SETTLE);
-        let after = alone(&mut base, Some(&peaks), half)?;
-        if let Some(tally) = tally {
-            samples.add(case, tally, &before.and(&after));
-        }
-        before = after;
+    let before = alone(&mut base, Some(&peaks), 1)?;
+    let tally = start(Case::InDoubt).map(|mut pair| alone(&mut pair, Some(&peaks), 2));
+    sleep(SETTLE);
+    let after = alone(&mut base, Some(&peaks), 1)?;
+    if let Some(tally) = tally {
+        samples.add(Case::InDoubt, tally, &before.and(&after));
     }
     Ok(())
 }
@@ -121,37 +119,46 @@ fn start(case: Case) -> Option<Pair> {
     Pair::start(case).inspect_err(left_out).ok()
 }
 
-fn alone(pair: &mut Pair, peaks: Option<&Figures>, rounds: usize) -> Result<Tally> {
-    interleave(&mut [pair], peaks, rounds).remove(0)
+fn alone(pair: &mut Pair, peaks: Option<&Figures>, sittings: usize) -> Result<Tally> {
+    interleave(&mut [pair], peaks, sittings).remove(0)
 }
 
 /// Without `peaks`, nothing is paced.
 fn interleave(
     pairs: &mut [&mut Pair],
     peaks: Option<&Figures>,
-    rounds: usize,
+    sittings: usize,
 ) -> Vec<Result<Tally>> {
     let mut tallies = Vec::from_iter(pairs.iter().map(|_| Ok(Tally::default())));
     let mut order = Vec::from_iter(0..pairs.len());
     let loads = if peaks.is_some() { LOADS.len() } else { 1 };
-    let cells = each(|size, load| (size, load));
-    let round = cells
-        .iter()
-        .flat_map(|loads_of_size| &loads_of_size[..loads]);
-    for &(size, load) in (0..rounds).flat_map(|_| round.clone()) {
-        let rate = LOADS[load]
-            .zip(peaks)
-            .map(|(share, it)| share * it[size][0]);
-        fastrand::shuffle(&mut order);
-        for &place in &order {
-            let Ok(tally) = &mut tallies[place] else {
-                continue;
-            };
-            let cell = &mut tally.0[size][load];
-            match pairs[place].turn((size, TURN_SECONDS, rate)) {
-                Ok((peak, _)) if rate.is_none() => cell.push(peak),
-                Ok((_, nanos)) => cell.extend(nanos.iter().map(|it| *it as f64 / 1e3)),
-                Err(error) => tallies[place] = Err(error),
+    let cells = each(|size, load| std::iter::repeat_n((size, load), ROUNDS[load]));
+    let turns = Vec::from_iter(
+        cells
+            .into_iter()
+            .flat_map(|it| it.into_iter().take(loads).flatten()),
+    );
+    for _ in 0..sittings {
+        for (pair, tally) in pairs.iter_mut().zip(&mut tallies) {
+            if let Some(error) = tally.as_ref().ok().and_then(|_| pair.begin_sitting().err()) {
+                *tally = Err(error);
+            }
+        }
+        for &(size, load) in &turns {
+            let rate = LOADS[load]
+                .zip(peaks)
+                .map(|(share, it)| share * it[size][0]);
+            fastrand::shuffle(&mut order);
+            for &place in &order {
+                let Ok(tally) = &mut tallies[place] else {
+                    continue;
+                };
+                let cell = &mut tally.0[size][load];
+                match pairs[place].turn((size, TURN_SECONDS[load], rate)) {
+                    Ok((peak, _)) if rate.is_none() => cell.push(peak),
+                    Ok((_, nanos)) => cell.extend(nanos.iter().map(|it| *it as f64 / 1e3)),
+                    Err(error) => tallies[place] = Err(error),
+                }
             }
         }
     }

@@ -1,9 +1,13 @@
 //! The two ends of the ping-pong, which are this binary run again.
+//!
+//! Where its memory happens to lie shifts a process's speed by more than the costs that are measured.
+//! So each end is a parent that starts a fresh child for every sitting.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -11,11 +15,11 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, socket};
 use nix::unistd::Pid;
 
-/// Holds `server ADDRESS`, or `client SERVER-ADDRESS OWN-ADDRESS CONTROL-SOCKET`.
+/// Holds `server ADDRESS`, or `client SERVER-ADDRESS OWN-ADDRESS CONTROL-SOCKET`. A child's starts
+/// with the port of its sitting.
 pub const VARIABLE: &str = "SAFETIMER_BENCH_END";
 pub const READY: &str = "the end is ready";
-pub const SIZES: [usize; 4] = [8, 64, 4096, 65536];
-const PORT: u16 = 7000;
+pub const SIZES: [usize; 3] = [8, 4096, 65536];
 /// Round trips that refill the caches after another case's turn.
 const WARM_UP: usize = 8;
 
@@ -27,10 +31,26 @@ pub type Outcome = (f64, Vec<u64>);
 pub fn play(part: &str) -> Result<()> {
     share_one_core()?;
     match part.split(' ').collect::<Vec<_>>()[..] {
-        ["server", address] => serve(address),
-        ["client", server, own, control] => drive(server, own, control),
+        ["server" | "client", ..] => start_children(part),
+        [port, "server", address] => serve((address, port.parse()?)),
+        [port, "client", server, own, control] => drive(
+            SocketAddrV4::new(server.parse()?, port.parse()?),
+            own,
+            control,
+        ),
         _ => bail!("{VARIABLE} cannot be {part:?}"),
     }
+}
+
+/// Each line of the input is the port of a sitting.
+fn start_children(part: &str) -> Result<()> {
+    println!("{READY}");
+    for port in std::io::stdin().lines() {
+        let mut child = Command::new(std::env::current_exe()?);
+        child.env(VARIABLE, format!("{} {part}", port?));
+        child.arg("overhead").stdin(Stdio::null()).status()?;
+    }
+    Ok(())
 }
 
 /// The core is then never idle at the peak, so no cost can hide in the wait for a wake-up.
@@ -43,9 +63,9 @@ fn share_one_core() -> Result<()> {
 }
 
 /// There is a connection for each size, so that messages need no header.
-fn serve(address: &str) -> Result<()> {
-    let listener = TcpListener::bind((address, PORT))?;
-    println!("{READY}");
+fn serve((address, port): (&str, u16)) -> Result<()> {
+    let listener = TcpListener::bind((address, port))?;
+    println!("{READY} on {port}");
     std::thread::scope(|threads| {
         for size in SIZES {
             let (mut stream, _) = listener.accept()?;
@@ -61,16 +81,18 @@ fn serve(address: &str) -> Result<()> {
     })
 }
 
-fn drive(server: &str, own: &str, control: &str) -> Result<()> {
+fn drive(server: SocketAddrV4, own: &str, control: &str) -> Result<()> {
     let mut streams = Vec::new();
     for _ in SIZES {
-        let stream = connect(server.parse()?, own.parse()?)?;
+        let stream = connect(server, own.parse()?)?;
         stream.set_nodelay(true)?;
         streams.push(stream);
     }
     let listener = UnixListener::bind(control)?;
-    println!("{READY}");
-    let (control, _) = listener.accept()?;
+    println!("{READY} on {}", server.port());
+    let accepted = listener.accept();
+    std::fs::remove_file(control)?;
+    let (control, _) = accepted?;
     for line in BufReader::new(&control).lines() {
         let (size, seconds, rate): Order = serde_json::from_str(&line?)?;
         let time = Duration::from_secs_f64(seconds);
@@ -81,16 +103,15 @@ fn drive(server: &str, own: &str, control: &str) -> Result<()> {
 }
 
 /// Left to itself, the kernel never chooses a service address as the source.
-fn connect(server: Ipv4Addr, own: Ipv4Addr) -> Result<TcpStream> {
+fn connect(server: SocketAddrV4, own: Ipv4Addr) -> Result<TcpStream> {
     let fd = socket(
         AddressFamily::Inet,
         SockType::Stream,
         SockFlag::empty(),
         None,
     )?;
-    let at = |address, port| SockaddrIn::from(SocketAddrV4::new(address, port));
-    bind(fd.as_raw_fd(), &at(own, 0))?;
-    nix::sys::socket::connect(fd.as_raw_fd(), &at(server, PORT))?;
+    bind(fd.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(own, 0)))?;
+    nix::sys::socket::connect(fd.as_raw_fd(), &SockaddrIn::from(server))?;
     Ok(fd.into())
 }
 

@@ -1,11 +1,12 @@
 //! The paper's ping-pong, unprotected and under each rule and scope.
 
+mod bare;
 mod block;
 mod ends;
 mod pair;
 pub mod programs;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use block::{Figures, Samples};
@@ -24,12 +25,11 @@ const TABLES: [(&str, &str, usize); 3] = [
     ("latency-90", "p99 in µs", 1),
 ];
 
-/// The default, and enough others to run every program on each of its paths.
-const TIMED: [Case; 4] = [
-    Case::Protected(Rule::Quorum, Scope::Process),
+/// Enough to run every program.
+const TIMED: [Case; 3] = [
     Case::Protected(Rule::Quorum, Scope::Address),
-    Case::Protected(Rule::Quorum, Scope::Host),
     Case::Protected(Rule::Sent, Scope::Process),
+    Case::InDoubt,
 ];
 
 pub fn measure(report: &Report) -> Result<()> {
@@ -37,8 +37,8 @@ pub fn measure(report: &Report) -> Result<()> {
         return ends::play(&part);
     }
     let start = Instant::now();
-    let within = |seconds| start.elapsed() < Duration::from_secs(seconds);
     let protected = (RULES.iter()).flat_map(|rule| SCOPES.map(|it| Case::Protected(*rule, it)));
+    let calm = Vec::from_iter([Case::Unprotected, Case::Bare].into_iter().chain(protected));
 
     let mut programs = Vec::new();
     for case in TIMED {
@@ -50,18 +50,18 @@ pub fn measure(report: &Report) -> Result<()> {
     }
 
     let mut samples = Samples::default();
-    for block in (1..=report.size(40, 1)).take_while(|_| within(200)) {
+    for block in 1..=report.size(41, 2) {
         eprintln!("block {block}, after {:.0?}", start.elapsed());
-        if let Err(error) = block::measure(&mut samples, report.size(8, 2), || within(215)) {
+        if let Err(error) = block::measure(&mut samples, &calm, 5) {
             eprintln!("the rest of the block is left out: {error:#}");
         }
     }
 
-    let header = ["case", "8 B", "64 B", "4 KB", "64 KB", "blocks"];
+    let header = ["case", "8 B", "4 KB", "64 KB", "blocks"];
     for (load, (name, unit, decimals)) in TABLES.into_iter().enumerate() {
         let label = format!("unprotected, {unit}");
         let mut rows = vec![row(label, &samples.unprotected, load, decimals)];
-        for case in [Case::Unprotected].into_iter().chain(protected.clone()) {
+        for case in calm.iter().copied().chain([Case::InDoubt]) {
             let ratios = samples.ratios.iter().filter(|(of, _)| *of == case);
             let label = match case {
                 Case::Unprotected => "a second unprotected pair".into(),

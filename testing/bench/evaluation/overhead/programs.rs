@@ -38,6 +38,7 @@ pub fn enable_statistics() -> Result<OwnedFd> {
 pub fn measure(case: Case, turns: usize) -> Result<Vec<Vec<String>>> {
     let earlier = loaded()?.iter().filter_map(|it| it["id"].as_u64()).max();
     let mut pair = Pair::start(case)?;
+    pair.begin_sitting()?;
     let _statistics = enable_statistics()?;
     let (mut samples, mut before) = (BTreeMap::<_, Vec<_>>::new(), totals(earlier)?);
     for _ in 0..turns {

@@ -33,7 +33,7 @@ pub fn measure(report: &Report, shortest: Option<Duration>, deadline: Duration) 
 }
 
 fn switchovers(report: &Report, deadline: Duration) -> Result<()> {
-    let trials = report.size(11, 1);
+    let trials = report.size(31, 1);
     let mut cases = SWITCHOVERS.map(|(setting, fault, _)| Case::new(setting, fault, trials));
     let mut rigs = Rig::start_all(&[COLD, BARE, KEEPALIVED]);
     schedule::run(&mut rigs, &mut cases, deadline);

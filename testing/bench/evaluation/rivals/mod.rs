@@ -19,14 +19,15 @@ use safetimer_lab::now;
 use safetimer_protocol::Rule;
 
 use crate::report::Report;
+use crate::stats::Estimate;
 use fault::Fault;
 use rig::Rig;
 use schedule::Case;
 use setting::Setting;
 
 pub fn measure(report: &Report) -> Result<()> {
-    // What is left of four minutes is for the last trial, and for clearing the labs away.
-    let deadline = now() + Duration::from_secs(report.size(228, 34));
+    // What is left of five minutes is for the last trial, and for clearing the labs away.
+    let deadline = now() + Duration::from_secs(report.size(270, 34));
     for path in ["sbin/keepalived", "sbin/bird", "bin/etcd", "bin/etcdctl"] {
         tools::program(path)?;
     }
@@ -39,11 +40,20 @@ pub fn measure(report: &Report) -> Result<()> {
     failovers::measure(report, shortest, deadline)
 }
 
+/// The gap in service after a silent crash, at each of these settings.
+pub fn crash_gaps(report: &Report, settings: &[Setting]) -> Vec<Estimate> {
+    let case = |it: &Setting| Case::new(*it, Fault::Crash, report.size(41, 1));
+    let mut cases = Vec::from_iter(settings.iter().map(case));
+    let deadline = now() + Duration::from_secs(report.size(150, 10));
+    schedule::run(&mut Rig::start_all(settings), &mut cases, deadline);
+    cases.iter().map(Case::delay).collect()
+}
+
 fn reports(report: &Report, fastest: Vec<(bool, Rig)>) -> Result<()> {
     let (held, mut rigs): (Vec<_>, Vec<_>) = fastest.into_iter().unzip();
-    let case = |rig: &Rig| Case::new(rig.setting, Fault::Crash, report.size(21, 1));
+    let case = |rig: &Rig| Case::new(rig.setting, Fault::Crash, report.size(41, 1));
     let mut cases = Vec::from_iter(rigs.iter().map(case));
-    let deadline = now() + Duration::from_secs(report.size(20, 3));
+    let deadline = now() + Duration::from_secs(report.size(40, 3));
     schedule::run(&mut rigs, &mut cases, deadline);
     let rows = cases.iter().zip(held).map(|(case, held)| {
         vec![

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use safetimer_lab::{Host, Lab};
 
-use super::{ADDRESS, DISCARD, Words};
+use super::{ADDRESS, DISCARD, PRIORITY, Words};
 use crate::BINARY;
 use crate::rivals::setting::Service;
 
@@ -24,6 +24,11 @@ pub const WATCH: Words = Words {
 
 pub fn front(lab: &Lab, host: &Host, service: Service) -> Command {
     let mut command = host.safetimer(BINARY);
+    if service == Service::Watched && host.name() == "b" {
+        // BIRD prints its report at this priority.
+        command = host.safetimer("chrt");
+        command.args(["--fifo", PRIORITY, BINARY]);
+    }
     let (run, cidr) = (["run", "--role", ROLE], format!("{ADDRESS}/24"));
     match service {
         Service::Watched if host.name() == "b" => command.args(["watch", "--json"]),
