@@ -19,6 +19,7 @@ mtype = {
     StartIsLoss,          // breaks Accuracy
     MissingBarrierIsLoss, // breaks Accuracy
     UnknownIsHeard,       // breaks Accuracy
+    StampBeforeAck,       // breaks Accuracy
     DeadBySilence,        // reachable
     LongLife              // reachable
 }
@@ -201,6 +202,9 @@ active proctype sender() {
     :: STEP(MAY_EXTEND; depart(); lost = 0; flying[DELAY] = true)
     :: STEP(MAY_EXTEND && lost < L; depart(); lost++)
     :: STEP(MAY_EXTEND && !KEEPS(ProofOfDeparture); depart())
+    // An acknowledgement. The heartbeat is taken to be built, stamped and answered in an instant,
+    // since any delay only shortens the lease.
+    :: STEP(MAY_EXTEND; WHEN(KEEPS(StampBeforeAck), stamp()); lease = LEASE; open = true)
     :: STEP(MAY_EXTEND && !open && PROVEN > 0; open = true; opened = SEEKS(DeadBySilence))
     :: STEP(MAY_EXTEND && open && PROVEN > lease; lease++)
     :: STEP(born; shut = true)
@@ -231,7 +235,8 @@ active proctype watcher() {
         REACH(DeadBySilence, dead && shut && opened);
         end_round()
     )
-    // The agent restarts or the host reboots. What was in the rings and the counters is gone.
+    // The agent restarts, the host reboots, or the hooks are detached for a while. What was in the
+    // rings and the counters is gone.
     :: STEP(
         FULL_OR(StartIsLoss);
         end_round();

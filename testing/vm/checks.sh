@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # The checks. Each starts with no agent and a working NIC, and fails at its first failing command.
 
-CHECKS=(lease link_cut stuck_ring flushed_ring frozen killed peer_death users vlan veth_bypass
-    quorum quorum_bridge quorum_bond quorum_vlan ipsec_tunnel ipsec_transport clock_step paused_sent
-    paused_quorum)
+CHECKS=(lease link_cut stuck_ring flushed_ring frozen killed peer_death users vlan bridge bond
+    veth_bypass quorum quorum_bridge quorum_bond quorum_vlan ipsec_tunnel ipsec_transport clock_step
+    paused_sent paused_quorum)
 GATED_PORT=9001
 UNGATED_PORT=9002
 
@@ -67,7 +67,7 @@ check_flushed_ring() {
     start_cluster $timeout
     start_member flushed -- sleep 300
     guest "stall_$DRIVER"
-    # With this little left, two heartbeats are stuck. Proof of both would add two intervals.
+    # With this little left, three heartbeats are stuck. Proof of all would add two intervals.
     await shows guest "$left < 1.9 * $interval_ms"
     guest "ethtool -G eth0 tx 128; stall_$DRIVER"
     shows guest "$left < 3 * $interval_ms"
@@ -105,20 +105,50 @@ last_packet() {
 check_frozen() { is_muted_after STOP; }
 check_killed() { is_muted_after KILL; }
 
-# Eight members make a heartbeat too long for the driver to copy whole.
-check_peer_death() {
-    start_cluster
+# Both kinds of tracepoints are off when the peer goes, and the guest needs both. Eight members
+# make a heartbeat too long for the driver to copy whole.
+outlives_its_peer() {
     local index cut
     for index in {1..8}; do
         peer run --name "remote$index" -- sleep 300 &
     done
-    await shows guest '[.members[] | select(.verdict == "alive")] | length == 8'
-    sleep $((2 * TIMEOUT))
+    await shows guest '[.members[] | select(.verdict == "alive")] | length == 9'
+    PATIENCE=60 await guest has_no_tracepoints
     shows guest 'all(.members[]; .verdict == "alive") and .warnings == []'
     ip -n "$SWITCH_NS" link set peer down
     cut=$(date +%s%3N)
-    await shows guest 'all(.members[]; .verdict == "dead")'
+    await shows guest '[.members[] | select(.verdict == "dead")] | length == 8'
     note "seen within $(($(date +%s%3N) - cut)) ms"
+    sleep "$TIMEOUT"
+    shows guest "$(member held).lease.left_ms > 0"
+}
+
+check_peer_death() {
+    start_cluster
+    start_member held -- sleep 300
+    outlives_its_peer
+}
+
+start_stacked() {
+    guest "stack_on_nic '$1' $GUEST; ip route add default via $GATEWAY"
+    [[ $1 == bridge ]] || guest "ip link set eth1 down; ip link set eth1 master upper0"
+    start_cluster
+    start_member held -- sleep 300
+    shows guest ".barriers.queues == $QUEUES"
+}
+
+check_bridge() {
+    start_stacked bridge
+    outlives_its_peer
+}
+
+# The active port loses its cable, and barriers then have to cover the other's one queue.
+check_bond() {
+    start_stacked "bond mode active-backup miimon 100"
+    monitor set_link nic off
+    await guest grep -qx eth1 /sys/class/net/upper0/bonding/active_slave
+    await shows guest '.barriers | .working and .queues == 1'
+    outlives_its_peer
 }
 
 check_users() {

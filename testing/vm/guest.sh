@@ -77,6 +77,10 @@ replug_nic() {
     echo "$device" >"$driver/bind"
 }
 
+has_no_tracepoints() {
+    ! grep -qs 'tp_name:.n' "/proc/$(cat /tmp/agent.pid)"/fdinfo/*
+}
+
 trace_sends() {
     : >$TRACING/trace
     echo 1 >$TRACING/events/syscalls/sys_exit_sendto/enable

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use crate::Millis;
 
-const MIN_TIMEOUT: Duration = Duration::from_millis(3);
+const MIN_TIMEOUT: Duration = Duration::from_millis(2);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 pub(crate) const MAX_LOST: u8 = 7;
 /// Below this, an ordinary wake-up delay would fence a healthy member.
-const MIN_SLACK: Duration = Duration::from_millis(1);
+const MIN_SLACK: Duration = Duration::from_micros(800);
 /// Attaching a tracepoint takes under a millisecond, unless it has to wait for an RCU grace period.
 const SLACK_TO_ATTACH: Duration = Duration::from_millis(60);
 

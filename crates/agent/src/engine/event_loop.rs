@@ -503,7 +503,17 @@ impl Engine {
 
     /// Carries out the node's outputs.
     fn flush(&mut self) {
-        while let Some(output) = self.node.poll() {
+        let mut outputs = Vec::from_iter(std::iter::from_fn(|| self.node.poll()));
+        // A failover waits for these, and not for the news of it.
+        for output in outputs.extract_if(.., |it| {
+            matches!(it, Output::Command(Command::ClaimSlots(..)))
+        }) {
+            if let Output::Command(claim) = output {
+                self.heartbeat.queue(Order::Command(claim));
+                self.heartbeat.flush();
+            }
+        }
+        for output in outputs {
             match output {
                 Output::Command(command) => self.heartbeat.queue(Order::Command(command)),
                 Output::Send { to, packet } => self.network.send(to, &packet),

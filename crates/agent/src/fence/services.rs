@@ -43,6 +43,8 @@ struct Service {
 pub struct Services {
     all: BTreeMap<Scoped, Service>,
     announcer: Announcer,
+    /// Kept fresh, so that a failover need not list the host's addresses.
+    listing: addresses::Listing,
     /// By link.
     budgets: BTreeMap<u32, Budget>,
 }
@@ -52,6 +54,7 @@ impl Services {
         Ok(Self {
             all: BTreeMap::new(),
             announcer: Announcer::open()?,
+            listing: addresses::Listing::new()?,
             budgets: BTreeMap::new(),
         })
     }
@@ -83,8 +86,11 @@ impl Services {
     }
 
     /// The host's addresses, without those that this agent has to remove.
-    pub fn others(&self) -> Result<Vec<Configured>> {
-        let all = addresses::configured().context("cannot list this host's addresses")?;
+    pub fn others(&mut self) -> Result<Vec<Configured>> {
+        let all = self
+            .listing
+            .read()
+            .context("cannot list this host's addresses")?;
         Ok(self.without_ours(all))
     }
 
@@ -252,6 +258,7 @@ impl Services {
 
     /// Lets go of the addresses that nothing needs muted any longer.
     pub fn prune(&mut self, tables: &Tables, is_declared: impl Fn(Scoped) -> bool) {
+        let _read_when_needed = self.listing.read();
         self.all.retain(|address, service| {
             service.linger.take_if(|linger| {
                 let left = linger

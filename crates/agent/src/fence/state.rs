@@ -250,7 +250,7 @@ impl State {
         Ok(self.last_member)
     }
 
-    fn find_room(&self, plan: &Plan) -> Result<Vec<Holding>> {
+    fn find_room(&mut self, plan: &Plan) -> Result<Vec<Holding>> {
         if let (Some(_), Some(rival)) = (&plan.host_scope, self.status().host_scope) {
             bail!(Temporary(format!(
                 "{rival} has host scope already, and a host has only one such member"

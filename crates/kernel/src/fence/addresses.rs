@@ -15,6 +15,7 @@ use netlink_packet_route::route::{RouteFlags, RouteType};
 
 use super::holding::{Configured, Holding};
 use super::subnet;
+use crate::changes::Changes;
 use crate::netlink::{delete, request};
 use crate::routing;
 
@@ -30,6 +31,29 @@ pub fn configured() -> io::Result<Vec<Configured>> {
         .into_iter()
         .map(one)
         .collect())
+}
+
+/// The list of [`configured`], read again only after a change. The kernel reports each before the
+/// call that made it returns.
+pub struct Listing {
+    changes: Changes,
+    latest: Option<Vec<Configured>>,
+}
+
+impl Listing {
+    pub fn new() -> io::Result<Self> {
+        let (changes, latest) = (Changes::subscribe()?, None);
+        Ok(Self { changes, latest })
+    }
+
+    pub fn read(&mut self) -> io::Result<Vec<Configured>> {
+        let has_changed = self.changes.acknowledge();
+        let known = self.latest.take().filter(|_| !has_changed);
+        Ok(self
+            .latest
+            .insert(known.map_or_else(configured, Ok)?)
+            .clone())
+    }
 }
 
 /// `others` are the host's addresses that are not service addresses.

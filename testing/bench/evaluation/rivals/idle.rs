@@ -15,7 +15,7 @@ use super::setting::{Service, Setting};
 use crate::RULES;
 use crate::report::Report;
 
-const TIMEOUTS: [u64; 10] = [3, 4, 5, 7, 10, 15, 20, 30, 50, 100];
+const TIMEOUTS: [u64; 11] = [2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 100];
 /// Intervals and multipliers.
 const SESSIONS: [(u64, u32); 10] = [
     (1, 2),
