@@ -50,6 +50,22 @@ fn exit_codes_and_messages() -> Result<()> {
             0,
             "warning: standard input: it is truncated",
         ),
+        ("head -c 24 $S/tunnel.pcap | diagnose -", 2, "No verdict"),
+        (
+            "head -c 24 $S/tunnel.pcap | diagnose --json -",
+            2,
+            "\"conclusive\":false",
+        ),
+        (
+            "mkdir f; cp $S/macos-netstat.txt f; echo Hello > f/note; diagnose f",
+            0,
+            "No stall found",
+        ),
+        (
+            "head -c 9 $S/tunnel.pcap > f/cut.pcap; diagnose f",
+            2,
+            "No verdict",
+        ),
         (
             "diagnose missing.txt",
             2,
@@ -95,11 +111,12 @@ fn the_page_has_plots_and_foreign_text_stays_text() -> Result<()> {
     )?;
     let (code, text) = shell(
         directory.path(),
-        "diagnose $S/sender.pcap.xz $S/server-ss.txt *.log --html page.html",
+        "diagnose $S/sender.pcap.xz $S/server-ss.txt $S/spark.zstd *.log --html page.html",
     )?;
     assert!(code == 1 && text.contains("<script>") && !text.contains(['\x07', '\u{9b}']));
     let page = fs::read_to_string(directory.path().join("page.html"))?;
-    assert_eq!(page.matches("<figure>").count(), 10);
+    assert_eq!(page.matches("<figure>").count(), 11);
+    assert!(page.contains("Stage 0 has"));
     assert!(page.matches("<svg").count() >= 10 && page.contains("&lt;script&gt;"));
     assert!(
         !["<script", "<b>.log", " src=", "href=\"http"]

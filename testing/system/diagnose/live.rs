@@ -76,6 +76,22 @@ fn four_connections_are_told_apart() -> Result<()> {
 }
 
 #[test]
+fn a_close_wait_leak_is_named_with_its_process() -> Result<()> {
+    let scene = Scene::new()?;
+    let kept = (0..25).map(|_| Ok(scene.connect()?.1));
+    let kept = kept.collect::<Result<Vec<_>>>()?;
+    let (server, mut leak) = (scene.lab.host("b"), Value::Null);
+    eventually("all of them are counted", || {
+        leak = diagnose(server, &["--min-stall", "10ms"])?["findings"][0].clone();
+        Ok(leak["figures"]["sockets"] == kept.len())
+    })?;
+    assert_eq!(leak["cause"], "close-wait-leak");
+    let pid = format!("(pid {})", std::process::id());
+    assert!(leak["process"].to_string().contains(&pid), "{leak}");
+    Ok(())
+}
+
+#[test]
 fn a_busy_transfer_is_healthy_at_both_ends() -> Result<()> {
     let scene = Scene::new()?;
     let (mut client, mut server) = scene.connect()?;

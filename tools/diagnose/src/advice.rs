@@ -18,8 +18,13 @@ pub const QUEUED: &str = "Look for a stuck or throttled queue with `tc -s qdisc`
 pub const SILENT: &str = "The path is a black hole, or the peer is down or drops everything. Check \
     that the peer is up, then the firewalls, NAT timeouts and routes between; a capture at the peer \
     tells which. TCP_USER_TIMEOUT bounds such a wait, and `safetimer diagnose --abort` ends this one.";
-pub const MTU_SIGN: &str = "The peer did get later data, which suggests that the path drops only \
-    large packets (an MTU black hole).";
+pub const IGNORED: &str = "Look at the peer's host: its firewall (`nft list ruleset`), its conntrack \
+    table, and the receiving socket's buffer. `safetimer diagnose` there shows a full one.";
+pub const MTU_SUMMARY: &str =
+    "An MTU black hole: the path drops large packets, and passes small ones.";
+pub const MTU: &str = "Find the path's MTU with `tracepath` or `ping -M do -s SIZE`. Then lower the \
+    MTU of the sender or the tunnel to it, or clamp the MSS at the router, and let ICMP \"fragmentation \
+    needed\" and \"packet too big\" through. net.ipv4.tcp_mtu_probing = 1 on the sender works round it.";
 pub const ONE_WAY: &str = "Check the path's MTU (`tracepath`, or set net.ipv4.tcp_mtu_probing = 1), \
     and any firewall that filters by size, content or direction.";
 pub const LOSS: &str = "Find the hop that drops packets: `mtr` to the peer, and the error and drop \
@@ -41,5 +46,17 @@ pub const RETURN_PATH: &str = "Packets get through in one direction only. Check 
 pub const SILENT_SUMMARY: &str = "Retransmissions leave this host, and nothing comes back.";
 pub const REPEATED_SUMMARY: &str =
     "The peer is heard from, yet one segment is lost again and again.";
+pub const ACKS_LOST_SUMMARY: &str = "The receiver's acknowledgements do not reach the sender.";
+pub const REPLY_LOST_SUMMARY: &str = "The server answers the connect, but its answer is lost.";
+pub const UNREAD: &str = "Find what the reading thread is waiting for, with a stack dump (jstack, \
+    py-spy, gdb) or `strace -p`. A larger buffer only delays the stall.";
 pub const HEAVY_SUMMARY: &str = "The path loses many packets.";
 pub const UNTOLD: &str = "This output lacks the figures that tell whether they leave the host.";
+
+/// For a silent peer that is not known to have had a full-sized segment.
+pub fn mtu_hint(delivered: u64) -> String {
+    format!(
+        "No segment of over {} is known to have arrived, so check the path's MTU too.",
+        crate::words::count(delivered, "byte")
+    )
+}

@@ -7,6 +7,7 @@ mod options;
 mod piped;
 mod plot;
 mod text;
+mod timeline;
 mod watch;
 
 use std::io::{Write, stdout};
@@ -109,5 +110,9 @@ pub fn run(options: &Options) -> Result<u8> {
         }
         print(format!("{json}\n"))?;
     }
-    Ok(u8::from(!report.findings.is_empty()))
+    Ok(if report.conclusive {
+        u8::from(!report.findings.is_empty())
+    } else {
+        2
+    })
 }

@@ -77,10 +77,6 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".:-_*[]%@+".contains(&byte);
-        if text.len() > 300 || !text.bytes().all(plain) {
-            return None;
-        }
         // The BSDs put a dot before the port.
         let dotted = || {
             text.rsplit_once('.')
@@ -90,6 +86,14 @@ impl Endpoint {
             Some((_, port)) if port.contains('.') => text.rsplit_once('.')?,
             split => split.or_else(dotted)?,
         };
+        Self::of(host, port)
+    }
+
+    pub(crate) fn of(host: &str, port: &str) -> Option<Self> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".:-_*[]%@+".contains(&byte);
+        if host.len() + port.len() > 300 || !host.bytes().chain(port.bytes()).all(plain) {
+            return None;
+        }
         let port = match port.parse() {
             _ if host.is_empty() || port.is_empty() => return None,
             Ok(0) => Port::Any,
@@ -124,12 +128,20 @@ impl From<SocketAddr> for Endpoint {
     }
 }
 
+impl fmt::Display for Host {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => write!(out, "{address}"),
+            Self::Name(name) => write!(out, "{name}"),
+        }
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.host {
             Host::Address(IpAddr::V6(address)) => write!(out, "[{address}]"),
-            Host::Address(address) => write!(out, "{address}"),
-            Host::Name(name) => write!(out, "{name}"),
+            host => write!(out, "{host}"),
         }?;
         match &self.port {
             Port::Number(number) => write!(out, ":{number}"),

@@ -1,6 +1,7 @@
 //! What a diagnosis says.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -11,13 +12,16 @@ use crate::Connection;
 pub enum Cause {
     Muted,
     NotLeavingHost,
+    MtuBlackHole,
     PeerSilent,
     AcceptQueueFull,
     ConnectFailing,
+    CloseWaitLeak,
     Unread,
     ZeroWindow,
     Loss,
     SendQueueStuck,
+    SlowServer,
     Straggler,
     LogAnomaly,
 }
@@ -27,6 +31,9 @@ impl Cause {
         match self {
             Self::Muted => "muted",
             Self::NotLeavingHost => "not-leaving-host",
+            Self::MtuBlackHole => "mtu-black-hole",
+            Self::CloseWaitLeak => "close-wait-leak",
+            Self::SlowServer => "slow-server",
             Self::PeerSilent => "peer-silent",
             Self::AcceptQueueFull => "accept-queue-full",
             Self::ConnectFailing => "connect-failing",
@@ -93,8 +100,14 @@ pub struct Finding {
     /// Nothing is getting through, and waiting is not likely to help.
     #[serde(skip)]
     pub stuck: bool,
+    /// The stall had ended when the evidence was taken.
+    #[serde(skip)]
+    pub is_over: bool,
     #[serde(skip)]
     pub plot: Option<Plot>,
+    /// The findings of one stage share it.
+    #[serde(skip)]
+    pub timeline: Option<Arc<Timeline>>,
 }
 
 impl Finding {
@@ -113,7 +126,9 @@ impl Finding {
             process: None,
             connection: None,
             stuck: false,
+            is_over: false,
             plot: None,
+            timeline: None,
         }
     }
 
@@ -154,6 +169,19 @@ impl Finding {
         self
     }
 
+    /// Other evidence has shown another cause for the same facts.
+    pub(crate) fn revise(
+        &mut self,
+        cause: Cause,
+        fault: Fault,
+        kind: &'static str,
+        summary: &str,
+        advice: &str,
+    ) {
+        (self.cause, self.fault, self.kind) = (cause, fault, Some(kind));
+        (self.summary, self.advice) = (summary.into(), advice.into());
+    }
+
     pub(crate) fn get(&self, figure: &str) -> Option<u64> {
         self.figures.get(figure)?.as_u64()
     }
@@ -191,6 +219,44 @@ pub enum Mark {
     ZeroWindow,
 }
 
+/// The tasks of a Spark stage, or a sample of them.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    pub stage: u32,
+    pub tasks: usize,
+    pub bars: Vec<Bar>,
+}
+
+/// One task, in seconds from its stage's start.
+#[derive(Clone, Copy, Debug)]
+pub struct Bar {
+    /// Its place in the order of launch.
+    pub row: usize,
+    pub from: f64,
+    pub to: f64,
+    pub is_slow: bool,
+}
+
+/// How far a source was understood.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grasp {
+    Judged,
+    /// It holds nothing that could show a stall.
+    Nothing,
+    /// So much could not be read that a stall may hide there.
+    Doubtful,
+}
+
+impl Grasp {
+    pub(crate) fn of(understood: u64, unread: u64) -> Self {
+        match (understood, unread) {
+            (0, 0) => Self::Nothing,
+            _ if unread >= understood => Self::Doubtful,
+            _ => Self::Judged,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Source {
     pub name: String,
@@ -200,6 +266,8 @@ pub struct Source {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
+    /// False if nothing was found, and too little was understood to say that nothing is there.
+    pub conclusive: bool,
     pub connections: usize,
     pub findings: Vec<Finding>,
     pub sources: Vec<Source>,

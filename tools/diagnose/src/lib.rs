@@ -20,4 +20,4 @@ pub mod words;
 
 pub use case::{Case, Origin, Settings, Unrecognised};
 pub use endpoint::{Connection, Endpoint};
-pub use finding::{Cause, Fault, Finding, Mark, Plot, Point, Report, Source};
+pub use finding::{Cause, Fault, Finding, Mark, Plot, Point, Report, Source, Timeline};

@@ -11,6 +11,7 @@ use crate::input::{Stream, peek};
 const BUFFER: usize = 1 << 18;
 const MAX_RECORD: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
+pub const CUT: &str = "is truncated in the middle of a packet";
 const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
 pub struct Record<'a> {
@@ -76,7 +77,7 @@ pub fn read(stream: Stream<'_>, mut each: impl FnMut(Record<'_>)) -> Result<Opti
                 reader.grow(capacity);
             }
             Err(PcapError::UnexpectedEof) => {
-                return Ok(Some("is truncated in the middle of a packet"));
+                return Ok(Some(CUT));
             }
             Err(_) => return Ok(Some("has a corrupt record")),
         }

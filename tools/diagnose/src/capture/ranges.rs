@@ -45,6 +45,11 @@ impl Ranges {
         self.0.iter().map(|range| range.1.abs_diff(range.0)).sum()
     }
 
+    pub fn longest(&self) -> u64 {
+        let lengths = self.0.iter().map(|range| range.1.abs_diff(range.0));
+        lengths.max().unwrap_or(0)
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         let mut all = self.clone();
         other.0.iter().for_each(|range| all.add(range.0, range.1));

@@ -2,6 +2,7 @@
 
 use super::ranges::Ranges;
 use super::segment::{FIN, SYN, Segment};
+use super::sizes::Sizes;
 use super::trace::Trace;
 use super::waits::{Episodes, Probes, Wait};
 use super::{SECOND, Time};
@@ -26,6 +27,9 @@ pub struct Stream {
     pub resends: u64,
     pub resent_bytes: u64,
     pub largest_sent: u32,
+    pub sizes: Sizes,
+    /// When the other side last acknowledged something new.
+    pub last_progress: Time,
     pub wait: Wait,
     pub probes: Probes,
     pub sacked: Ranges,
@@ -79,6 +83,11 @@ impl Stream {
 
     pub fn is_news(&mut self, segment: &Segment) -> bool {
         self.position(segment.seq) + i64::from(segment.len) > self.sent
+    }
+
+    /// Whether the segment shows that data before it has gone missing.
+    pub fn skips(&mut self, segment: &Segment) -> bool {
+        self.packets > 0 && self.position(segment.seq) > self.sent + i64::from(self.fin.is_some())
     }
 
     /// Slower paths need longer before a wait is a stall.
@@ -197,7 +206,10 @@ impl Stream {
         if wait.resends == 0 {
             wait.first_resend = now;
         }
-        wait.resends += u64::from(wait.resends == 0 || timed_out);
+        if wait.resends == 0 || timed_out {
+            wait.resends += 1;
+            self.sizes.resend((to - from) as u32);
+        }
         (wait.last_resend, wait.resent_len) = (now, (to - from) as u32);
     }
 
@@ -278,6 +290,12 @@ impl Stream {
                 .round_trip
                 .or(Some(sample).filter(|it| *it < SECOND * 2));
         }
+        if let Some(before) = self.acked {
+            let len = (acked - before).min(self.largest_sent.into()) as u32;
+            let wait = (self.wait.since, self.wait.last_resend);
+            self.sizes.acknowledge(len, self.sacked.longest(), wait);
+        }
+        self.last_progress = now;
         // The first acknowledgement in a capture may be for older data than the wait's.
         if self.acked.is_some() || self.segments == 0 || acked > self.wait.byte {
             self.end_wait(min_stall);

@@ -1,5 +1,6 @@
 //! All the evidence of one diagnosis.
 
+mod foreign;
 mod reading;
 
 use std::collections::BTreeMap;
@@ -7,6 +8,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use crate::endpoint::Index;
+use crate::finding::Grasp;
 use crate::sockets::{Counters, Judge};
 use crate::words::{count, printable};
 use crate::{Connection, Finding, Report, Source, join, logs, spark};
@@ -72,6 +74,10 @@ pub struct Case {
     from_captures: Vec<Finding>,
     from_counters: Vec<Finding>,
     hints: Vec<Finding>,
+    ends: join::Ends,
+    /// Some source was judged, and some source was not understood.
+    judged: bool,
+    doubtful: bool,
     applications: BTreeMap<String, spark::Application>,
     log: logs::Log,
     baseline: Option<logs::Log>,
@@ -94,11 +100,19 @@ impl Case {
         self.report.warnings.push(format!("{source}: {warning}"));
     }
 
+    /// Leaves out a file that cannot be read. If it was evidence, nothing is said to be well.
+    pub fn skip(&mut self, source: &str, error: &anyhow::Error) {
+        self.doubtful |= !error.is::<Unrecognised>();
+        self.warn(source, format!("skipped, because {error:#}"));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.report.sources.iter().all(|it| it.kind == "baseline")
     }
 
-    fn note(&mut self, name: &str, kind: &'static str, holds: String) {
+    fn note(&mut self, name: &str, kind: &'static str, holds: String, grasp: Grasp) {
+        self.judged |= grasp == Grasp::Judged;
+        self.doubtful |= grasp == Grasp::Doubtful;
         self.report.sources.push(Source {
             name: name.into(),
             kind,
@@ -130,13 +144,15 @@ impl Case {
     #[cfg(feature = "live")]
     pub fn add_live(&mut self, name: &str, survey: &crate::live::Survey) {
         let period = format!(" in {}", crate::words::span(survey.period.as_secs_f64()));
-        let findings = survey.stalls.iter().map(|it| it.finding.clone()).collect();
+        let stalls = survey.stalls.iter().map(|it| &it.finding);
+        let findings = stalls.chain(&survey.leaks).cloned().collect();
         self.report.connections += survey.connections;
         self.add(
             name,
             [survey.connections, survey.listeners],
             findings,
             (&survey.counters, &period),
+            Grasp::Judged,
         );
     }
 
@@ -146,6 +162,7 @@ impl Case {
         [connections, listeners]: [usize; 2],
         findings: Vec<Finding>,
         (counters, period): (&Counters, &str),
+        grasp: Grasp,
     ) {
         self.from_sockets.extend(cited(findings, name));
         self.from_counters
@@ -165,18 +182,19 @@ impl Case {
         } else {
             "sockets"
         };
-        self.note(name, kind, holds.unwrap_or("no TCP sockets".into()));
+        self.note(name, kind, holds.unwrap_or("no TCP sockets".into()), grasp);
     }
 
     pub fn finish(mut self) -> Report {
         self.from_sockets.append(&mut self.from_captures);
         let mut findings =
             join::connections(self.from_sockets, self.hints, &mut self.report.warnings);
+        self.ends.weigh(&mut findings);
         join::counters(&mut findings, self.from_counters);
         findings.sort_by_key(|it| it.cause);
         let mut symptoms = Vec::new();
         for application in self.applications.values() {
-            symptoms.extend(application.judge(&mut self.report.warnings));
+            symptoms.extend(application.judge(self.settings.plots, &mut self.report.warnings));
         }
         symptoms
             .iter_mut()
@@ -186,6 +204,7 @@ impl Case {
             symptoms.push(finding);
         }
         findings.append(&mut symptoms);
+        self.report.conclusive = !findings.is_empty() || self.judged && !self.doubtful;
         self.report.findings = findings;
         self.report
             .warnings

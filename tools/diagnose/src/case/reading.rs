@@ -5,11 +5,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Case, Origin, Unrecognised, cited};
+use super::{Case, Origin, Settings, Unrecognised, cited, foreign};
+use crate::capture::{Capture, printed};
+use crate::finding::Grasp;
+use crate::input::growth::Growth;
 use crate::input::{self, Damage, Stream};
 use crate::sockets::text::Dump;
-use crate::sockets::{State, judge, snapshots};
-use crate::words::count;
+use crate::sockets::{State, crowds, judge, snapshots};
+use crate::words::{count, number};
 use crate::{Connection, capture, logs, spark};
 
 /// A text's kind is told from this much of it.
@@ -21,6 +24,10 @@ const UNKNOWN: Unrecognised = Unrecognised(
     "it is not the output of ss, netstat or nstat, a capture, a Spark event log or an application log",
 );
 
+const UNKNOWN_TABLE: Unrecognised = Unrecognised(
+    "it lists sockets in a layout or a language that cannot be read; save `ss -tanmoi`, or `netstat -an` in English",
+);
+
 fn millis(time: SystemTime) -> f64 {
     time.duration_since(UNIX_EPOCH)
         .unwrap_or_default()
@@ -30,21 +37,26 @@ fn millis(time: SystemTime) -> f64 {
 impl Case {
     /// Reads evidence of any kind, compressed or not.
     pub fn read(&mut self, origin: &Origin<'_>, reader: impl Read) -> Result<()> {
-        self.unpacked(
-            origin.name,
-            reader,
-            |case, head, stream| match capture::is_capture(head) {
-                true => case.capture(origin.name, stream),
-                false => case.text(origin, input::as_utf8(stream)),
-            },
-        )
+        self.unpacked(origin.name, reader, |case, head, stream, growth| {
+            if !capture::is_capture(head) {
+                return case.text(origin, input::as_utf8(stream, growth));
+            }
+            let Settings {
+                min_stall, plots, ..
+            } = case.settings;
+            case.capture(
+                origin.name,
+                capture::read(stream, min_stall.as_secs_f64(), plots)?,
+            );
+            Ok(())
+        })
     }
 
     /// Reads a log of a time when all was well.
     pub fn read_baseline(&mut self, name: &str, reader: impl Read) -> Result<()> {
         self.baseline.get_or_insert_default();
-        self.unpacked(name, reader, |case, _, stream| {
-            let (head, stream) = input::peek(input::as_utf8(stream), HEAD)?;
+        self.unpacked(name, reader, |case, _, stream, growth| {
+            let (head, stream) = input::peek(input::as_utf8(stream, growth), HEAD)?;
             ensure!(
                 !is_binary(&head),
                 Unrecognised("a baseline must be an application log")
@@ -52,7 +64,7 @@ impl Case {
             let mut reader = case.baseline.get_or_insert_default().reader(name);
             input::lines(stream, |line| reader.read(line))?;
             let holds = count(reader.lines, "line");
-            case.note(name, "baseline", holds);
+            case.note(name, "baseline", holds, Grasp::Nothing);
             Ok(())
         })
     }
@@ -61,11 +73,15 @@ impl Case {
         &mut self,
         name: &str,
         reader: impl Read,
-        work: impl FnOnce(&mut Self, &[u8], Stream<'_>) -> Result<()>,
+        work: impl FnOnce(&mut Self, &[u8], Stream<'_>, &Growth) -> Result<()>,
     ) -> Result<()> {
-        let damage = Damage::default();
-        let (head, stream) = input::unpack(Box::new(reader), &damage)?;
-        match (work(self, &head, stream), damage.take()) {
+        let (damage, growth) = (Damage::default(), Growth::default());
+        let unpacked = input::unpack(Box::new(reader), &damage, &growth);
+        let outcome = unpacked.and_then(|(head, stream)| work(self, &head, stream, &growth));
+        if let Some(refusal) = growth.refusal() {
+            bail!(refusal);
+        }
+        match (outcome, damage.take()) {
             (Err(_), Some(error)) => bail!("it is truncated or corrupt ({error})"),
             (Ok(()), Some(error)) => {
                 self.warn(
@@ -88,24 +104,33 @@ impl Case {
         if spark::is_event_log(&head) {
             return self.spark(origin, stream);
         }
-        if !Dump::parse(&head).is_empty() {
-            return self.dump(origin.name, stream);
+        let has_dump = !Dump::parse(&head).is_empty();
+        let Settings {
+            min_stall, plots, ..
+        } = self.settings;
+        if let Some(mut printed) = printed::Reader::of(&head, min_stall.as_secs_f64(), plots)? {
+            // A bug report often has sockets and packets in one text.
+            if has_dump {
+                self.dump(origin.name, stream, |line| printed.read(line))?;
+            } else {
+                input::lines(stream, |line| printed.read(line))?;
+            }
+            self.capture(origin.name, printed.finish());
+            return Ok(());
         }
-        let printed = head
-            .lines()
-            .take(5)
-            .any(|it| it.contains(": Flags [") && it.contains(" > "));
+        if has_dump {
+            return self.dump(origin.name, stream, |_| ());
+        }
+        if let Some(refusal) = foreign::name(&head) {
+            bail!(refusal);
+        }
         ensure!(
-            !printed,
-            Unrecognised("it is tcpdump's text; save the packets with `tcpdump -w FILE`")
+            self.baseline.is_some() || logs::is_log(&head),
+            match Dump::parse(&head).unread.0 {
+                0 => UNKNOWN,
+                _ => UNKNOWN_TABLE,
+            }
         );
-        let reformatted =
-            head.trim_start().starts_with(['[', '{']) && head.contains("\"SparkListenerLogStart\"");
-        ensure!(
-            !reformatted,
-            Unrecognised("it has Spark's events, but not one to a line; undo that with `jq -c`")
-        );
-        ensure!(self.baseline.is_some() || logs::is_log(&head), UNKNOWN);
         let mut reader = self.log.reader(origin.name);
         input::lines(stream, |line| reader.read(line))?;
         let holds = format!(
@@ -113,19 +138,26 @@ impl Case {
             count(reader.lines, "line"),
             reader.errors
         );
-        self.note(origin.name, "log", holds);
+        self.note(origin.name, "log", holds, Grasp::Judged);
         Ok(())
     }
 
     fn spark(&mut self, origin: &Origin<'_>, stream: Stream<'_>) -> Result<()> {
         let key = spark::application_of(origin.name);
         let application = self.applications.entry(key.into()).or_default();
-        let mut tasks = 0;
-        input::lines(stream, |line| tasks += u64::from(application.read(line)))?;
+        let (mut lines, mut tasks) = (0u64, 0);
+        input::lines(stream, |line| {
+            lines += u64::from(!line.trim().is_empty());
+            tasks += u64::from(application.read(line));
+        })?;
         application.source = origin.name.into();
         application.saved = application.saved.max((origin.saved)().map_or(0.0, millis));
         application.as_of = self.settings.as_of.map(millis);
         let unreadable = std::mem::take(&mut application.unreadable);
+        let grasp = match Grasp::of(lines.saturating_sub(unreadable), unreadable) {
+            Grasp::Judged if !application.has_measure() => Grasp::Nothing,
+            grasp => grasp,
+        };
         if unreadable > 0 {
             self.warn(
                 origin.name,
@@ -135,19 +167,15 @@ impl Case {
                 ),
             );
         }
-        self.note(origin.name, "spark", count(tasks, "finished task"));
+        self.note(origin.name, "spark", count(tasks, "finished task"), grasp);
         Ok(())
     }
 
-    fn capture(&mut self, name: &str, stream: Stream<'_>) -> Result<()> {
-        let capture = capture::read(
-            stream,
-            self.settings.min_stall.as_secs_f64(),
-            self.settings.plots,
-        )?;
+    fn capture(&mut self, name: &str, capture: Capture) {
         capture.warnings.iter().for_each(|it| self.warn(name, it));
-        for [from, to] in &capture.connections {
-            self.count(&Connection::between(*from, *to), true);
+        for ends in &capture.connections {
+            let [from, to] = ends.map(|it| capture.legend.end(it));
+            self.count(&Connection { from, to }, true);
         }
         let holds = format!(
             "{}, {}",
@@ -156,14 +184,14 @@ impl Case {
         );
         self.from_captures.extend(cited(capture.findings, name));
         self.hints.extend(cited(capture.hints, name));
-        self.note(name, "capture", holds);
-        Ok(())
+        self.note(name, "capture", holds, capture.grasp);
     }
 
-    fn dump(&mut self, name: &str, stream: Stream<'_>) -> Result<()> {
+    fn dump(&mut self, name: &str, stream: Stream<'_>, mut also: impl FnMut(&str)) -> Result<()> {
         let mut text = String::new();
         input::lines(Box::new(stream.take(MAX_DUMP as u64 + 1)), |line| {
-            text.extend([line, "\n"])
+            also(line);
+            text.extend([line, "\n"]);
         })?;
         ensure!(
             text.len() <= MAX_DUMP,
@@ -183,7 +211,34 @@ impl Case {
         if let Some(warning) = judge::unjudged(unjudged) {
             self.warn(name, warning);
         }
-        let findings = latest.iter_mut().filter_map(|it| it.1.take()).collect();
+        let (unread, example) = &dump.unread;
+        if *unread > 0 {
+            self.warn(
+                name,
+                format!(
+                    "skipped {} that could not be read, such as `{example}`",
+                    count(*unread, "row")
+                ),
+            );
+        }
+        let mut findings = Vec::from_iter(latest.iter_mut().filter_map(|it| it.1.take()));
+        let sockets = latest.iter().map(|it| it.0);
+        let (pending, warning) = crowds::pending(sockets.clone());
+        warning.iter().for_each(|it| self.warn(name, it));
+        findings.extend(
+            pending
+                .into_iter()
+                .chain(self.settings.judge(None).leaks(sockets.clone())),
+        );
+        self.ends.add(name, sockets);
+        let grasp = match Grasp::of(dump.sockets.len() as u64, *unread) {
+            // An empty table says that there are no connections.
+            Grasp::Nothing if dump.titled || dump.counters.has_tcp() => Grasp::Judged,
+            grasp => grasp,
+        };
+        if grasp == Grasp::Nothing {
+            self.warn(name, "none of its counters is TCP's");
+        }
         let (listeners, connections): (Vec<_>, Vec<_>) =
             latest.iter().partition(|it| it.0.state == State::Listen);
         connections
@@ -194,7 +249,15 @@ impl Case {
             [connections.len(), listeners.len()],
             findings,
             (&dump.counters, ""),
+            grasp,
         );
+        let connecting = connections
+            .iter()
+            .filter(|it| it.0.state == State::SynSent)
+            .count();
+        if let Some(source) = self.report.sources.last_mut().filter(|_| connecting > 0) {
+            source.holds += &format!("; {} in SYN-SENT", number(connecting as u64));
+        }
         Ok(())
     }
 }

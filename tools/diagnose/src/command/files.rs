@@ -128,7 +128,7 @@ pub fn read(case: &mut Case, files: &[PathBuf], baselines: &[PathBuf]) -> Result
                     || entries.len() > baselines + 1
                         && error.downcast_ref() == Some(&Unrecognised::EMPTY) =>
             {
-                case.warn(&name, format!("skipped, because {error:#}"));
+                case.skip(&name, &error);
             }
             outcome => outcome.with_context(|| format!("cannot read {name}"))?,
         }

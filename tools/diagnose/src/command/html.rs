@@ -3,15 +3,17 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
-use super::plot::{self, MARKS, STALL};
+use super::plot::{self, CANVASES, Canvas, MARKS, STALL};
 use super::text::{groups, headline};
-use crate::finding::{Finding, Mark, Plot, Report};
-use crate::words::printable;
+use super::timeline;
+use crate::finding::{Finding, Mark, Plot, Report, Timeline};
+use crate::words::{count, printable};
 
 /// Of findings that are alike, those past this are listed without evidence or plot.
 const DETAILED: usize = 50;
@@ -48,8 +50,28 @@ fn key(RGBColor(red, green, blue): RGBColor, name: &str) -> Markup {
     html! { span { i style=(format!("background:rgb({red},{green},{blue})")) {} (name) } }
 }
 
+fn drawing(svg: impl Fn(Canvas) -> Result<String>) -> Markup {
+    html! {
+        @for canvas in CANVASES { div class=(canvas.class) { (PreEscaped(svg(canvas).unwrap_or_default())) } }
+    }
+}
+
+fn stage(timeline: &Timeline) -> Markup {
+    html! {
+        figure {
+            (drawing(|canvas| timeline::svg(timeline, canvas)))
+            figcaption {
+                (key(timeline::SLOW, "slow task")) (key(timeline::USUAL, "other task"))
+                "Stage " (timeline.stage) " has " (count(timeline.tasks as u64, "task"))
+                @if timeline.bars.len() < timeline.tasks { ", of which " (timeline.bars.len()) " are drawn" }
+                "."
+            }
+        }
+    }
+}
+
 fn figure(plot: &Plot) -> Markup {
-    let drawn = |range| PreEscaped(plot::svg(plot, range).unwrap_or_default());
+    let drawn = |range| drawing(|canvas| plot::svg(plot, range, canvas));
     html! {
         figure {
             (drawn(plot::extent(plot)))
@@ -72,15 +94,22 @@ fn figure(plot: &Plot) -> Markup {
 
 fn section(index: usize, group: &[&Finding]) -> Markup {
     let first = group[0];
+    // The findings of a stage are together, and the first has its plot.
+    let timeline = |at: usize| {
+        let earlier = at.checked_sub(1).and_then(|it| group[it].timeline.as_ref());
+        (group[at].timeline.as_ref())
+            .filter(|it| earlier.is_none_or(|earlier| !Arc::ptr_eq(earlier, it)))
+    };
     html! {
         section id=(format!("finding-{index}")) {
             h2 { span.cause { (first.cause.name()) } (first.summary) }
             p { b { "Fault: " } (first.fault.phrase()) "." }
             p.advice { b { "What to do: " } (prose(&first.advice)) }
-            @for finding in group.iter().take(DETAILED) {
+            @for (at, finding) in group.iter().enumerate().take(DETAILED) {
                 h3 { (printable(&finding.subject)) " " small { (printable(finding.process.as_deref().unwrap_or_default())) } }
                 ul { @for line in &finding.evidence { li { (printable(line)) } } }
                 @if let Some(plot) = &finding.plot { (figure(plot)) }
+                @if let Some(timeline) = timeline(at) { (stage(timeline)) }
             }
             @if let Some(rest @ [_, ..]) = group.get(DETAILED..) {
                 details {
@@ -124,7 +153,7 @@ pub fn page(report: &Report) -> String {
                 h2 { "Evidence read" }
                 table {
                     @for source in &report.sources {
-                        tr { td { (source.name) } td { (source.kind) } td { (source.holds) } }
+                        tr { td.name { (source.name) } td { (source.kind) } td { (source.holds) } }
                     }
                 }
             }

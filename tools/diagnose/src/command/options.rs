@@ -17,12 +17,13 @@ Examples:
   safetimer diagnose ss.txt trace.pcap.gz eventlog --html report.html
   safetimer diagnose today.log --baseline last-week.log
 
-Exit codes: 0 if nothing is stalled, 1 if there is a finding, 2 for a usage or input error.";
+Exit codes: 0 if nothing is stalled, 1 if there is a finding, 2 for a usage or input error,
+or if too little of the evidence was understood.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// The output of ss, netstat or nstat, captures, Spark event logs, application logs, or folders
+    /// The output of ss, netstat or nstat, captures, tcpdump's text, Spark event logs, application logs, or folders
     /// of those, compressed or not. `-` is standard input. With none, it looks at live sockets
     #[arg(value_name = "FILE")]
     pub(super) files: Vec<PathBuf>,

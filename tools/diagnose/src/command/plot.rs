@@ -1,6 +1,7 @@
 //! A time-sequence plot, as SVG.
 
 use anyhow::Result;
+use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::finding::{Mark, Plot, Point};
@@ -15,6 +16,45 @@ pub const MARKS: [(Mark, &str, RGBColor); 5] = [
     (Mark::ZeroWindow, "zero window", RGBColor(60, 60, 60)),
 ];
 pub const STALL: RGBColor = RGBColor(253, 236, 200);
+
+/// A drawing that is merely scaled down to a phone has labels too small to read, so each is made twice.
+#[derive(Clone, Copy)]
+pub struct Canvas {
+    pub class: &'static str,
+    pub size: (u32, u32),
+    pub font: u32,
+    /// At most this many along the time axis.
+    pub labels: usize,
+}
+
+pub const CANVASES: [Canvas; 2] = [
+    Canvas {
+        class: "wide",
+        size: (860, 300),
+        font: 15,
+        labels: 10,
+    },
+    Canvas {
+        class: "narrow",
+        size: (340, 260),
+        font: 13,
+        labels: 5,
+    },
+];
+
+impl Canvas {
+    pub fn chart<'a, 'b>(
+        self,
+        area: &'a DrawingArea<SVGBackend<'b>, Shift>,
+    ) -> ChartBuilder<'a, 'static, SVGBackend<'b>> {
+        let mut builder = ChartBuilder::on(area);
+        builder
+            .margin(self.font - 5)
+            .margin_left(0)
+            .x_label_area_size(40);
+        builder
+    }
+}
 
 /// Where a stall is too small a part of the transfer to be seen, the bytes around the first one.
 pub fn close_up(plot: &Plot) -> Option<(i64, i64)> {
@@ -47,7 +87,7 @@ pub fn extent(plot: &Plot) -> (i64, i64) {
     (low - (high - low) / 25, high + (high - low) / 25)
 }
 
-pub fn svg(plot: &Plot, (low, high): (i64, i64)) -> Result<String> {
+pub fn svg(plot: &Plot, (low, high): (i64, i64), canvas: Canvas) -> Result<String> {
     let times = plot
         .points
         .iter()
@@ -56,12 +96,9 @@ pub fn svg(plot: &Plot, (low, high): (i64, i64)) -> Result<String> {
     let end = times.fold(0.01, f64::max);
     let mut svg = String::new();
     {
-        let area = SVGBackend::with_string(&mut svg, (860, 300)).into_drawing_area();
-        let mut builder = ChartBuilder::on(&area);
-        builder
-            .margin(10)
-            .x_label_area_size(40)
-            .y_label_area_size(100);
+        let area = SVGBackend::with_string(&mut svg, canvas.size).into_drawing_area();
+        let mut builder = canvas.chart(&area);
+        builder.y_label_area_size(canvas.font * 6);
         let mut chart = builder.build_cartesian_2d(-end * 0.015..end * 1.015, low..high)?;
         let band =
             |stall: &(f64, f64)| Rectangle::new([(stall.0, low), (stall.1, high)], STALL.filled());
@@ -76,7 +113,8 @@ pub fn svg(plot: &Plot, (low, high): (i64, i64)) -> Result<String> {
             .max_light_lines(1)
             .light_line_style(TRANSPARENT)
             .bold_line_style(BLACK.mix(0.08)))
-        .label_style(("sans-serif", 15))
+        .label_style(("sans-serif", canvas.font))
+        .x_labels(canvas.labels)
         .y_labels(6)
         .y_label_formatter(&bytes)
         .x_desc("seconds")

@@ -31,6 +31,9 @@ pub fn headline(report: &Report) -> String {
         connections => format!(" {} examined.", count(connections as u64, "connection")),
     };
     match report.findings.len() {
+        0 if !report.conclusive => {
+            format!("No verdict: too little of the evidence could be judged.{looked}")
+        }
         0 => format!("No stall found.{looked}"),
         findings => format!("{}.{looked}", count(findings as u64, "finding")),
     }
@@ -65,7 +68,7 @@ impl Style {
         let headline = style(headline(report)).bold();
         let mut text = format!(
             "{}\n",
-            if report.findings.is_empty() {
+            if report.findings.is_empty() && report.conclusive {
                 headline.green()
             } else {
                 headline

@@ -1,6 +1,8 @@
 //! Bytes as they were saved, made into plain bytes or lines.
 
 mod blocks;
+pub mod growth;
+pub mod unwrap;
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -9,6 +11,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail};
 
 use blocks::{Blocks, Codec};
+use growth::Growth;
 
 pub type Stream<'a> = Box<dyn Read + 'a>;
 
@@ -52,32 +55,40 @@ pub fn peek(mut stream: Stream<'_>, len: u64) -> io::Result<(Vec<u8>, Stream<'_>
 }
 
 /// Undoes any compression. Returns the first bytes too.
-pub fn unpack<'a>(mut stream: Stream<'a>, damage: &Damage) -> Result<(Vec<u8>, Stream<'a>)> {
+pub fn unpack<'a>(
+    file: Stream<'a>,
+    damage: &Damage,
+    growth: &Growth,
+) -> Result<(Vec<u8>, Stream<'a>)> {
+    let mut stream = growth.stored(file);
     for _ in 0..=MAX_LAYERS {
         let (head, whole) = peek(Box::new(Salvage(Some(stream), damage.clone())), 512)?;
+        let packed = |whole| growth.limited(whole, growth::PACKED);
         stream = match &head[..] {
-            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
+            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(packed(whole))),
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => {
-                Box::new(bzip2::read::MultiBzDecoder::new(whole))
+                Box::new(bzip2::read::MultiBzDecoder::new(packed(whole)))
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
                 let xz = liblzma::stream::Stream::new_stream_decoder(
                     MAX_XZ_MEMORY,
                     liblzma::stream::CONCATENATED,
                 )?;
-                Box::new(liblzma::read::XzDecoder::new_stream(whole, xz))
+                Box::new(liblzma::read::XzDecoder::new_stream(packed(whole), xz))
             }
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Box::new(zstd::Decoder::new(whole)?)
+                Box::new(zstd::Decoder::new(packed(whole))?)
             }
-            [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(whole)),
+            [0x04, 0x22, 0x4d, 0x18, ..] => {
+                Box::new(lz4_flex::frame::FrameDecoder::new(packed(whole)))
+            }
             [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive; unpack it, and give the folder"),
             _ if head.get(257..262) == Some(b"ustar") && head.contains(&0) => {
                 bail!("it is a tar archive; unpack it, and give the folder")
             }
             _ => match Codec::of(&head) {
-                Some(codec) => Box::new(Blocks::new(codec, whole)),
-                None => return Ok((head, whole)),
+                Some(codec) => Box::new(Blocks::new(codec, packed(whole))),
+                None => return Ok((head, growth.limited(whole, growth::BYTES))),
             },
         };
     }
@@ -85,7 +96,8 @@ pub fn unpack<'a>(mut stream: Stream<'a>, damage: &Damage) -> Result<(Vec<u8>, S
 }
 
 /// UTF-16 with a byte order mark becomes UTF-8, and the mark goes.
-pub fn as_utf8(stream: Stream<'_>) -> Stream<'_> {
+pub fn as_utf8<'a>(stream: Stream<'a>, growth: &Growth) -> Stream<'a> {
+    let stream = growth.limited(growth.limited(stream, growth::TEXT), growth::LINES);
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     Box::new(decoder.utf8_passthru(true).strip_bom(true).build(stream))
 }

@@ -16,8 +16,8 @@ use safetimer_kernel::sock_diag::{self, Id, Table};
 pub use owners::is_being_written;
 pub use selection::Selector;
 
-use crate::sockets::{Counters, Gate, Judge, Socket, State};
-use crate::{Finding, Settings};
+use crate::sockets::{Counters, Gate, Judge, Socket, State, crowds, far_end};
+use crate::{Connection, Finding, Settings};
 
 /// Long enough for a transfer to show progress. The kernel's own clocks date a stall.
 const SECOND_LOOK: Duration = Duration::from_millis(250);
@@ -48,6 +48,7 @@ pub struct Survey {
     pub connections: usize,
     pub listeners: usize,
     pub stalls: Vec<Stall>,
+    pub leaks: Vec<Finding>,
     /// Their rise over `period`.
     pub counters: Counters,
     pub period: Duration,
@@ -66,6 +67,8 @@ pub struct Observer {
     judge: Judge,
     gates: fn() -> Muting,
     owners: owners::Owners,
+    /// Each remembers only its latest question.
+    leakers: owners::Owners,
 }
 
 fn read_net(name: &str) -> String {
@@ -104,6 +107,7 @@ impl Observer {
             judge: settings.judge(retries2.and_then(|it| it.trim().parse().ok())),
             gates,
             owners: owners::Owners::default(),
+            leakers: owners::Owners::default(),
         })
     }
 
@@ -111,10 +115,16 @@ impl Observer {
     pub fn survey(&mut self, period: Duration) -> Result<Survey> {
         let (start, before) = (Instant::now(), counters());
         let (mut connections, mut listeners, mut waiting) = (0, 0, HashMap::new());
+        let mut left_open = Vec::new();
         let listed = self.table.each(|raw| {
             match sample::state(&raw) {
                 State::Listen => listeners += 1,
                 _ => connections += 1,
+            }
+            if sample::state(&raw) == State::CloseWait {
+                left_open.extend(
+                    Some(Sample::from(raw)).filter(|it| self.judge.is_left_open(&it.socket)),
+                );
             }
             if raw.rqueue > 0 || raw.wqueue > 0 || raw.retrans > 0 {
                 let sample = Sample::from(raw);
@@ -160,9 +170,21 @@ impl Observer {
             connections,
             listeners,
             stalls: self.explain(stalled),
+            leaks: self.leaks(left_open),
             counters,
             period,
         })
+    }
+
+    fn leaks(&mut self, mut left_open: Vec<Sample>) -> Vec<Finding> {
+        if left_open.len() < crowds::MIN_LEAK {
+            return Vec::new();
+        }
+        self.leakers.learn(left_open.iter().map(|it| it.raw.inode));
+        for sample in &mut left_open {
+            sample.socket.process = self.leakers.of(sample.raw.inode);
+        }
+        self.judge.leaks(left_open.iter().map(|it| &it.socket))
     }
 
     fn verdict(&self, first: &Sample, second: &Sample) -> Option<Finding> {
@@ -178,21 +200,31 @@ impl Observer {
         }
         stalled.sort_by(|one, other| one.0.socket.connection.cmp(&other.0.socket.connection));
         let (gate_of, unresolved) = ((self.gates)(), unresolved());
-        let mut servers = Vec::new();
+        let (mut servers, mut peers) = (Vec::new(), HashMap::new());
+        let wanted =
+            HashSet::<_>::from_iter(stalled.iter().map(|it| it.0.socket.connection.reversed()));
         let _partial_list = self.table.each(|raw| {
+            let connection = Connection::between(raw.id.local(), raw.id.remote());
+            if wanted.contains(&connection) {
+                peers.insert(connection, Sample::from(raw));
+            }
             if let (State::Listen, Some(Gate::Member(name))) = (sample::state(&raw), gate_of(&raw))
             {
                 servers.push((raw.local, name));
             }
         });
         self.owners
-            .learn(stalled.iter().map(|(first, _)| first.raw.inode));
+            .learn((stalled.iter().map(|it| &it.0).chain(peers.values())).map(|it| it.raw.inode));
         let stall = |(first, mut sample): (Sample, Sample)| {
             sample.socket.gate =
                 gate_of(&sample.raw).or_else(|| local_server(&sample.raw, &servers));
             sample.socket.unresolved = unresolved.contains(&sample.raw.id.remote().ip());
             sample.socket.process = self.owners.of(sample.raw.inode);
-            let finding = self.verdict(&first, &sample)?;
+            let mut finding = self.verdict(&first, &sample)?;
+            if let Some(peer) = peers.get_mut(&sample.socket.connection.reversed()) {
+                peer.socket.process = self.owners.of(peer.raw.inode);
+                far_end::weigh(&mut finding, &peer.socket);
+            }
             Some(Stall { finding, sample })
         };
         stalled.into_iter().filter_map(stall).collect()

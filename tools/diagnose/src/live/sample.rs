@@ -14,6 +14,7 @@ pub fn state(raw: &sock_diag::Socket) -> State {
         1 => State::Open,
         4 | 5 | 9 | 11 => State::Closing,
         2 => State::SynSent,
+        3 | 12 => State::SynReceived,
         8 => State::CloseWait,
         10 => State::Listen,
         _ => State::Passing,
@@ -55,6 +56,7 @@ impl From<sock_diag::Socket> for Sample {
                 in_device_queue,
                 send_buffer,
                 write_queue,
+                ..Memory::default()
             }),
             info: Some(Info {
                 rto: micros(info.rto.into()),
@@ -75,6 +77,7 @@ impl From<sock_diag::Socket> for Sample {
                 busy: micros(info.busy_time),
                 window_limited: micros(info.rwnd_limited),
                 peer_window: info.snd_wnd.map(u64::from),
+                ..Info::default()
             }),
             process: None,
             gate: None,

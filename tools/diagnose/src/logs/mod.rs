@@ -42,19 +42,25 @@ pub struct Reader<'a> {
     last_time: Option<i64>,
 }
 
+/// A prompt's clock or a heading's date does not make a log, so a share of its lines must be entries.
 pub fn is_log(head: &str) -> bool {
     let is_entry = |line: &str| {
         let line = uncoloured(line);
-        let is_json = line.starts_with("{\"") && line.trim_end().ends_with('}');
+        let is_json = line.starts_with("{\"")
+            && ["\"msg\"", "\"message\"", "\"log\""]
+                .iter()
+                .any(|it| line.contains(it));
         let uptime = line.strip_prefix('[').and_then(|it| it.split_once(']'));
         let is_kernel = uptime.is_some_and(|(it, _)| it.trim().parse::<f64>().is_ok());
-        is_json
-            || is_kernel
-            || clock::time_of(&line).is_some()
-            || errors::level(&line).is_some()
-            || class_of(&line).is_some()
+        is_json || is_kernel || clock::time_of(&line).is_some() || errors::level(&line).is_some()
     };
-    head.lines().any(is_entry)
+    // Indented lines go on from the one before, as a stack trace's do.
+    let starts = head
+        .lines()
+        .filter(|it| it.starts_with(|first: char| !first.is_whitespace()));
+    let entries = head.lines().filter(|it| is_entry(it)).count();
+    entries > 0 && entries * 4 >= starts.count()
+        || head.lines().any(|it| class_of(&uncoloured(it)).is_some())
 }
 
 impl Reader<'_> {

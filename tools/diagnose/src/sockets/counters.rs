@@ -12,10 +12,26 @@ const SYN_RETRANS: &str = "TcpExtTCPSynRetrans";
 const RETRANS: &str = "TcpRetransSegs";
 const OUT: &str = "TcpOutSegs";
 const ACTIVE: &str = "TcpActiveOpens";
+const FAILS: &str = "TcpAttemptFails";
 const PASSIVE: &str = "TcpPassiveOpens";
 
-/// How `netstat -s` has worded them over the years.
-const SENTENCES: [(&str, &str); 10] = [
+/// Windows' `netstat -s`, which lists each once for IPv4 and once for IPv6.
+const LABELS: [(&str, &str); 5] = [
+    ("Active Opens", ACTIVE),
+    ("Passive Opens", PASSIVE),
+    ("Failed Connection Attempts", FAILS),
+    ("Segments Sent", OUT),
+    ("Segments Retransmitted", RETRANS),
+];
+
+/// How `netstat -s` has worded them over the years, on Linux and the BSDs.
+const SENTENCES: [(&str, &str); 16] = [
+    ("failed connection attempts", FAILS),
+    ("connection request", ACTIVE),
+    ("connection accept", PASSIVE),
+    ("embryonic connection", FAILS),
+    ("listen queue overflow", OVERFLOWS),
+    ("discarded due to listener's queue full", OVERFLOWS),
     ("active connection openings", ACTIVE),
     ("active connections openings", ACTIVE),
     ("passive connection openings", PASSIVE),
@@ -52,6 +68,22 @@ impl Counters {
                     }
                     previous = values.iter().map(|it| it.to_string()).collect();
                 }
+                [ref label @ .., "=", value] if label.len() > 1 => {
+                    let label = label.join(" ");
+                    if let Some((_, name)) =
+                        LABELS.iter().find(|it| it.0.eq_ignore_ascii_case(&label))
+                    {
+                        let sum = value
+                            .parse()
+                            .map(|it| counters.get(name).saturating_add(it));
+                        counters.set(name, &sum.unwrap_or(0).to_string());
+                    }
+                }
+                [value, "data", "packets" | "packet", _, _, ref rest @ ..] => match rest {
+                    [] => counters.set(OUT, value),
+                    ["retransmitted"] => counters.set(RETRANS, value),
+                    _ => {}
+                },
                 [name, value] if name.ends_with(':') && is_extension(name) => {
                     counters.set(&format!("TcpExt{}", name.trim_end_matches(':')), value);
                 }
@@ -94,6 +126,11 @@ impl Counters {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether any of them is TCP's.
+    pub fn has_tcp(&self) -> bool {
+        self.0.keys().any(|it| it.starts_with("Tcp"))
     }
 
     pub fn since(&self, earlier: &Self) -> Self {
@@ -155,6 +192,44 @@ impl Counters {
             );
             found.push(finding.advise(advice::DROPPED));
         }
+        // The count takes in handshakes that other hosts began and reset, so it can pass the connects.
+        let (fails, active) = (self.get(FAILS), self.get(ACTIVE));
+        let (tried, whose) = match fails > active {
+            true => (opens.max(fails), "handshake"),
+            false => (active, "connect"),
+        };
+        let most_fail = fails >= 10 && fails * 2 > tried && opens > 0;
+        if most_fail {
+            let summary = format!("Most of this host's {whose}s fail.");
+            let finding = about(
+                FAILS,
+                Cause::ConnectFailing,
+                Fault::Unknown,
+                &summary,
+                "a handshake failed",
+            )
+            .kind("most-fail")
+            .because(format!(
+                "That is {} of {}.",
+                percent(fails, tried),
+                count(tried, whose)
+            ));
+            // A connect that times out has sent its SYN again several times.
+            let resent = self.0.get(SYN_RETRANS).or(self.0.get(RETRANS));
+            let how = resent
+                .filter(|_| fails <= active)
+                .map(|resent| match *resent < fails {
+                    true => {
+                        "Few were sent again, so they are refused at once, and do not time out."
+                    }
+                    false => "Enough were sent again that they may be timing out.",
+                });
+            found.push(finding.maybe(how.map(String::from)).advise(
+                "Find where they go: `tcpdump -i any -w FILE 'tcp[13] & 6 != 0 or icmp'` captures \
+                 the handshakes, and `safetimer diagnose FILE` names the peers. Usually a client \
+                 keeps trying a service that is down, has moved, or is behind a firewall.",
+            ));
+        }
         if overflows > 0 && overflows * 1000 >= self.get(PASSIVE) {
             let summary = "Accept queues have overflowed, so new connections were dropped.";
             let what = "an accept queue overflowed";
@@ -166,7 +241,7 @@ impl Counters {
                 what,
             );
             found.push(finding.maybe(syn_share).advise(advice::ACCEPT));
-        } else if syns >= 5 && opens > 0 && syns * 2 >= opens {
+        } else if !most_fail && syns >= 5 && opens > 0 && syns * 2 >= opens {
             let summary = "Many handshakes had to be repeated.";
             let what = "a SYN or SYN-ACK was sent again";
             let finding = about(

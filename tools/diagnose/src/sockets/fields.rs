@@ -82,6 +82,7 @@ fn skmem(text: &str) -> Memory {
         in_device_queue: field("t"),
         send_buffer: field("tb"),
         write_queue: field("w"),
+        drops: field("d"),
     }
 }
 
@@ -107,6 +108,8 @@ fn info_field(info: &mut Info, key: &str, value: &str) -> Option<()> {
         "unacked" => info.unacked = whole(value)?,
         "lost" => info.lost = whole(value)?,
         "sacked" => info.sacked = whole(value)?,
+        "dsack_dups" => info.needless = whole(value)?,
+        "segs_out" => info.segments_out = whole(value)?,
         "data_segs_out" => info.data_segments_out = whole(value)?,
         "bytes_acked" => info.bytes_acked = whole(value)?,
         "bytes_received" => info.bytes_received = whole(value)?,

@@ -10,6 +10,8 @@ use crate::{Cause, Fault, Finding};
 const MUCH_UNREAD: u64 = 64 << 10;
 /// One timeout happens on any network.
 const MIN_TRIES: u64 = 2;
+/// In seconds. Loss on a connection that has been idle for longer is history.
+const RECENT: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Judge {
@@ -27,7 +29,7 @@ impl Judge {
         socket: &Socket,
         earlier: Option<(&Socket, Option<f64>)>,
     ) -> Option<Finding> {
-        if !socket.is_waiting() {
+        if !socket.is_waiting() && socket.info.is_none_or(|it| it.resent == 0) {
             return None;
         }
         let scene = Scene {
@@ -42,6 +44,8 @@ impl Judge {
             State::Listen => (socket.receive_queue > socket.send_queue?)
                 .then(|| findings::accept_queue_full(&scene)),
             State::SynSent => (scene.retries.tries > 0).then(|| findings::connect_failing(&scene)),
+            State::SynReceived | State::Passing => None,
+            _ if !socket.is_waiting() => lossy(&scene),
             _ => (self.sending(&scene))
                 .or_else(|| self.unread(&scene, read))
                 .or_else(|| lossy(&scene)),
@@ -87,7 +91,7 @@ impl Judge {
             return self.probing(scene);
         }
         if retries.tries < MIN_TRIES || retries.waited < self.min_stall {
-            return half_closed(scene);
+            return half_closed(scene).or_else(|| self.long_timeout(scene));
         }
         if !info.has_ages() {
             return Some(findings::retransmitting(scene));
@@ -99,17 +103,31 @@ impl Judge {
         let answers = info.last_ack < retries.waited / 2.0;
         // A peer that takes back its window answers each retry, so the kernel counts none of them.
         let uncounted = socket.timer.is_none_or(|timer| timer.tries == 0);
-        Some(if answers && (is_closed(info) == Some(true) && uncounted) {
+        // `ss` leaves out a window of zero.
+        let may_be_closed =
+            is_closed(info) == Some(true) || socket.timer.is_some() && info.peer_window.is_none();
+        Some(if answers && uncounted && may_be_closed {
             findings::zero_window(scene, retries.waited)
         } else if socket.unresolved && !answers {
             findings::no_arp_reply(scene)
         } else if stale || refused {
             findings::not_leaving(scene, stale)
+        } else if passes_only_small(socket, info, answers) {
+            findings::mtu_black_hole(scene)
         } else if answers {
             findings::segment_lost(scene)
         } else {
             findings::peer_silent(scene)
         })
+    }
+
+    /// Losses can stretch the timer so far that a single timeout is a stall.
+    fn long_timeout(&self, scene: &Scene<'_>) -> Option<Finding> {
+        let Scene { info, retries, .. } = scene;
+        let waited = retries.waited.min(info.last_ack);
+        let is_long = waited >= (self.min_stall * 3.0).max(info.rtt * 4.0);
+        (retries.tries == 1 && info.unacked > 0 && is_long)
+            .then(|| lossy(scene).unwrap_or_else(|| findings::timed_out(scene)))
     }
 
     /// Data is queued and none is in flight: the window is closed, or the first send failed.
@@ -124,6 +142,8 @@ impl Judge {
         // Each wait is about as long as all those before it.
         let waited = match info.has_ages() {
             true if retries.tries == 0 => timer.map_or(0.0, |it| info.last_send.min(it.left * 2.0)),
+            // The kernel's count of probes stops at 15, and probes do not count as sending.
+            true if is_closed(info) != Some(false) => retries.waited.max(info.last_send),
             true => retries.waited,
             false => retries.waited.max(timer?.left * 2.0),
         };
@@ -186,10 +206,33 @@ fn half_closed(scene: &Scene<'_>) -> Option<Finding> {
     (socket.state == State::CloseWait && bare && both_ways).then(|| findings::half_closed(scene))
 }
 
+/// Full segments are being resent, and the peer has only ever had small ones, of which one came
+/// after the stall began.
+fn passes_only_small(socket: &Socket, info: &Info, answers: bool) -> bool {
+    let delivered = info
+        .data_segments_out
+        .saturating_sub(info.resent + info.unacked);
+    let were_small = info.bytes_acked < info.mss.max(delivered.saturating_mul(info.mss) / 3);
+    let is_large = info.mss > 536 && socket.queued() > info.mss && info.data_segments_out > 0;
+    is_large && were_small && (info.sacked == 1 || answers && info.sacked == 0)
+}
+
 fn lossy(scene: &Scene<'_>) -> Option<Finding> {
     let info = &scene.info;
-    let heavy = crate::capture::is_heavy_loss(info.resent, info.data_segments_out);
-    (heavy && info.unacked > 0).then(|| findings::lossy(scene))
+    // Older versions count only all segments, or only bytes.
+    let counts = [info.data_segments_out, info.segments_out];
+    let by_bytes = info
+        .bytes_acked
+        .checked_div(info.mss)
+        .filter(|it| *it >= 100);
+    let sent = (counts.into_iter().find(|it| *it > 0)).or(by_bytes.map(|it| it + info.resent))?;
+    let resent = info.resent.saturating_sub(info.needless).min(sent);
+    // A few resends may be from one outage that is over, so they count only while more are under way.
+    let is_recovering = info.backoff + info.lost + info.resent_in_flight > 0;
+    let heavy = crate::capture::is_heavy_loss(resent, sent)
+        || is_recovering && resent >= 5 && resent * 5 >= sent;
+    let is_in_use = info.unacked > 0 || info.has_ages() && info.last_send < RECENT;
+    (heavy && is_in_use).then(|| findings::lossy(scene, resent, sent))
 }
 
 /// The host's gate has exemptions, so it is blamed only for packets that are not seen to leave.

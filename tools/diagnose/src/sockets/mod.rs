@@ -1,13 +1,15 @@
 //! TCP sockets and counters, as the kernel reports them and as tools print them.
 
 mod counters;
+pub(crate) mod crowds;
+pub(crate) mod far_end;
 mod fields;
 mod findings;
 pub(crate) mod judge;
+mod queueless;
 mod schedule;
 pub(crate) mod snapshots;
 pub(crate) mod text;
-mod unwrap;
 
 pub use counters::Counters;
 pub use judge::Judge;
@@ -18,12 +20,32 @@ use crate::Connection;
 pub enum State {
     Listen,
     SynSent,
-    /// A handshake that another host began, or a connection that is over.
+    SynReceived,
+    /// A connection that is over.
     Passing,
     Open,
     CloseWait,
     /// Closed by this side, whose FIN counts as one byte of the send queue.
     Closing,
+}
+
+impl State {
+    /// As any tool spells it.
+    fn named(word: &str) -> Option<Self> {
+        if !(5..=12).contains(&word.len()) {
+            return None;
+        }
+        Some(match &*word.replace(['-', '_'], "").to_ascii_uppercase() {
+            "LISTEN" | "LISTENING" => Self::Listen,
+            "SYNSENT" => Self::SynSent,
+            "SYNRECV" | "SYNRCVD" | "SYNRECEIVED" => Self::SynReceived,
+            "CLOSEWAIT" => Self::CloseWait,
+            "ESTAB" | "ESTABLISHED" => Self::Open,
+            "FINWAIT1" | "FINWAIT2" | "LASTACK" | "CLOSING" => Self::Closing,
+            "TIMEWAIT" | "CLOSE" | "CLOSED" | "UNCONN" | "BOUND" => Self::Passing,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +73,8 @@ pub struct Memory {
     pub in_device_queue: u64,
     pub send_buffer: u64,
     pub write_queue: u64,
+    /// Packets that arrived and were dropped, mostly for want of room.
+    pub drops: u64,
 }
 
 /// What `ss -i` shows, with times in seconds. It leaves out fields that are zero, and old versions
@@ -67,6 +91,9 @@ pub struct Info {
     /// Retransmissions that the layers below TCP accepted, and that are still unacknowledged.
     pub resent_in_flight: u64,
     pub resent: u64,
+    /// Retransmissions that the peer reported as duplicates.
+    pub needless: u64,
+    pub segments_out: u64,
     pub data_segments_out: u64,
     pub bytes_acked: u64,
     pub bytes_received: u64,
@@ -111,6 +138,22 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// One of which nothing else is known.
+    fn new(connection: Connection, state: State) -> Self {
+        Self {
+            connection,
+            state,
+            receive_queue: 0,
+            send_queue: None,
+            timer: None,
+            memory: None,
+            info: None,
+            process: None,
+            gate: None,
+            unresolved: false,
+        }
+    }
+
     fn queued(&self) -> u64 {
         self.send_queue.unwrap_or(0)
     }
@@ -123,7 +166,7 @@ impl Socket {
     pub fn is_waiting(&self) -> bool {
         let probing = self.timer.is_some_and(|timer| timer.tries > 0);
         match self.state {
-            State::Passing => false,
+            State::SynReceived | State::Passing => false,
             State::Listen => self.receive_queue > 0,
             // Clients often vanish without a goodbye, and nobody waits for it.
             State::Closing if self.queued() <= 1 && self.receive_queue == 0 => false,

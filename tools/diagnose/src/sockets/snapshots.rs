@@ -22,7 +22,7 @@ pub fn judge<'a>(judge: &Judge, sockets: &'a [Socket]) -> Vec<(&'a Socket, Optio
                 if socket.state != State::Listen
                     && !old.evidence.iter().any(|it| it == RECOVERED) =>
             {
-                old.stuck = false;
+                (old.stuck, old.is_over) = (false, true);
                 old.evidence.push(RECOVERED.into());
             }
             _ => {}

@@ -2,6 +2,9 @@
 
 mod events;
 mod stragglers;
+mod timeline;
+mod usual;
+mod wave;
 
 use std::collections::BTreeMap;
 
@@ -125,8 +128,20 @@ impl Application {
             .filter(|_| !self.ended)
     }
 
-    pub fn judge(&self, warnings: &mut Vec<String>) -> Vec<Finding> {
-        let findings = stragglers::find(self);
+    /// Whether any task has succeeded, without which none can be called slow.
+    pub fn has_measure(&self) -> bool {
+        let mut tasks = self.stages.values().flat_map(|it| it.tasks.values());
+        tasks.any(usual::succeeded)
+    }
+
+    pub fn judge(&self, plots: bool, warnings: &mut Vec<String>) -> Vec<Finding> {
+        let findings = stragglers::find(self, plots);
+        if !self.has_measure() {
+            warnings.push(format!(
+                "{}: no task has succeeded, so there is none to measure the others by",
+                self.source
+            ));
+        }
         let open = self
             .stages
             .values()

@@ -1,10 +1,13 @@
 //! Which tasks are far slower than their stage, and why.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::events::{Metrics, TaskEvent};
-use super::{Application, Stage};
-use crate::words::{count, excerpt, number, size, span};
+use super::usual::{Usual, duration, median, succeeded, time};
+use super::wave::{self, Wave};
+use super::{Application, Stage, timeline};
+use crate::words::{count, excerpt, size};
 use crate::{Cause, Fault, Finding};
 
 const SLOWER: f64 = 3.0;
@@ -16,69 +19,6 @@ const MIN_STARTUP_EXCESS: f64 = 10e3;
 const BUFFERED_TASKS: u64 = 64;
 /// Past this, being an executor's first task no longer explains a delay.
 const MAX_WARM_UP: f64 = 30e3;
-
-fn time(millis: f64) -> String {
-    span(millis / 1e3)
-}
-
-fn succeeded(task: &TaskEvent) -> bool {
-    task.info.finished > 0.0 && task.reason.as_ref().is_none_or(|it| it.reason == "Success")
-}
-
-fn duration(task: &TaskEvent) -> f64 {
-    task.info.finished - task.info.launched
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values
-        .get(values.len().saturating_sub(1) / 2)
-        .copied()
-        .unwrap_or(0.0)
-}
-
-/// Bytes and records read, then bytes and records written.
-fn volumes(it: &Metrics) -> [f64; 4] {
-    [
-        it.input.bytes + it.shuffle_read.bytes + it.shuffle_read.local_bytes,
-        it.input.records + it.shuffle_read.records,
-        it.output.bytes + it.shuffle_write.bytes,
-        it.output.records + it.shuffle_write.records,
-    ]
-}
-
-/// A stage's median task.
-struct Usual {
-    tasks: u64,
-    duration: f64,
-    volumes: [f64; 4],
-    gc: f64,
-    deserialize: f64,
-}
-
-impl Usual {
-    fn of(stage: &Stage) -> Option<Self> {
-        let done = || stage.tasks.values().filter(|it| succeeded(it));
-        let metric = |pick: &dyn Fn(&Metrics) -> f64| {
-            median(done().filter_map(|it| it.metrics.as_ref()).map(pick))
-        };
-        let running = stage
-            .tasks
-            .values()
-            .filter(|it| it.info.finished == 0.0)
-            .count();
-        let tasks = done().count();
-        // The first tasks to finish are the quickest, and no measure of the rest.
-        (tasks > 0 && tasks >= running).then(|| Self {
-            tasks: tasks as u64,
-            duration: median(done().map(duration)),
-            volumes: [0, 1, 2, 3].map(|index| metric(&|it| volumes(it)[index])),
-            gc: metric(&|it| it.gc),
-            deserialize: metric(&|it| it.deserialize),
-        })
-    }
-}
 
 /// The time up to which a task without an end is known to have run. The tasks that the log does not
 /// show yet may have run in the meantime, with their events still in Spark's buffer.
@@ -99,23 +39,18 @@ fn known_until(application: &Application, stage: &Stage, usual: &Usual) -> f64 {
     now.unwrap_or(application.last_event)
 }
 
-pub fn find(application: &Application) -> Vec<Finding> {
-    let mut warm_from = HashMap::<&str, f64>::new();
-    let tasks = application
-        .stages
-        .values()
-        .flat_map(|stage| stage.tasks.values());
-    for task in tasks.filter(|it| it.info.finished > 0.0) {
-        let first = warm_from.entry(&task.info.executor).or_insert(f64::MAX);
-        // The driver launches the next task a moment before it records the end of this one.
-        *first = first.min(task.info.finished - duration(task) / 4.0);
-    }
-    let is_cold = |task: &TaskEvent| {
-        warm_from
-            .get(&*task.info.executor)
-            .is_none_or(|warm| task.info.launched < *warm)
-    };
+/// Every executor pays a little to start.
+fn is_routine_startup(excess: f64, deserialize: f64) -> bool {
+    excess < MIN_STARTUP_EXCESS && deserialize < MIN_STARTUP_EXCESS / 2.0
+}
 
+pub fn find(application: &Application, plots: bool) -> Vec<Finding> {
+    let is_cold = wave::firsts(
+        application
+            .stages
+            .values()
+            .flat_map(|stage| stage.tasks.values()),
+    );
     let mut findings = Vec::new();
     for stage in application.stages.values() {
         let Some(usual) = Usual::of(stage) else {
@@ -127,6 +62,8 @@ pub fn find(application: &Application) -> Vec<Finding> {
             .filter(|it| is_cold(it) && succeeded(it));
         let cold_duration = median(cold.map(duration));
         let now = known_until(application, stage, &usual);
+        let (wave, mut wave_lags) = (Wave::of(stage, &usual), false);
+        let (first, mut slow) = (findings.len(), BTreeSet::new());
         for task in stage.tasks.values() {
             let end = match task.info.finished {
                 // Spark drops events under load, so a task without an end may well have had one.
@@ -138,6 +75,13 @@ pub fn find(application: &Application) -> Vec<Finding> {
             if took < usual.duration * SLOWER || took - usual.duration < MIN_EXCESS {
                 continue;
             }
+            if wave
+                .as_ref()
+                .is_some_and(|it| it.ids.contains(&task.info.id))
+            {
+                wave_lags = true;
+                continue;
+            }
             let warming_up = is_cold(task) && took < MAX_WARM_UP && cold_duration * 2.0 >= took;
             let straggler = Straggler {
                 task,
@@ -147,14 +91,25 @@ pub fn find(application: &Application) -> Vec<Finding> {
                 speculates: application.speculates,
             };
             let finding = straggler.describe();
-            let is_routine = finding.kind == Some("startup")
-                && took - usual.duration < MIN_STARTUP_EXCESS
-                && task
-                    .metrics
-                    .is_none_or(|it| it.deserialize < MIN_STARTUP_EXCESS / 2.0);
-            if !is_routine {
+            let deserialize = task.metrics.map_or(0.0, |it| it.deserialize);
+            if finding.kind != Some("startup")
+                || !is_routine_startup(took - usual.duration, deserialize)
+            {
                 findings.push(finding);
+                slow.insert(task.info.id);
             }
+        }
+        if let Some(wave) = wave
+            .filter(|it| wave_lags && !is_routine_startup(it.duration - it.later, it.deserialize))
+        {
+            findings.insert(first, wave.describe());
+            slow.extend(wave.ids);
+        }
+        if plots && !slow.is_empty() {
+            let timeline = Arc::new(timeline::of(stage, &slow, now));
+            findings[first..]
+                .iter_mut()
+                .for_each(|it| it.timeline = Some(timeline.clone()));
         }
     }
     findings
@@ -308,23 +263,6 @@ impl Straggler<'_> {
         } else {
             (slower / 5.0).max(2.0)
         };
-        let pairs = volumes(metrics)
-            .into_iter()
-            .zip(self.usual.volumes)
-            .enumerate();
-        let mut larger = pairs.filter(|(index, (own, usual))| {
-            *own >= [1e6, 1e3][index % 2] && *own >= usual * needed
-        });
-        let (index, (own, usual)) = larger.next()?;
-        let amount = |value: f64| match index % 2 {
-            0 => size(value as u64),
-            _ => format!("{} records", number(value as u64)),
-        };
-        Some(format!(
-            "It {} {}, against a median of {}.",
-            ["read", "wrote"][index / 2],
-            amount(own),
-            amount(usual)
-        ))
+        self.usual.larger(metrics, needed)
     }
 }

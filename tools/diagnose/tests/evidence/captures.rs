@@ -99,15 +99,15 @@ fn real_captures_agree_from_every_side() {
     let expected = [
         (
             "sender.pcap.xz",
-            "5002 peer-silent, 5005 zero-window, 5006 peer-silent, 5009 connect-failing, 5011 connect-failing, 5013 loss, 5014 peer-silent, 5015 peer-silent, 5016 loss",
+            "5002 peer-silent, 5005 zero-window, 5006 peer-silent, 5009 connect-failing, 5011 connect-failing, 5013 loss, 5014 peer-silent, 5015 mtu-black-hole, 5016 loss",
         ),
         (
             "router-any.pcapng.zst",
-            "5002 peer-silent, 5005 zero-window, 5006 peer-silent, 5009 connect-failing, 5011 connect-failing, 5013 loss, 5014 loss, 5015 peer-silent, 5016 loss",
+            "5002 peer-silent, 5005 zero-window, 5006 peer-silent, 5009 connect-failing, 5011 connect-failing, 5013 loss, 5014 loss, 5015 mtu-black-hole, 5016 loss",
         ),
         (
             "receiver.pcap.bz2",
-            "5005 zero-window, 5011 connect-failing, 5013 loss, 5014 loss, 5015 loss",
+            "5005 zero-window, 5011 connect-failing, 5013 loss, 5014 loss, 5015 mtu-black-hole",
         ),
         (
             "one-direction.pcap.gz",

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use safetimer_diagnose::{Case, Settings};
 
 use crate::packets::{Format, PLAIN, Talk};
-use crate::{add, causes, diagnose, sample, sockets};
+use crate::{add, causes, diagnose, refusal, sample, sockets};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -54,9 +54,7 @@ fn what_is_no_evidence_is_refused_with_the_reason() {
         (&wireless, "link type, 105"),
     ];
     for (bytes, reason) in refusals {
-        let error = add(&mut Case::default(), "file", bytes)
-            .unwrap_err()
-            .to_string();
+        let error = refusal(bytes);
         assert!(error.contains(reason), "{error}");
     }
 }
@@ -74,6 +72,12 @@ fn no_mutation_panics() {
     let names = [
         "netstat-tanop.txt",
         "server-netstat-s.txt",
+        "tcpdump.txt",
+        "tunnel.pcap",
+        "mtu-icmp.pcap",
+        "slow-server.pcap",
+        "both-ends-ss.txt",
+        "windows-netstat.txt",
         "spark.lz4",
         "spark.lzf",
         "spark.snappy",
@@ -115,4 +119,44 @@ fn no_mutation_panics() {
         findings += case.finish().findings.len();
     }
     assert!(findings > 500, "the mutants no longer reach the analysis");
+}
+
+#[test]
+fn a_small_file_that_unpacks_to_a_huge_one_is_refused() {
+    let packed = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();
+    let (spark, pcap) = (b"{\"Event\":\"SparkListenerLogStart\"}\n", PLAIN.header());
+    let record = [&[0; 8][..], &[0, 0, 1, 0, 0, 0, 1, 0], &[0; 1 << 16]].concat();
+    let fillings: [(&[u8], &[u8], &str); 5] = [
+        (spark, b"\n", "20 lines"),
+        (spark, b"\r", "20 lines"),
+        (b"ESTAB 0 0 192.0.2.1:1 192.0.2.2:2\n", b"\r\n", "20 lines"),
+        (b"ERROR ", b" ", "2,000 times"),
+        (&pcap, &record, "10,000 times"),
+    ];
+    for (start, filling, reason) in fillings {
+        let megabyte = packed(&filling.repeat((1 << 20) / filling.len()));
+        let file = packed(&[packed(start), megabyte.repeat(4000)].concat());
+        assert!(
+            file.len() < 3000 && refusal(file).contains(reason),
+            "{reason}"
+        );
+    }
+    let empty_streams = packed(&[packed(spark), packed(b"").repeat(1 << 20)].concat());
+    assert!(refusal(empty_streams).contains("100 times"));
+}
+
+#[test]
+fn a_monotonous_log_is_within_the_limits() {
+    let line = |second: u32| format!("{} INFO ok\n", 1_600_000_000 + second / 100);
+    let log = String::from_iter((0..20_000).map(line));
+    let report = diagnose(gzip(&zstd::encode_all(log.as_bytes(), 3).unwrap()));
+    assert!(report.sources[0].holds.starts_with("20,000 lines"));
+}
+
+#[test]
+fn what_lies_behind_a_corrupt_record_is_not_called_healthy() {
+    let report = diagnose([Talk::new().connect().file(), vec![b'\n'; 17 << 20]].concat());
+    assert!(!report.conclusive && report.warnings[0].contains("corrupt"));
+    let blank = [PLAIN.header(), vec![b'\n'; 17 << 20]].concat();
+    assert!(refusal(blank).contains("no packet comes before"));
 }

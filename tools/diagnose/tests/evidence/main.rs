@@ -1,11 +1,18 @@
 //! Saved evidence of every kind, and what is found in it.
 
 mod captures;
+mod cases;
 mod damage;
+mod ends;
 mod logs;
 mod packets;
+mod paths;
+mod printed;
+mod servers;
 mod sockets;
 mod spark;
+mod tables;
+mod tunnels;
 
 use safetimer_diagnose::{Case, Finding, Origin, Report, Settings};
 
@@ -52,17 +59,7 @@ fn causes(report: &Report) -> Vec<&str> {
 
 /// As `5002 peer-silent, 5005 zero-window`, by the ports that the samples' README lists.
 fn by_port(report: &Report) -> String {
-    let line = |it: &Finding| {
-        let mut ports = it
-            .subject
-            .split(" -> ")
-            .filter_map(|end| end.rsplit(':').next());
-        format!(
-            "{} {}",
-            ports.find(|port| port.len() == 4).unwrap(),
-            it.cause.name()
-        )
-    };
+    let line = |it: &Finding| format!("{} {}", port(it), it.cause.name());
     let mut lines = Vec::from_iter(report.findings.iter().map(line));
     lines.sort();
     lines.join(", ")
@@ -80,4 +77,35 @@ fn shows(finding: &Finding, phrases: &[&str]) {
     for phrase in phrases {
         assert!(evidence.contains(phrase), "no {phrase:?} in:\n{evidence}");
     }
+}
+
+/// As `5002 peer-silent/arp`, with each finding's kind.
+fn kinds_by_port(report: &Report) -> Vec<String> {
+    let line = |it: &Finding| format!("{} {}/{}", port(it), it.cause.name(), it.kind.unwrap_or(""));
+    let mut lines = Vec::from_iter(report.findings.iter().map(line));
+    lines.sort();
+    lines
+}
+
+fn port(finding: &Finding) -> &str {
+    let mut ports = finding
+        .subject
+        .split(" -> ")
+        .filter_map(|end| end.rsplit(':').next());
+    ports.find(|port| port.len() == 4).unwrap()
+}
+
+#[track_caller]
+fn refusal(bytes: impl AsRef<[u8]>) -> String {
+    add(&mut Case::default(), "file", bytes.as_ref())
+        .unwrap_err()
+        .to_string()
+}
+
+#[track_caller]
+fn assert_clean(report: &Report) {
+    assert!(
+        report.conclusive && report.findings.is_empty(),
+        "{report:#?}"
+    );
 }

@@ -9,7 +9,7 @@ pub const REPORTED: &str = "CLOSE-WAIT 816 99571 [::ffff:192.0.2.7]:40404 [::fff
 
 const CLIENT: &str = "5002 peer-silent, 5003 not-leaving-host, 5004 not-leaving-host, 5005 zero-window, \
     5006 peer-silent, 5007 not-leaving-host, 5009 connect-failing, 5010 connect-failing, \
-    5011 connect-failing, 5014 peer-silent, 5015 peer-silent";
+    5011 connect-failing, 5013 loss, 5014 peer-silent, 5015 mtu-black-hole";
 
 #[test]
 fn the_reported_socket_is_explained() {

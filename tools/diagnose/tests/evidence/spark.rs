@@ -1,6 +1,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
-use safetimer_diagnose::{Case, Fault, Origin, Report, Settings};
+use safetimer_diagnose::{Case, Fault, Finding, Origin, Report, Settings};
 use serde_json::{Value, json};
 
 use crate::{add, diagnose, diagnose_all, only, sample, shows, sockets};
@@ -148,4 +148,70 @@ fn the_parts_of_a_rolling_log_are_one_application() {
     )
     .unwrap();
     shows(only(&case.finish()), &["took 60.0 s"]);
+}
+
+/// Four executors, whose first tasks take these times, and then run six of a second each.
+fn wave(firsts: [u64; 4], bytes: f64) -> Report {
+    let mut log = String::new();
+    for (executor, first) in (0..).zip(firsts) {
+        for turn in 0..7 {
+            let (launched, took) = if turn == 0 {
+                (0, first)
+            } else {
+                (first + turn * 1000 - 1000, 1000)
+            };
+            let read =
+                json!({"Input Metrics": {"Bytes Read": if turn == 0 { bytes } else { 1e7 }}});
+            let mut event: Value =
+                serde_json::from_str(&task(turn * 4 + executor, Some(took), read)).unwrap();
+            let info = &mut event["Task Info"];
+            info["Executor ID"] = executor.to_string().into();
+            (info["Launch Time"], info["Finish Time"]) =
+                ((START + launched).into(), (START + launched + took).into());
+            log += &format!("{event}\n");
+        }
+    }
+    diagnose(log)
+}
+
+#[test]
+fn a_first_wave_is_one_cause_only_if_it_is_slow_everywhere() {
+    let found = |firsts, bytes| {
+        let line = |it: Finding| format!("{}: {}", it.subject, it.kind.unwrap());
+        Vec::from_iter(wave(firsts, bytes).findings.into_iter().map(line))
+    };
+    assert_eq!(
+        found([40_000, 44_000, 50_000, 41_000], 1e7),
+        ["stage 2: startup"]
+    );
+    assert_eq!(
+        found([40_000, 44_000, 900_000, 41_000], 1e7),
+        ["stage 2: startup", "stage 2 task 2: stall"]
+    );
+    assert_eq!(
+        found([40_000, 1000, 1000, 1000], 1e7),
+        ["stage 2 task 0: stall"]
+    );
+    assert_eq!(found([5000; 4], 1e7), [""; 0]);
+    assert!(
+        found([40_000; 4], 4e8)
+            .iter()
+            .map(|it| it.ends_with("skew"))
+            .eq([true; 4])
+    );
+
+    let report = wave([40_000; 4], 1e7);
+    let bars = &only(&report).timeline.as_ref().unwrap().bars;
+    assert_eq!(
+        (bars.len(), bars.iter().filter(|it| it.is_slow).count()),
+        (28, 4)
+    );
+}
+
+#[test]
+fn a_log_without_readable_tasks_gets_no_verdict() {
+    let start = "{\"Event\":\"SparkListenerLogStart\"}\n";
+    let renamed = usual().replace("Task Info", "taskInfo");
+    assert!(!diagnose(start).conclusive && !diagnose(start.to_owned() + &renamed).conclusive);
+    assert!(diagnose(start.to_owned() + &usual()).conclusive);
 }

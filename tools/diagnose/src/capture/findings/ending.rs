@@ -1,13 +1,15 @@
 //! Stalls that last until the connection or the capture ends.
 
 use super::{View, length};
+use crate::capture::sizes::ALWAYS_FITS;
 use crate::capture::{SECOND, Time, seconds};
 use crate::words::{count, number};
 use crate::{Cause, Fault, Finding, advice};
 
 /// Linux retransmits at least this often, with a margin for its coarse timers.
 const LONGEST_TIMEOUT: Time = 135 * SECOND;
-const LARGE_SEGMENT: u32 = 1200;
+/// A round trip that is longer has crossed a network.
+const FAR: Time = 2000;
 
 impl View<'_> {
     /// The bytes that the receiver reported missing, and that were not sent again.
@@ -76,6 +78,13 @@ impl View<'_> {
             })
     }
 
+    /// The capture was taken at the receiver's host, so what it shows did arrive there.
+    fn is_at_the_receiver(&self) -> bool {
+        let [to_peer, to_sender] =
+            [self.index, 1 - self.index].map(|it| self.flow.sides[it].answered_in);
+        (to_peer.zip(to_sender)).is_some_and(|(peer, sender)| peer < 200 && sender > FAR)
+    }
+
     /// A stall that lasts to the end.
     pub(super) fn ending(&self) -> Option<Finding> {
         let (stream, wait) = (self.stream, self.stream.wait);
@@ -103,7 +112,12 @@ impl View<'_> {
         } else {
             return None;
         };
-        let reset = |(_, by): (Time, usize)| format!("{} reset the connection", self.flow.ends[by]);
+        let reset = |(_, by): (Time, usize)| {
+            format!(
+                "{} reset the connection",
+                self.legend.end(self.flow.ends[by])
+            )
+        };
         let until = self.flow.reset.map_or("the capture ends".into(), reset);
         finding = finding
             .because(format!(
@@ -132,26 +146,40 @@ impl View<'_> {
         let heard = stream.acked.is_some()
             && stream.last_ack > wait.first_resend + (wait.last_resend - wait.first_resend) / 2;
         let finding = if wait.needless {
-            Finding::new(
-                Cause::Loss,
-                Fault::Network,
-                "The receiver's acknowledgements do not reach the sender.",
-            )
-            .kind("acks-lost")
-            .because(format!(
-                "{resent}, though this capture shows it acknowledged."
-            ))
-            .advise(advice::RETURN_PATH)
+            Finding::new(Cause::Loss, Fault::Network, advice::ACKS_LOST_SUMMARY)
+                .kind("acks-lost")
+                .because(format!(
+                    "{resent}, though this capture shows it acknowledged."
+                ))
+                .advise(advice::RETURN_PATH)
+        } else if let Some(finding) = self
+            .oversize()
+            .or_else(|| self.rejection(Cause::PeerSilent, wait.since))
+        {
+            finding.because(format!("{resent}, and never acknowledged."))
         } else if heard {
             Finding::new(Cause::Loss, Fault::Network, advice::REPEATED_SUMMARY)
                 .kind("repeated")
                 .because(format!("{resent}, while the peer kept asking for it."))
                 .advise(advice::ONE_WAY)
+        } else if self.is_at_the_receiver() {
+            Finding::new(
+                Cause::PeerSilent,
+                Fault::Peer,
+                "Retransmissions reach the peer's host, and it acknowledges none.",
+            )
+            .kind("ignored")
+            .because(format!(
+                "{resent}. The handshake's timing puts this capture at the peer."
+            ))
+            .advise(advice::IGNORED)
         } else {
-            let large = wait.resent_len >= LARGE_SEGMENT && !stream.sacked.is_empty();
+            let delivered = stream.sizes.delivered;
+            let large =
+                wait.resent_len > ALWAYS_FITS * 2 && (1..wait.resent_len).contains(&delivered);
             Finding::new(Cause::PeerSilent, Fault::Network, advice::SILENT_SUMMARY)
                 .because(format!("{resent}, and never acknowledged."))
-                .maybe(large.then(|| advice::MTU_SIGN.into()))
+                .maybe(large.then(|| advice::mtu_hint(delivered.into())))
                 .maybe(
                     stream
                         .acked
@@ -181,6 +209,9 @@ impl View<'_> {
             )
         });
         if !self.sees_the_sender() {
+            if let Some(finding) = self.only_tails() {
+                return Some(finding.maybe(asked));
+            }
             let summary = "A hole in the data is never filled.";
             let hole = self
                 .hole()

@@ -57,7 +57,7 @@ impl View<'_> {
                 count(stream.window_probes, "time")
             ),
         };
-        let finding = Finding::new(Cause::ZeroWindow, Fault::Peer, advice::ZERO_WINDOW_SUMMARY)
+        let mut finding = Finding::new(Cause::ZeroWindow, Fault::Peer, advice::ZERO_WINDOW_SUMMARY)
             .maybe(reopened)
             .maybe(open.map(|(since, until)| {
                 format!(
@@ -72,6 +72,7 @@ impl View<'_> {
                 seconds(if longest > 0 { longest } else { past.waited }),
             )
             .figure("probes", stream.window_probes);
+        finding.is_over = open.is_none();
         Some(self.place(finding.advise(advice::ZERO_WINDOW), &stalls))
     }
 

@@ -18,7 +18,9 @@ impl View<'_> {
         let connected = side.answered_in.is_some() || side.stream.packets > opening.repeats + 1;
         let refused = !connected && self.flow.reset.is_some_and(|(_, by)| by != self.index);
         let failing = |fault, summary: &str| Finding::new(Cause::ConnectFailing, fault, summary);
+        let rejection = self.rejection(Cause::ConnectFailing, opening.first);
         let finding = match opening.is_reply {
+            false if !connected && rejection.is_some() => rejection?.because(format!("The SYN was {}.", if opening.repeats > 0 { &sent } else { "sent once" })),
             true if opening.ignored > 1 => {
                 let summary = "The server ignores the handshake's last step, as it does when its accept queue is full.";
                 Finding::new(Cause::AcceptQueueFull, Fault::Application, summary)
@@ -34,7 +36,7 @@ impl View<'_> {
                 .because(format!("The SYN was answered with a reset, and was {}.", if opening.repeats > 0 { &sent } else { "sent once" }))
                 .advise("Nothing listens on that port, or a firewall rejects it. Check the address, and that the service is running."),
             false if opening.repeats > 0 && other.opening.sequence.is_some() && other.opening.first < opening.last - SECOND / 10 => {
-                failing(Fault::Network, "The server answers the connect, but its answer is lost.")
+                failing(Fault::Network, advice::REPLY_LOST_SUMMARY)
                     .kind("reply-lost")
                     .because(format!("The SYN was {sent}, though a SYN-ACK had passed this point."))
                     .advise(advice::RETURN_PATH)

@@ -30,6 +30,9 @@ impl Scene<'_> {
         let queued = self.socket.queued();
         let mut finding = Finding::new(cause, fault, summary).figure("send_queue", queued);
         finding.stuck = true;
+        finding.figures.extend(
+            (self.info.bytes_acked > 0).then(|| ("bytes_acked", self.info.bytes_acked.into())),
+        );
         let closed = match self.socket.state {
             State::CloseWait => " The peer has closed its side (CLOSE-WAIT).",
             _ => "",
@@ -79,6 +82,9 @@ pub fn plot(scene: &Scene<'_>, cause: Cause) -> Plot {
     } = scene;
     let (now, queued) = match cause {
         Cause::Unread => (info.last_receive, socket.receive_queue as i64),
+        Cause::ZeroWindow if info.unacked == 0 => {
+            (retries.waited.max(info.last_send), socket.queued() as i64)
+        }
         _ => (retries.waited, socket.queued() as i64),
     };
     let point = |time, mark, to| Point {

@@ -26,6 +26,7 @@ pub fn zero_window(scene: &Scene<'_>, waited: f64) -> Finding {
         })
         .maybe((info.window_limited > 0.0).then_some(limited))
         .figure("send_queue", socket.queued())
+        .seconds("stalled_seconds", waited)
         .advise(advice::ZERO_WINDOW)
 }
 
@@ -40,14 +41,17 @@ pub fn unread(scene: &Scene<'_>) -> Finding {
     };
     let summary = "The application on this host is not reading what it was sent.";
     Finding::new(Cause::Unread, Fault::Application, summary)
-        .because(format!("The receive queue holds {} unread.", count(socket.receive_queue, "byte")))
+        .because(format!(
+            "The receive queue holds {} unread.",
+            count(socket.receive_queue, "byte")
+        ))
         .maybe(buffer.map(full))
         .because(match info.has_ages() {
             true => format!("The newest data came {} ago.", span(info.last_receive)),
             false => "This output does not show for how long; the reader may only be slow.".into(),
         })
         .figure("receive_queue", socket.receive_queue)
-        .advise("Find what the reading thread is waiting for, with a stack dump (jstack, py-spy, gdb) or `strace -p`. A larger buffer only delays the stall.")
+        .advise(advice::UNREAD)
 }
 
 pub fn connect_failing(scene: &Scene<'_>) -> Finding {

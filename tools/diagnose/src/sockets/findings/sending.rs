@@ -1,7 +1,7 @@
 //! Data that does not get through.
 
 use super::Scene;
-use crate::sockets::{Gate, Info, Memory, Timer};
+use crate::sockets::{Gate, Memory, Timer};
 use crate::words::{count, number, percent, span};
 use crate::{Cause, Fault, Finding, advice};
 
@@ -99,6 +99,9 @@ pub fn muted(scene: &Scene<'_>, gate: &Gate) -> Finding {
 pub fn peer_silent(scene: &Scene<'_>) -> Finding {
     let info = &scene.info;
     let summary = advice::SILENT_SUMMARY;
+    let is_first_large =
+        (1..info.mss).contains(&info.bytes_acked) && scene.socket.queued() >= info.mss;
+    let later = "The peer did get one later segment, so check whether the path drops only large ones (its MTU).";
     let finding = (scene.stalled(Cause::PeerSilent, Fault::Network, summary))
         .because(format!(
             "{}; the last one was sent {} ago.",
@@ -109,7 +112,8 @@ pub fn peer_silent(scene: &Scene<'_>) -> Finding {
             "Nothing has been acknowledged for {}.",
             span(info.last_ack)
         ))
-        .maybe((info.sacked > 0).then(|| advice::MTU_SIGN.into()))
+        .maybe(is_first_large.then(|| advice::mtu_hint(info.bytes_acked)))
+        .maybe((info.sacked == 1).then(|| later.into()))
         .seconds("last_send_seconds", info.last_send)
         .seconds("last_ack_seconds", info.last_ack);
     scene.with_deadline(finding.advise(advice::SILENT))
@@ -195,12 +199,30 @@ pub fn half_closed(scene: &Scene<'_>) -> Finding {
     finding
 }
 
-pub fn lossy(scene: &Scene<'_>) -> Finding {
-    let Info {
-        resent,
-        data_segments_out: sent,
-        ..
-    } = scene.info;
+/// How long the socket has been waiting, if a timeout has passed.
+fn timeout(scene: &Scene<'_>) -> Option<String> {
+    let info = &scene.info;
+    (info.backoff > 0 && info.has_ages()).then(|| {
+        format!(
+            "Nothing has been acknowledged for {}, with backoff {} and a timeout of {}.",
+            span(info.last_ack),
+            info.backoff,
+            span(info.rto)
+        )
+    })
+}
+
+pub fn timed_out(scene: &Scene<'_>) -> Finding {
+    let summary = "A packet was lost, and the sender is waiting out a long timeout.";
+    let mut finding = scene.stalled(Cause::Loss, Fault::Network, summary);
+    finding.stuck = false;
+    finding
+        .kind("timeouts")
+        .maybe(timeout(scene))
+        .advise(advice::LOSS)
+}
+
+pub fn lossy(scene: &Scene<'_>, resent: u64, sent: u64) -> Finding {
     Finding::new(Cause::Loss, Fault::Network, advice::HEAVY_SUMMARY)
         .kind("heavy")
         .because(format!(
@@ -209,6 +231,28 @@ pub fn lossy(scene: &Scene<'_>) -> Finding {
             count(sent, "segment"),
             percent(resent, sent)
         ))
+        .maybe(timeout(scene))
         .figure("retransmissions", resent)
         .advise(advice::LOSS)
+}
+
+pub fn mtu_black_hole(scene: &Scene<'_>) -> Finding {
+    let info = &scene.info;
+    let small = match info.sacked {
+        0 => "the peer is still heard from",
+        _ => "the short one behind them was (sacked:1)",
+    };
+    let finding = (scene.stalled(Cause::MtuBlackHole, Fault::Network, advice::MTU_SUMMARY))
+        .kind("silent")
+        .because(format!(
+            "Segments of {} bytes are not acknowledged after {}, while {small}.",
+            number(info.mss),
+            scene.tries()
+        ))
+        .because(format!(
+            "Only {} got through before, in small segments.",
+            count(info.bytes_acked, "byte")
+        ))
+        .figure("lost_segment_bytes", info.mss);
+    scene.with_deadline(finding.advise(advice::MTU))
 }

@@ -1,6 +1,10 @@
 //! Brings together what different files say about one connection, one host or one peer.
 
+mod ends;
+
 use std::collections::BTreeSet;
+
+pub use ends::Ends;
 
 use crate::endpoint::{Host, Index};
 use crate::words::{count, number};
@@ -8,12 +12,15 @@ use crate::{Cause, Endpoint, Fault, Finding};
 
 /// A task's evidence names this many of its host's stalled sockets.
 const MAX_NAMED: usize = 3;
+/// Bounds the search among findings on ports that are used again and again.
+const MAX_PER_CONNECTION: usize = 8;
 
 fn is_about_sending(finding: &Finding) -> bool {
     matches!(
         finding.cause,
         Cause::Muted
             | Cause::NotLeavingHost
+            | Cause::MtuBlackHole
             | Cause::PeerSilent
             | Cause::Loss
             | Cause::SendQueueStuck
@@ -33,7 +40,25 @@ fn are_one(one: &Finding, other: &Finding) -> bool {
 fn absorb(kept: &mut Finding, mut other: Finding) {
     // A socket is judged before a capture, and knows better, unless it could not tell. But packets
     // that a socket thinks it sent, and that a capture on its host lacks, did not leave.
-    let overruled = kept.cause == Cause::PeerSilent && other.cause == Cause::NotLeavingHost;
+    // Silence is also all that one end sees of what the other end, or ICMP, can explain.
+    let explains = matches!(other.cause, Cause::NotLeavingHost | Cause::MtuBlackHole)
+        || matches!(
+            other.kind,
+            Some(
+                "acks-lost"
+                    | "ignored"
+                    | "unreachable"
+                    | "prohibited"
+                    | "refused"
+                    | "ttl-exceeded"
+                    | "reply-lost"
+            )
+        );
+    let is_silence = kept.cause == Cause::PeerSilent && kept.kind.is_none()
+        || matches!(kept.kind, Some("unanswered" | "repeated" | "silent"))
+            && other.cause != Cause::NotLeavingHost
+            && kept.kind != other.kind;
+    let overruled = is_silence && explains;
     if kept.fault == Fault::Unknown && other.fault != Fault::Unknown || overruled {
         std::mem::swap(kept, &mut other);
     }
@@ -97,7 +122,7 @@ pub fn connections(
                 absorb(&mut joined[*at], finding)
             }
             None if stands_alone => {
-                places.truncate(8);
+                places.truncate(MAX_PER_CONNECTION);
                 places.push(joined.len());
                 index.insert(&connection, places);
                 joined.push(finding);
@@ -116,31 +141,7 @@ pub fn connections(
         let many = count(unproven.len() as u64, "connection");
         warnings.push(format!("{}: {many} may be stalled, but the capture ends before that is certain. On {subject}, {} Add `ss -tanmoi` from the sender, or a longer capture", sources.join(", "), evidence.join(" ")));
     }
-    for at in 0..joined.len() {
-        let opposite = joined[at]
-            .connection
-            .as_ref()
-            .and_then(|it| index.get(&it.reversed()));
-        let reader = opposite
-            .into_iter()
-            .flatten()
-            .map(|it| &joined[*it])
-            .find(|it| it.cause == Cause::Unread);
-        let unread = reader
-            .filter(|_| joined[at].cause == Cause::ZeroWindow)
-            .map(|reader| {
-                let name = reader
-                    .process
-                    .as_ref()
-                    .map(|it| format!(", {it},"))
-                    .unwrap_or_default();
-                format!(
-                    "The receiver{name} has {} unread.",
-                    count(reader.get("receive_queue").unwrap_or(0), "byte")
-                )
-            });
-        let finding = &mut joined[at];
-        finding.evidence.extend(unread);
+    for finding in &mut joined {
         if let Some(queue) = finding
             .get("send_queue")
             .filter(|it| finding.get("outstanding") == Some(*it))
@@ -190,7 +191,9 @@ pub fn counters(findings: &mut Vec<Finding>, counters: Vec<Finding>) {
 }
 
 pub fn task(task: &mut Finding, connections: &[Finding]) {
-    let host = Host::parse(task.host.as_deref().unwrap_or_default());
+    let Some(host) = task.host.as_deref().map(Host::parse) else {
+        return;
+    };
     let on_host = |it: &&Finding| {
         it.connection
             .as_ref()

@@ -1,6 +1,8 @@
 //! Undoes what mail and terminals do to pasted text.
 
-use crate::input::uncoloured;
+use std::borrow::Cow;
+
+use super::uncoloured;
 
 const TAB: usize = 8;
 /// No terminal is narrower.
@@ -15,7 +17,7 @@ fn width(line: &str) -> usize {
 
 /// Lines without quoting or colour, and with no word split between two of them.
 pub fn lines(text: &str, starts_row: fn(&str) -> bool) -> Vec<String> {
-    let text = unquote_printable(text);
+    let text = unquote_printable(text, starts_row);
     let clean = |line: &str| {
         let line = uncoloured(line);
         let quoted = line.trim_start().starts_with('>');
@@ -43,10 +45,25 @@ pub fn lines(text: &str, starts_row: fn(&str) -> bool) -> Vec<String> {
     joined
 }
 
-fn unquote_printable(text: &str) -> String {
+fn unquote_printable(text: &str, starts_row: fn(&str) -> bool) -> Cow<'_, str> {
     if !text.contains("=\n") {
         return text.into();
     }
-    let escapes = [("=\n", ""), ("=09", "\t"), ("=20", " "), ("=3D", "=")];
-    (escapes.iter()).fold(text.into(), |text, (code, plain)| text.replace(code, plain))
+    let mut joined = String::new();
+    for part in text.split("=\n") {
+        // A packet's data may end in `=` too.
+        let is_row = starts_row(part.lines().next().unwrap_or_default());
+        joined.extend([
+            if is_row && !joined.is_empty() {
+                "\n"
+            } else {
+                ""
+            },
+            part,
+        ]);
+    }
+    let escapes = [("=09", "\t"), ("=20", " "), ("=3D", "=")];
+    (escapes.iter())
+        .fold(joined, |text, (code, plain)| text.replace(code, plain))
+        .into()
 }
