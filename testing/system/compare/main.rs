@@ -1,7 +1,9 @@
 //! `safetimer compare` and `safetimer trend`, run as a user would. They need no root.
 
+mod formats;
 mod gathering;
 mod headroom;
+mod limits;
 mod nightly;
 mod output;
 mod tables;
@@ -42,16 +44,7 @@ impl Desk {
 
     fn call(&self, arguments: &[&str]) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_safetimer"));
-        let output = command
-            .args(arguments)
-            .current_dir(&self.0)
-            .output()
-            .unwrap();
-        Outcome {
-            code: output.status.code().unwrap(),
-            out: String::from_utf8(output.stdout).unwrap(),
-            err: String::from_utf8(output.stderr).unwrap(),
-        }
+        Outcome::of(command.args(arguments).current_dir(&self.0))
     }
 
     fn run(&self, line: &str) -> Outcome {
@@ -71,6 +64,19 @@ impl Desk {
 }
 
 impl Outcome {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            code: output.status.code().unwrap(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    fn headline(&self) -> &str {
+        self.out.lines().nth(1).unwrap_or(&self.err)
+    }
+
     fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{}{}", self.out, self.err))
     }

@@ -22,6 +22,7 @@ fn names_stay_text_in_every_format() {
         let markdown = desk.run(&format!("{command} --markdown")).out;
         assert!(markdown.contains(r"| \<script\>x\|\*y\*"), "{markdown}");
         let page = desk.read("page.html");
+        assert!(page.contains("Content-Security-Policy\" content=\"default-src 'none'"));
         assert!(page.contains("&lt;script&gt;") && page.contains("<circle"));
         assert!(
             !["<script", "src=", "href="]
@@ -29,6 +30,20 @@ fn names_stay_text_in_every_format() {
                 .any(|it| page.contains(it))
         );
     }
+}
+
+#[test]
+fn dates_are_spaced_by_time() {
+    let days = [1, 2, 3, 4, 5, 6, 25];
+    let text = table("date,ms", around(10.0, 7), |at, it| {
+        format!("2024-02-{:02},{it}", days[at])
+    });
+    let desk = Desk::new();
+    desk.write("a", text).run("trend a --html page.html");
+    let page = desk.read("page.html");
+    let dots = page.split("<circle cx=\"").skip(1).take(7);
+    let x = Vec::from_iter(dots.map(|it| it.split('"').next().unwrap().parse::<f64>().unwrap()));
+    near(&((x[6] - x[5]) / (x[5] - x[0])).into(), 19.0 / 5.0, 0.05);
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn a_doubtful_number_is_pointed_out_and_can_be_overruled() {
 #[test]
 fn failed_rows_are_reported_and_left_out() {
     let good = table("ms,status", around(100.0, 5), |_, it| format!("{it},ok"));
-    let result = compare(&good, format!("{good}3,failed\n2,aborted\ntimeout,ok\n"));
+    let result = compare(&good, format!("{good}3,failed\n2,KO\ntimeout,ok\n"));
     assert_eq!(metric(&result, "ms")["runs"][1], 5);
     mentions(&result["warnings"], "2 rows that failed");
     mentions(&result["warnings"], "on line 9");
@@ -171,7 +171,7 @@ fn bad_input_names_its_cause() {
     for (content, reason) in [
         (&b""[..], "it is empty"),
         (b"only words\nhere\n", "no numbers"),
-        (b"PK\x03\x04\0\0", "save the sheet as CSV"),
+        (b"PK\x03\x04\0\0", "damaged workbook"),
         (b"{\"ms\": 1}\n{ms}\n", "line 2"),
         (b"run,ms\n1,998\n2,999\n3,1,002\n", "line 4 has 3 cells"),
         (b"rss_mb\n1\n5\n3\n", "no metric in common"),
@@ -202,6 +202,128 @@ fn runs_may_be_columns() {
             side("a,20.2,19.9,20.0\nb,5.1,5.0,4.9\n"),
         );
         assert_eq!(names(&result["metrics"]), ["a", "b"]);
-        assert_eq!(metric(&result, "a")["verdict"], "worse");
+        assert_eq!(metric(&result, "a")["verdict"], "changed");
     }
+}
+
+#[test]
+fn text_that_is_no_table_is_refused_by_name() {
+    let lines = |line: &dyn Fn(usize, f64) -> String| table("", around(35.0, 9), line);
+    for (text, what) in [
+        (
+            lines(&|at, it| format!("2024-02-01 10:00:0{at} INFO served in {it} ms")),
+            "a log",
+        ),
+        (
+            lines(&|at, it| format!("step {at} took {it} ms on worker 3")),
+            "a log",
+        ),
+        (
+            lines(&|at, it| format!("epoch {at}, loss {it}, took 3 s")),
+            "a log",
+        ),
+        (
+            "Summary:
+  Total: 2.5 secs
+  Slowest request was 0.3 secs
+  Size 12
+
+All 200 of them were fine
+"
+            .into(),
+            "a report",
+        ),
+        (
+            "This is ApacheBench, Version 2.3
+Concurrency Level: 10
+"
+            .into(),
+            "ApacheBench",
+        ),
+        (
+            "<?xml version=\"1.0\"?>
+<a>1</a>
+"
+            .into(),
+            "XML",
+        ),
+        (
+            r#"{"benchmarks": [{"loops": 8, "runs": [{"values": [1, 2]}]}]}"#.into(),
+            "JSON of an unknown kind",
+        ),
+    ] {
+        println!("{text}");
+        Desk::new().write("a", text).refuses("trend a", what);
+    }
+}
+
+#[test]
+fn aligned_and_markdown_tables_may_have_spaces_and_prose() {
+    let rows =
+        |header: &str, row: &dyn Fn(f64) -> String| table(header, around(10.0, 5), |_, it| row(it));
+    for text in [
+        rows("Test name    Time (ms)\n---------    ---------", &|it| {
+            format!("big sort     {it}")
+        }),
+        rows(
+            "# Results\n\nFrom 3 runs on 2 hosts.\n\n| Test name | Time (ms) |\n|:--|--:|",
+            &|it| format!("| `big sort` | **{it}** |"),
+        ) + "\nThat is 5 rows.\n",
+        rows(
+            "┌───┬───┐\n│ Test name │ Time (ms) │\n├───┼───┤",
+            &|it| format!("│ big sort │ {it} │"),
+        ),
+    ] {
+        let result = compare(&text, &text);
+        near(&metric(&result, "big sort")["before"], 10.0, 0.0);
+        assert_eq!(result["metrics"][0]["unit"], "ms");
+    }
+}
+
+#[test]
+fn settings_pair_rows_whatever_their_name() {
+    for setting in ["fanout", "parallel_jobs", "block size (KB)", "target_rps"] {
+        let side = |levels: &[u32], factor: f64| {
+            let rows = |it: f64| {
+                levels
+                    .iter()
+                    .map(|level| format!("{level},{}", it * factor * f64::from(*level)))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            };
+            table(&format!("{setting},time_ms"), around(10.1, 5), |_, it| {
+                rows(it)
+            })
+        };
+        let result = compare(side(&[3, 5], 1.0), side(&[3, 5, 7], 1.2));
+        assert_eq!(
+            names(&result["metrics"]),
+            [3, 5].map(|it| format!("{setting}={it}"))
+        );
+        near(&result["geomean"], 0.2, 1e-9);
+        let desk = Desk::new();
+        desk.write("a", side(&[3, 5], 1.0))
+            .write("b", side(&[8, 16], 1.0));
+        desk.refuses("compare a b", "no metric in common");
+    }
+}
+
+#[test]
+fn a_summarys_sizes_are_settings_and_its_errors_are_no_metrics() {
+    let text = "| Method | N | Mean | Error | StdDev |\n|---|--:|--:|--:|--:|\n\
+                | Hash | 100 | 1.5 us | 0.1 us | 0.2 us |\n| Hash | 1000 | 15.5 us | 0.5 us | 0.9 us |\n";
+    assert_eq!(names(&compare(text, text)["metrics"]), ["N=100", "N=1000"]);
+}
+
+#[test]
+fn derived_rows_are_no_benchmarks() {
+    let runs = |name: &str| table("", around(10.0, 5), |_, it| format!("{name},{it}"));
+    let text = format!(
+        "name,ms{}sort_mean,10\nsort_stddev,0.1\nMean,10{}geomean,10\n",
+        runs("sort"),
+        runs("min")
+    );
+    let result = compare(&text, &text);
+    assert_eq!(names(&result["metrics"]), ["sort", "min"]);
+    mentions(&result["notes"], "derived");
 }

@@ -34,10 +34,10 @@ fn an_aborted_ycsb_run_is_left_out() {
     let result = compare(&runs, format!("{aborted}{runs}"));
     assert_eq!(metric(&result, READ)["runs"][1], 3);
     mentions(&result["warnings"], "aborted");
-    Desk::new()
-        .write("a", runs)
-        .write("b", aborted)
-        .refuses("compare a b", "aborted");
+    let desk = Desk::new();
+    desk.write("a", runs).write("b", aborted);
+    desk.refuses("compare b a", "aborted");
+    assert_eq!(desk.run("compare a b").code, 1);
 }
 
 #[test]
@@ -78,6 +78,15 @@ fn go_benchmarks_match_across_core_counts() {
     near(&result["geomean"], -0.5, 1e-9);
     near(&result["geomeans"]["allocs/op"], 0.25, 1e-9);
     mentions(&result["warnings"], "cpu differs");
+}
+
+#[test]
+fn hyperfines_csv_has_one_time_for_each_command() {
+    let text = "command,mean,stddev,median,user,system,min,max\nold,1.0,0.01,1.0,0.9,0.1,0.98,1.02\n\
+                new,1.5,0.01,1.501,1.4,0.1,1.48,1.52\n";
+    let result = Desk::new().write("a", text).json("compare a");
+    assert_eq!(names(&result["metrics"]), ["time"]);
+    assert_eq!(result["metrics"][0]["verdict"], "worse");
 }
 
 #[test]

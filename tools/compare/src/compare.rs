@@ -4,6 +4,7 @@ mod headroom;
 mod metric;
 mod nightly;
 mod pairing;
+mod sides;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::data::{Dataset, Notes};
+use crate::failures::Failure;
 use crate::stats::{self, ALPHA};
 use crate::words;
 
@@ -35,6 +37,15 @@ impl Default for Settings {
     }
 }
 
+/// What two sides have to be judged on.
+#[derive(Default)]
+struct Paired {
+    pairs: Vec<Pair>,
+    failures: Vec<Failure>,
+    missing: Vec<String>,
+    notes: Notes,
+}
+
 /// The change in the geometric mean of the medians. A median of zero or less has no place in it.
 fn geomean<'a>(metrics: impl Iterator<Item = &'a Metric>) -> Option<f64> {
     let logs = Vec::from_iter(metrics.map(|it| (it.after / it.before).ln()));
@@ -47,6 +58,9 @@ pub struct Comparison {
     pub(crate) before: String,
     pub(crate) after: String,
     pub(crate) metrics: Vec<Metric>,
+    pub(crate) failures: Vec<Failure>,
+    /// The metrics that only the side before has.
+    pub(crate) missing: Vec<String>,
     pub(crate) geomean: Option<f64>,
     pub(crate) geomeans: BTreeMap<String, f64>,
     pub(crate) margin: f64,
@@ -69,35 +83,42 @@ impl Comparison {
     pub fn of(before: Dataset, after: Dataset, settings: &Settings) -> Result<Self> {
         let sides = [before.source.clone(), after.source.clone()];
         let machine = [before.machine_cpu.clone(), after.machine_cpu.clone()];
-        let (pairs, notes) = pairing::pair(before, after)?;
-        Self::judge(sides, pairs, notes, settings).with_headroom(&settings.load, machine)
+        let paired = pairing::pair(before, after)?;
+        Self::judge(sides, paired, settings).with_headroom(&settings.load, machine)
     }
 
     /// Compares two columns, labels or commands of one file. If it has only two, they need no naming.
     pub fn within(both: Dataset, sides: Option<[&str; 2]>, settings: &Settings) -> Result<Self> {
-        let [before, after] = pairing::split(both, sides)?;
+        let [before, after] = sides::split(both, sides)?;
         Self::of(before, after, settings)
     }
 
     /// Compares the nights on either side of a date.
     pub fn nightly(history: Dataset, nights: &Nights, settings: &Settings) -> Result<Self> {
-        let (sides, pairs, notes) = nightly::pair(history, nights)?;
-        let mut found = Self::judge(sides, pairs, notes, settings);
+        let (sides, paired) = nightly::pair(history, nights)?;
+        let mut found = Self::judge(sides, paired, settings);
         found.nightly = true;
         found.with_headroom(&settings.load, Default::default())
     }
 
     /// Forecasts from the CPU figures in the settings alone.
     pub fn of_load(settings: &Settings) -> Result<Self> {
-        Self::judge(Default::default(), Vec::new(), Notes::default(), settings)
+        Self::judge(Default::default(), Paired::default(), settings)
             .with_headroom(&settings.load, Default::default())
     }
 
-    /// Whether a metric got worse, or a forecast that was asked for leaves too little CPU.
+    /// Whether a metric got worse or may have, runs began to fail, or a forecast that was asked for
+    /// leaves too little CPU.
     pub fn regressed(&self) -> bool {
         let short = |it: &Headroom| it.outlook != Outlook::Fits && it.cost_change > 0.0;
-        self.metrics.iter().any(|it| it.verdict == Verdict::Worse)
+        self.metrics.iter().any(|it| it.verdict.fails())
+            || self.failures.iter().any(|it| it.new)
             || (self.asked_for_headroom && self.headroom.iter().any(short))
+    }
+
+    /// Whether any metric has an interval, or a forecast was asked for.
+    pub fn judged(&self) -> bool {
+        self.metrics.iter().any(Metric::is_judged) || self.asked_for_headroom
     }
 
     /// The worst forecast, if one was asked for.
@@ -112,7 +133,13 @@ impl Comparison {
         Ok(self)
     }
 
-    fn judge(sides: [String; 2], pairs: Vec<Pair>, mut notes: Notes, settings: &Settings) -> Self {
+    fn judge(sides: [String; 2], paired: Paired, settings: &Settings) -> Self {
+        let Paired {
+            pairs,
+            failures,
+            missing,
+            mut notes,
+        } = paired;
         let queries = pairs.iter().filter(|it| it.kind == Kind::Query).count() as f64;
         let others = pairs.len() as f64 - queries;
         // Bonferroni's correction, because it gives intervals that all hold at once.
@@ -121,10 +148,10 @@ impl Comparison {
             _ if queries > 0.0 => ALPHA * (1.0 - QUERIES_SHARE) / others,
             _ => ALPHA / others,
         };
-        let guessed = pairs
+        let unknown = pairs
             .iter()
             .filter(|it| it.better.is_none() && it.kind == Kind::Total);
-        note_direction(guessed.map(|it| &it.name), &mut notes);
+        note_direction(unknown.map(|it| &it.name), &mut notes);
         let judge = |pair: Pair| {
             let alpha = alpha(pair.kind);
             Metric::judge(pair, alpha, settings.margin)
@@ -156,6 +183,8 @@ impl Comparison {
                 .or_else(|| geomean(counted.filter(unnamed))),
             geomeans: units.into_iter().filter_map(by_unit).collect(),
             metrics,
+            failures,
+            missing,
             queries,
             margin: settings.margin,
             notes,
@@ -164,11 +193,12 @@ impl Comparison {
     }
 }
 
-pub(crate) fn note_direction<'a>(guessed: impl Iterator<Item = &'a String>, notes: &mut Notes) {
-    let names = words::list(guessed);
+pub(crate) fn note_direction<'a>(unknown: impl Iterator<Item = &'a String>, notes: &mut Notes) {
+    let names = words::list(unknown);
     if !names.is_empty() {
         notes.say(format!(
-            "Lower is taken to be better for {names}; --higher-is-better NAME overrules that."
+            "Which way is better is not known for {names}; say so with --higher-is-better NAME or \
+             --lower-is-better NAME."
         ));
     }
 }

@@ -7,11 +7,13 @@ use chrono::DateTime;
 use serde::Serialize;
 
 use crate::reading::Reading;
+use crate::stats::Spread;
 use crate::units::{self, Better, Dimension, Unit};
 use crate::words;
 
 pub const DAY: i64 = 86_400;
-pub const MOST_SERIES: usize = 200_000;
+/// The measure of how many of a run's operations failed.
+pub const FAILED: &str = "failed operations";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
@@ -47,10 +49,27 @@ pub fn day_text(day: i64) -> String {
     Moment::at(day * DAY).text()
 }
 
+/// What a value is, to the run that it comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Detail {
+    /// A row of a table, or a line that is like one.
+    #[default]
+    Row,
+    /// A tool's figure for a whole run.
+    Figure,
+    /// The same, with the error that the tool found within the run.
+    Estimate(Spread),
+    /// One repeat within a run, whose own figure is `whole`.
+    Sample { whole: f64 },
+    /// One progress report, `end` seconds into such a run.
+    Interval { end: f64, whole: f64 },
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Point {
     /// NaN where a row has no usable value. Such a row still counts towards a shift's index.
     pub value: f64,
+    pub detail: Detail,
     pub time: Option<Moment>,
     pub file: u32,
     /// Counted from 1; 0 where the format has no line for a value.
@@ -61,11 +80,26 @@ pub struct Point {
     pub setting: Option<Rc<str>>,
 }
 
+/// Where a point comes in a history: by its time, and then by its file and line.
+pub type Position = (Option<i64>, u32, u32);
+
 impl Point {
+    pub fn position(&self) -> Position {
+        (self.time.map(|it| it.utc), self.file, self.line)
+    }
+
     pub fn of(value: f64) -> Self {
         Self {
             value,
             ..Self::default()
+        }
+    }
+
+    /// The figure of the run that this is a part of, if it is one.
+    pub fn whole(&self) -> Option<f64> {
+        match self.detail {
+            Detail::Sample { whole } | Detail::Interval { whole, .. } => Some(whole),
+            _ => None,
         }
     }
 
@@ -87,6 +121,11 @@ impl Label {
             column: column.into(),
             value: value.into(),
         }
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.column.len() + self.value.len()
     }
 
     /// Whether a user means this label, by `VALUE` or `COLUMN=VALUE`.
@@ -176,6 +215,20 @@ impl Series {
             || (!self.unit.is_stated() && words::TIME.within(&self.measure))
     }
 
+    /// The label that says what was measured, where the measure does not. A benchmark's name is no
+    /// such label: `cache_hit` may well be a time.
+    fn named_measure(&self) -> Option<&str> {
+        let stem = self.stem();
+        let names = |it: &&Label| words::METRIC.is(&it.column) || words::same(&it.column, "name");
+        let label = self.labels.iter().find(names)?;
+        (stem.is_empty() || words::SUMMARY.is(&stem)).then_some(&label.value)
+    }
+
+    /// Whether this only says that no operation failed, which is not worth a row.
+    pub fn is_faultless(&self) -> bool {
+        self.measure == FAILED && self.usable().all(|it| it.value == 0.0)
+    }
+
     /// Which way is better, unless nothing says.
     pub fn direction(&self, reading: &Reading) -> Option<Better> {
         let name = format!("{} {}", self.name(true), self.measure).to_lowercase();
@@ -187,7 +240,7 @@ impl Series {
         match (best(&reading.higher), best(&reading.lower)) {
             (None, None) => (self.better)
                 .or_else(|| Better::of(&self.measure, &self.unit))
-                .or_else(|| Better::of(&self.name(false), &self.unit)),
+                .or_else(|| Better::of(self.named_measure()?, &self.unit)),
             (higher, lower) if higher > lower => Some(Better::Higher),
             _ => Some(Better::Lower),
         }
@@ -198,6 +251,13 @@ impl Series {
         if let Some(factor) = self.unit.factor_to(unit).filter(|_| unit.is_stated()) {
             for point in &mut self.points {
                 point.value = units::convert(point.value, factor);
+                match &mut point.detail {
+                    Detail::Estimate(spread) => spread.error *= factor,
+                    Detail::Sample { whole } | Detail::Interval { whole, .. } => {
+                        *whole = units::convert(*whole, factor);
+                    }
+                    Detail::Row | Detail::Figure => {}
+                }
             }
             self.unit = unit.clone();
         }
@@ -255,6 +315,9 @@ pub struct Notes {
     pub read: Vec<String>,
     /// What was left out, and what may be wrong.
     pub warnings: Vec<String>,
+    /// How many files and sheets could not be read.
+    #[serde(skip)]
+    pub unread: usize,
 }
 
 impl Notes {
@@ -272,7 +335,21 @@ impl Notes {
         }
     }
 
+    /// With the name of the file or sheet that they are about before each.
+    pub fn under(mut self, source: &str) -> Self {
+        for line in self.read.iter_mut().chain(&mut self.warnings) {
+            *line = format!("{source}: {line}");
+        }
+        self
+    }
+
+    pub fn leave_out(&mut self, source: &str, why: &anyhow::Error) {
+        self.warn(format!("{source} is left out: {why:#}."));
+        self.unread += 1;
+    }
+
     pub fn absorb(&mut self, other: Self) {
+        self.unread += other.unread;
         other.read.into_iter().for_each(|it| self.say(it));
         other.warnings.into_iter().for_each(|it| self.warn(it));
     }
@@ -283,6 +360,11 @@ impl Notes {
 pub struct Dataset {
     pub(crate) source: String,
     pub(crate) series: Vec<Series>,
+    /// A point for each run that failed: NaN if it gave no result, and otherwise the share of its
+    /// operations that failed.
+    pub(crate) failures: Vec<Series>,
+    /// The labels that, going by the format, tell one benchmark from another.
+    pub(crate) fixed: BTreeSet<String>,
     pub(crate) metadata: BTreeMap<String, BTreeSet<String>>,
     /// The whole machine's CPU use in each gathered run, as a fraction.
     pub(crate) machine_cpu: Vec<f64>,
@@ -299,11 +381,22 @@ impl Dataset {
     /// Takes over everything but the notes, and returns those.
     pub(crate) fn absorb(&mut self, other: Self) -> Notes {
         self.series.extend(other.series);
+        self.failures.extend(other.failures);
+        self.fixed.extend(other.fixed);
         self.machine_cpu.extend(other.machine_cpu);
         for (key, values) in other.metadata {
             self.metadata.entry(key).or_default().extend(values);
         }
         other.notes
+    }
+
+    /// The series and the failures.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Series> + Clone {
+        self.series.iter().chain(&self.failures)
+    }
+
+    pub(crate) fn all_mut(&mut self) -> impl Iterator<Item = &mut Series> {
+        self.series.iter_mut().chain(&mut self.failures)
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = &Point> + Clone {

@@ -86,7 +86,7 @@ fn run(command: &str) -> Result<(Record, String)> {
         machine_cpu: spent.map(|(now, then)| (now.0 - then.0) / (now.1 - then.1)),
         boot: boot(),
         machine: machine(),
-        output: Some(contents(output)?).filter(|it| runs::tool_output(it).is_some()),
+        output: Some(contents(output)?).filter(|it| matches!(runs::tool_output(it), Ok(Some(_)))),
     };
     Ok((record, contents(errors)?))
 }

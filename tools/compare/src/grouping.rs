@@ -12,7 +12,7 @@ impl Dataset {
     /// Each column of labels, with its values.
     pub(crate) fn labels(&self) -> BTreeMap<String, BTreeSet<String>> {
         let mut columns = BTreeMap::<&String, BTreeSet<&String>>::new();
-        for label in self.series.iter().flat_map(|it| &it.labels) {
+        for label in self.all().flat_map(|it| &it.labels) {
             columns
                 .entry(&label.column)
                 .or_default()
@@ -34,7 +34,7 @@ impl Dataset {
     /// Makes a column mere description, and joins the series that only it told apart.
     pub(crate) fn demote(&mut self, column: &str) {
         let mut values = BTreeSet::new();
-        for series in &mut self.series {
+        for series in self.all_mut() {
             let Some(place) = series.labels.iter().position(|it| it.column == column) else {
                 continue;
             };
@@ -42,12 +42,18 @@ impl Dataset {
             if value.is_empty() {
                 continue;
             }
+            let value = words::excerpt(&value);
             let setting: Rc<str> = format!("{column} {value}").into();
+            let mut joined = (None, setting.clone());
             for point in &mut series.points {
-                point.setting = Some(match &point.setting {
-                    Some(earlier) => format!("{earlier}, {setting}").into(),
-                    None => setting.clone(),
-                });
+                if point.setting != joined.0 {
+                    let both = point
+                        .setting
+                        .as_ref()
+                        .map(|it| format!("{it}, {setting}").into());
+                    joined = (point.setting.take(), both.unwrap_or(setting.clone()));
+                }
+                point.setting = Some(joined.1.clone());
             }
             values.insert(value);
         }
@@ -78,6 +84,9 @@ impl Dataset {
     }
 
     pub(crate) fn follows_time(&self, column: &str) -> bool {
+        if self.fixed.contains(column) {
+            return false;
+        }
         let dated = self.points().any(|it| it.time.is_some());
         let position = |it: &Point| match it.time {
             Some(time) => time.utc,
@@ -153,7 +162,8 @@ impl Series {
         Some((labels, rest.join(" ")))
     }
 
-    /// The median of each batch of usable points, in order of first appearance.
+    /// The median of each batch of usable points, in order of first appearance. A part of a run
+    /// stands for the run's own figure.
     pub fn medians<K: Hash + Eq + Clone>(&self, key: impl Fn(&Point) -> K) -> Vec<(K, f64)> {
         let (mut places, mut batches) = (HashMap::new(), Vec::new());
         for point in self.usable() {
@@ -161,7 +171,7 @@ impl Series {
                 batches.push((key.clone(), Vec::new()));
                 batches.len() - 1
             });
-            batches[place].1.push(point.value);
+            batches[place].1.push(point.whole().unwrap_or(point.value));
         }
         let median = |(key, values): (K, Vec<f64>)| (key, stats::median(values));
         batches.into_iter().map(median).collect()

@@ -6,6 +6,7 @@
 pub mod command;
 mod compare;
 mod data;
+mod failures;
 mod gather;
 mod grouping;
 mod read;

@@ -20,5 +20,7 @@ pub struct Reading {
     pub delimiter: Option<u8>,
     pub decimal_comma: Option<bool>,
     pub day_first: Option<bool>,
+    /// One input holds both sides, so the baselines that it keeps are wanted too.
+    pub both_sides: bool,
     pub header: Option<bool>,
 }

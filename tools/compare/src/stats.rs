@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 use statrs::function::erf::erfc;
 
-pub use difference::{Difference, FEWEST_RUNS, Method};
+pub use difference::{Difference, FEWEST_RUNS, Method, Spread};
 
 /// The chance of any false alarm in one report.
 pub const ALPHA: f64 = 0.05;
@@ -78,6 +78,11 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 pub(crate) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// The standard error of a median of so many samples, from the distance between their quartiles.
+pub(crate) fn median_error(quartile_range: f64, samples: f64) -> f64 {
+    1.2533 * quartile_range / 1.349 / samples.sqrt()
 }
 
 /// The chance that a standard normal lies further than `z` from zero.

@@ -181,23 +181,64 @@ pub enum Better {
 }
 
 impl Better {
+    /// Which way a metric is better, if its unit and name leave no doubt.
     pub fn of(name: &str, unit: &Unit) -> Option<Self> {
-        let name = format!("{name} {}", unit.symbol);
-        let cost = words::COST.within(&name);
+        // In `requests per cpu`, only the requests count.
+        let top = |text: &str| {
+            let words = words::split(&text.replace('/', " per "));
+            let end = words.iter().position(|it| it == "per");
+            (words[..end.unwrap_or(words.len())].join(" "), end.is_some())
+        };
+        let ((subject, each), (counted, _)) = (top(name), top(&unit.symbol));
+        let said = format!("{subject} {counted}");
+        let has = |list: &words::Vocabulary| list.within(&said);
+        let timed = words::split(&said)
+            .iter()
+            .any(|it| words::TIME.is(it) && !it.starts_with('p'));
+        let (cost, gain) = (has(&words::COST), has(&words::GAIN));
+        let rate = unit.dimension == Dimension::Rate || words::split(name).contains(&"rate".into());
         match unit.dimension {
+            _ if words::fold(name).starts_with("instructionspercycle") => Some(Self::Higher),
+            // The unit names a statistic, whatever the benchmark before it is called.
+            Dimension::Time if unit.symbol.contains('/') => Some(Self::Lower),
+            _ if has(&words::CONTRARY) => None,
             Dimension::Time => Some(Self::Lower),
+            _ if timed && !rate => (!gain).then_some(Self::Lower),
+            _ if cost && gain => None,
+            _ if cost => Some(Self::Lower),
             Dimension::ByteRate => Some(Self::Higher),
-            Dimension::Rate if !cost => Some(Self::Higher),
-            _ if words::split(&name).iter().any(|it| {
-                ["idle", "free", "score", "throughput", "bandwidth"].contains(&it.as_str())
-            }) =>
-            {
-                Some(Self::Higher)
+            _ if gain || (rate && has(&words::WORK)) || counted == "hz" => Some(Self::Higher),
+            Dimension::Bytes if each || unit.symbol.contains('/') => Some(Self::Lower),
+            _ => (has(&words::TIME) && !rate).then_some(Self::Lower),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_direction_is_right_or_unknown() {
+        let lower = "latency_ms,p99,wall time,retrans/s,errors per second,error_rate,cache_miss_rate,\
+                     alloc rate (MB/s),peak_rss_mb,bytes/op,cycles per op,cpu %,packet loss,\
+                     context switches/s,replication lag,time to first token (ms),energy per query";
+        let higher = "NOPM,tpmC,ops_per_sec,rows/s,tokens per second,hit rate,read MB/s,p99 throughput,\
+                      GFLOPS,instructions per cycle,ops per cpu,request rate,speedup";
+        let unknown = "value,score,widgets/s,rate,io_bytes,total_ios,cpu idle %,free memory (MB),\
+                       time saved (s),uptime_s,failed ops,compression ratio,swap in (MB/s),count";
+        for (names, better) in [
+            (lower, Some(Better::Lower)),
+            (higher, Some(Better::Higher)),
+            (unknown, None),
+        ] {
+            for name in names.split(',') {
+                assert_eq!(
+                    Better::of(name, &Unit::split_name(name).1),
+                    better,
+                    "{name}"
+                );
             }
-            _ if cost || words::TIME.within(&name) => Some(Self::Lower),
-            _ if words::GAIN.within(&name) => Some(Self::Higher),
-            Dimension::Bytes => Some(Self::Lower),
-            _ => None,
         }
     }
 }

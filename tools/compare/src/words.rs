@@ -23,6 +23,14 @@ pub fn fold(name: &str) -> String {
     letters.flat_map(char::to_lowercase).collect()
 }
 
+/// A name without the count of cores that Go appends.
+pub fn without_cores(name: &str) -> &str {
+    let cores = name
+        .rsplit_once('-')
+        .filter(|it| it.1.parse::<u16>().is_ok());
+    cores.map_or(name, |it| it.0)
+}
+
 /// Whether a user's flag names this column.
 pub fn same(flag: &str, column: &str) -> bool {
     flag == column || (!fold(flag).is_empty() && fold(flag) == fold(column))
@@ -54,13 +62,30 @@ pub const TIME: Vocabulary = Vocabulary(
      p50 p75 p90 p95 p99 p999",
 );
 pub const COST: Vocabulary = Vocabulary(
-    "error errors err fail failed failures miss misses faults drops dropped loss retries timeouts \
-     retransmits cpu memory mem rss heap alloc allocs allocations size cycles instructions cost \
-     overhead jitter switches gc energy",
+    "error errors err errs fail fails failed failure failures miss misses fault faults drop drops \
+     dropped loss lost retry retries timeout timeouts retr retrans retransmit retransmits \
+     retransmission retransmissions retransmitted abort aborts aborted rollback rollbacks deadlock \
+     deadlocks conflicts collisions rejected stall stalls evictions cpu memory mem rss heap alloc \
+     allocs allocated allocation allocations size cycles instructions cost overhead jitter lag \
+     switches gc energy joules watts power footprint amplification slowdown wait iowait steal gas \
+     mispredicts mispredictions backlog perplexity",
 );
 pub const GAIN: Vocabulary = Vocabulary(
-    "throughput tput goodput ops qps rps tps iops fps pps tpm tpmc bandwidth bw score speed \
-     speedup rate hit hits accuracy efficiency idle free flops gflops mips ipc availability",
+    "throughput thrpt tput goodput ops qps rps tps eps iops fps pps tpm tpmc nopm qph qphh bandwidth \
+     bw bitrate speed speedup hit hits accuracy efficiency availability flops gflops tflops mflops \
+     mips ipc",
+);
+/// What it is good to get through more of in a second.
+pub const WORK: Vocabulary = Vocabulary(
+    "op ops kops mops operations req reqs kreq request requests query queries txn txns tx trans \
+     transactions iter iters it iterations item items elem elems elements row rows records docs \
+     documents event events msg msgs messages frames token tokens tok samples images img packets \
+     pkts reads writes inserts commits jobs tasks calls lines keys hashes orders steps",
+);
+/// These turn a name's sense round, or make it say nothing of better and worse.
+pub const CONTRARY: Vocabulary = Vocabulary(
+    "idle free available avail spare headroom remaining left saved saving savings reduction \
+     improvement uptime mtbf between until battery budget limit target swap swapped without",
 );
 pub const VALUE: Vocabulary =
     Vocabulary("value values val result results measurement reading y wert valeur valor");
@@ -86,15 +111,28 @@ pub const PARAMETER: Vocabulary = Vocabulary(
     "threads thread clients connections concurrency workers nodes cores cpus procs replicas shards \
      batch batchsize blocksize payload size scale sf depth qd users version kernel release",
 );
+pub const CONCURRENCY: Vocabulary =
+    Vocabulary("concurrency concurrent parallelism parallel vus vusers nthreads nprocs warehouses");
+pub const SIZED: Vocabulary =
+    Vocabulary("block payload message msg packet input batch record buffer");
+pub const OFFERED: Vocabulary = Vocabulary("target offered requested");
+/// Of columns that set one measurement against another.
+pub const CONTRAST: Vocabulary = Vocabulary("delta diff difference change");
 pub const ENVIRONMENT: Vocabulary = Vocabulary(
     "version kernel release tag branch os host hostname machine node runner compiler jdk image \
      mitigations",
 );
 pub const REMARK: Vocabulary = Vocabulary(
-    "note notes comment comments remark remarks description message subject url link author",
+    "note notes comment comments remark remarks description message subject url link author \
+     extra range",
 );
 pub const SPREAD: Vocabulary =
-    Vocabulary("stddev stdev std sd stderr sem variance deviation mad ci cv");
+    Vocabulary("stddev stdev std sd stderr sem variance deviation mad ci cv iqr range");
+/// Those that no benchmark is called.
+pub const DISPERSION: Vocabulary =
+    Vocabulary("stddev stdev standarddeviation stderr geomean geometricmean");
+pub const CENTRE: Vocabulary = Vocabulary("mean median average avg mittelwert");
+pub const NOT_RUN: Vocabulary = Vocabulary("skipped cancelled canceled");
 pub const DATE: Vocabulary = Vocabulary(
     "date day night timestamp datetime ts epoch when at started created datum fecha unixtime",
 );
@@ -103,16 +141,18 @@ pub const FAULT: Vocabulary =
     Vocabulary("exit exitcode exitstatus rc returncode error failed aborted");
 pub const FAILURE: Vocabulary = Vocabulary(
     "fail failed failure error err aborted abort timeout timedout crashed crash killed cancelled \
-     canceled skipped oom invalid incomplete",
+     canceled skipped oom invalid incomplete dnf timed panic",
 );
 pub const YES: Vocabulary = Vocabulary("true yes y 1 ok pass passed success");
+pub const FINISHED: Vocabulary =
+    Vocabulary("done complete completed finished succeeded successful valid good warn warning");
 pub const NO: Vocabulary = Vocabulary("false no n 0");
 pub const SUMMARY: Vocabulary = Vocabulary(
     "total totals grandtotal sum average avg mean median min max stdev stddev geomean count summe \
      gesamt mittelwert",
 );
 pub const EARLIER: Vocabulary =
-    Vocabulary("before old base baseline unpatched un control pre original");
+    Vocabulary("before old base baseline unpatched un control pre original main master");
 pub const LATER: Vocabulary = Vocabulary("after new patched candidate treatment post");
 
 /// Whether a column's values say what was run, and not where.

@@ -65,6 +65,18 @@ fn quiet_weekends_do_not_hide_a_shift() {
 }
 
 #[test]
+fn two_modes_do_not_hide_a_shift_smaller_than_their_gap() {
+    let shifts = series(20, Noise::Bimodal(0.4), 100, &[(60, 4.0)]);
+    assert!(shifts.found > 0.9 && shifts.alarms < 0.1, "{shifts:?}");
+}
+
+#[test]
+fn a_daily_cycle_does_not_hide_a_shift() {
+    let shifts = series(10, Noise::Cycle(24.0), 240, &[(150, 3.0)]);
+    assert!(shifts.found > 0.8, "{shifts:?}");
+}
+
+#[test]
 fn a_median_has_the_interval_of_the_sign_test() {
     let ends = |n: u32| {
         let it = Median::of((1..=n).map(f64::from));

@@ -1,6 +1,8 @@
 //! Prints the tables in docs/internals/statistics.md:
-//! `nights`, `compare`, `trend`, `speed` or `turing DIR`.
+//! `nights`, `compare`, `trend`, `speed` or `turing DIR`. After `otava PYTHON`, which prints a table of
+//! its own, `turing` scores Apache Otava too.
 
+mod otava;
 #[path = "../../tests/simulation/mod.rs"]
 mod simulation;
 mod speed;
@@ -96,6 +98,7 @@ fn trend() {
         ("wandering (0.5)", Noise::Wandering(0.5)),
         ("wandering (0.9)", Noise::Wandering(0.9)),
         ("weekly, 5σ", Noise::Weekly),
+        ("a cycle of 12, 5σ", Noise::Cycle(12.0)),
         ("fivefold from halfway", Noise::Growing),
         ("drifting by 2σ", Noise::Drifting(2.0)),
         ("drifting by 20σ", Noise::Drifting(20.0)),
@@ -119,13 +122,19 @@ fn trend() {
 
 fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1);
+    let mut peer = None;
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "nights" => nights(),
             "compare" => compare(),
             "trend" => trend(),
             "speed" => speed::run()?,
-            "turing" => turing::run(arguments.next().unwrap_or_default().as_ref())?,
+            "otava" => {
+                let python = arguments.next().unwrap_or_default();
+                peer.insert(otava::Otava::start(python.as_ref())?)
+                    .simulate()?;
+            }
+            "turing" => turing::run(arguments.next().unwrap_or_default().as_ref(), peer.as_mut())?,
             _ => {}
         }
     }

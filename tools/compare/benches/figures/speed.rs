@@ -29,7 +29,7 @@ fn nightly(path: &Path) -> Result<String> {
 }
 
 fn trend(path: &Path) -> Result<String> {
-    Ok(serde_json::to_string(&Trend::of(read(path)?, 0.02)?)?)
+    Ok(serde_json::to_string(&Trend::of(read(path)?, 0.02, None)?)?)
 }
 
 type Case = (

@@ -5,10 +5,22 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use safetimer_compare::{Dataset, Reading, Trend};
 use serde_json::Value;
 
+use crate::otava::Otava;
+use crate::simulation::detect;
+
 const MARGIN: u64 = 5;
+/// The series that `trend`'s constants were chosen on.
+const TUNED_ON: [&str; 7] = [
+    "bank",
+    "centralia",
+    "construction",
+    "gdp_croatia",
+    "global_co2",
+    "lga_passengers",
+    "usd_isk",
+];
 
 /// How many labels have a change of their own nearby. The start counts as both.
 fn hits(labels: &BTreeSet<u64>, changes: &BTreeSet<u64>) -> f64 {
@@ -33,11 +45,11 @@ fn f1(annotators: &[BTreeSet<u64>], changes: impl Iterator<Item = u64>) -> f64 {
 }
 
 /// The folder holds `annotations.json` and each series as `NAME.json`.
-pub fn run(folder: &Path) -> Result<()> {
+pub fn run(folder: &Path, mut otava: Option<&mut Otava>) -> Result<()> {
     let path = folder.join("annotations.json");
     let text = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
     let all: BTreeMap<String, BTreeMap<String, Vec<u64>>> = serde_json::from_str(&text)?;
-    crate::header("series | `trend` | finding nothing");
+    crate::header("series | `trend` | finding nothing | Otava");
     let mut scores = Vec::new();
     for (name, annotators) in all {
         let path = folder.join(format!("{name}.json"));
@@ -49,23 +61,38 @@ pub fn run(folder: &Path) -> Result<()> {
         if source["n_dim"] != 1 || text.contains("null") || name.starts_with("quality_control") {
             continue;
         }
-        let trend = Trend::of(Dataset::read(&path, &Reading::default())?, 0.02)?;
-        let result = serde_json::to_value(trend)?;
-        let changes = result["series"][0]["changes"]
-            .as_array()
-            .context("no series")?;
+        let values: Vec<f64> = serde_json::from_value(source["series"][0]["raw"].clone())?;
         let with_start = |labels: Vec<u64>| labels.into_iter().chain([0]).collect();
         let annotators = Vec::from_iter(annotators.into_values().map(with_start));
-        let ours = f1(
-            &annotators,
-            changes.iter().filter_map(|it| it["index"].as_u64()),
-        );
-        let nothing = f1(&annotators, [].into_iter());
-        println!("| {name} | {ours:.3} | {nothing:.3} |");
-        scores.push([ours, nothing]);
+        let ours = f1(&annotators, detect(&values).iter().map(|it| it.index));
+        let theirs = otava.as_mut().map(|it| it.changes(&values)).transpose()?;
+        let theirs = theirs.map_or(f64::NAN, |it| f1(&annotators, it.into_iter()));
+        let row = [ours, f1(&annotators, [].into_iter()), theirs];
+        print(&name, row);
+        scores.push((TUNED_ON.contains(&name.as_str()), row));
     }
-    let [ours, nothing] =
-        [0, 1].map(|side| scores.iter().map(|it| it[side]).sum::<f64>() / scores.len() as f64);
-    println!("| mean of {} | {ours:.3} | {nothing:.3} |", scores.len());
+    for (name, wanted) in [
+        ("tuned on", &[true][..]),
+        ("not tuned on", &[false]),
+        ("in all", &[true, false]),
+    ] {
+        let rows = Vec::from_iter(scores.iter().filter(|it| wanted.contains(&it.0)));
+        let mean = |at: usize| rows.iter().map(|it| it.1[at]).sum::<f64>() / rows.len() as f64;
+        print(
+            &format!("mean of {} {name}", rows.len()),
+            [0, 1, 2].map(mean),
+        );
+    }
     Ok(())
+}
+
+fn print(name: &str, scores: [f64; 3]) {
+    let cells = scores.map(|it| {
+        if it.is_nan() {
+            String::new()
+        } else {
+            format!("{it:.3}")
+        }
+    });
+    println!("| {name} | {} |", cells.join(" | "));
 }

@@ -19,14 +19,12 @@ Examples:
   safetimer compare nightly.csv --at 2018-01-03 --window 7d --control 2.2
   safetimer compare old/ new/ --cpu-before 40% --cpu-after 52% --load 70%
   safetimer compare --run-before ./old --run-after ./new
-  safetimer compare --run ./bench --save runs/     (now, and again after a reboot)
-
-It exits with 1 for a regression, 2 for bad input, and otherwise 0.";
+  safetimer compare --run ./bench --save runs/     (now, and again after a reboot)";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = format!("{EXAMPLES}\n\n{}", super::FORMATS))]
 pub struct Options {
-    /// A file or a folder of runs: CSV, TSV, JSON, or the output of YCSB, hyperfine or Go
+    /// A file or a folder of runs: a table, or a benchmark's output
     before: Option<PathBuf>,
     /// The same, after the change
     after: Option<PathBuf>,
@@ -172,7 +170,9 @@ pub fn run(options: &Options) -> Result<u8> {
         },
     };
     output.check(options.before.iter().chain(&options.after))?;
-    let read = |path: &PathBuf| Dataset::read(path, &options.input.reading());
+    let mut reading = options.input.reading();
+    reading.both_sides = options.after.is_none() && nightly.at.is_none();
+    let read = |path: &PathBuf| Dataset::read(path, &reading);
     let gathers = options.runs.run.is_some() || options.runs.run_before.is_some();
     let comparison = match (&options.before, &options.after, &nightly.at) {
         (Some(_), ..) if gathers => bail!("give either files or commands to run, not both"),
@@ -212,5 +212,8 @@ pub fn run(options: &Options) -> Result<u8> {
         |all| comparison.report(all),
         |all| comparison.html(all),
     )?;
-    Ok(comparison.regressed().into())
+    Ok(super::exit_code(
+        comparison.regressed(),
+        comparison.judged(),
+    ))
 }

@@ -76,6 +76,7 @@ impl Input {
             delimiter: self.delimiter,
             decimal_comma: self.decimal.as_ref().map(|it| it == "comma"),
             day_first: self.date_order.as_ref().map(|it| it == "dmy"),
+            both_sides: false,
             header: self.header.as_ref().map(|it| it == "yes"),
         }
     }

@@ -97,7 +97,7 @@ fn rates<'a>(mut metrics: impl Iterator<Item = &'a Metric>) -> Option<[Vec<f64>;
             && (words::split(&outline.measure).iter()).any(|it| it == "throughput" || it == "ops");
         let positive = it.pair.runs.iter().flatten().all(|it| *it > 0.0);
         (outline.unit.dimension == Dimension::Rate || named)
-            && it.better == Better::Higher
+            && it.better == Some(Better::Higher)
             && positive
     })?;
     Some(scaled(&rate.pair.runs, |it| it * rate.measure().scale))

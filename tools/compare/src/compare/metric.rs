@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use crate::data::Series;
-use crate::stats::{Difference, Method};
+use crate::stats::{Difference, Method, Spread};
 use crate::units::{Better, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Verdict {
     Worse,
+    /// A real change, in a metric whose better direction is not known.
+    Changed,
     Better,
     Inconclusive,
     Same,
@@ -17,19 +19,26 @@ pub(crate) enum Verdict {
 
 impl Verdict {
     /// Nothing but the interval decides, so the two cannot disagree.
-    pub fn of((low, high): (f64, f64), margin: f64, better: Better) -> Self {
+    pub fn of((low, high): (f64, f64), margin: f64, better: Option<Better>) -> Self {
         match better {
             _ if -margin <= low && high <= margin => Self::Same,
             _ if low <= 0.0 && 0.0 <= high => Self::Inconclusive,
-            Better::Lower if low > 0.0 => Self::Worse,
-            Better::Higher if high < 0.0 => Self::Worse,
+            None => Self::Changed,
+            Some(Better::Lower) if low > 0.0 => Self::Worse,
+            Some(Better::Higher) if high < 0.0 => Self::Worse,
             _ => Self::Better,
         }
+    }
+
+    /// Whether this makes the command exit with 1.
+    pub fn fails(self) -> bool {
+        self <= Self::Changed
     }
 
     pub fn word(self) -> &'static str {
         match self {
             Self::Worse => "worse",
+            Self::Changed => "changed",
             Self::Better => "better",
             Self::Inconclusive => "inconclusive",
             Self::Same => "same",
@@ -61,6 +70,8 @@ pub(crate) struct Pair {
     /// For a query, its suite's place among the pairs.
     pub suite: Option<usize>,
     pub runs: [Vec<f64>; 2],
+    /// What the tool said of each side's noise, for when the runs are too few to show it.
+    pub stated: Option<[Spread; 2]>,
 }
 
 impl Pair {
@@ -85,7 +96,7 @@ pub(crate) struct Metric {
     pub verdict: Verdict,
     pub kind: Kind,
     pub unit: String,
-    pub better: Better,
+    pub better: Option<Better>,
     pub before: f64,
     pub after: f64,
     /// The interval in the metric's unit.
@@ -101,13 +112,14 @@ pub(crate) struct Metric {
 impl Metric {
     pub(super) fn judge(pair: Pair, alpha: f64, margin: f64) -> Self {
         let found = Difference::of(&pair.runs[0], &pair.runs[1], alpha);
+        let found = pair.stated.map_or(found, |it| found.or_stated(it, alpha));
         let relative = found.before != 0.0 || found.interval == Some((0.0, 0.0));
         let (base, margin) = if relative {
             (found.before.abs(), margin)
         } else {
             (1.0, 0.0)
         };
-        let better = pair.better.unwrap_or(Better::Lower);
+        let better = pair.better;
         let verdict =
             (found.interval).map_or(Verdict::Inconclusive, |it| Verdict::of(it, margin, better));
         let runs = [pair.runs[0].len(), pair.runs[1].len()];
@@ -145,6 +157,10 @@ impl Metric {
         let along =
             self.verdict == suite.verdict && self.low <= suite.change && suite.change <= self.high;
         self.verdict <= Verdict::Better && !along
+    }
+
+    pub fn is_judged(&self) -> bool {
+        self.difference.is_some()
     }
 
     pub fn measure(&self) -> &Unit {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Kind, Pair};
-use crate::data::{self, DAY, Dataset, Label, Notes, Series, day_text};
+use super::{Kind, Pair, Paired};
+use crate::data::{self, DAY, Dataset, Label, Series, day_text};
+use crate::failures;
 use crate::read::parse_day;
 use crate::suite::{Nightly, label_queries, pool, query_columns};
 use crate::units::Unit;
@@ -135,13 +136,13 @@ fn narrow(history: &mut Dataset, nights: &Nights, offset: i64) -> Result<(i64, [
             history.source
         )
     })?;
-    for series in &mut history.series {
+    for series in history.all_mut() {
         let inside = |day: i64| (1..=reach).contains(&(day - at).abs());
         series.points.retain(|it| day(it).is_some_and(inside));
     }
     history.series.retain(|it| it.usable().next().is_some());
     let side = |side: i64, word: &str| {
-        let days = history.points().filter_map(day);
+        let days = history.all().flat_map(|it| &it.points).filter_map(day);
         let days = days.filter(|it| (it - at).signum() == side);
         let (from, to) = (days.clone().min().zip(days.max())).with_context(|| {
             format!(
@@ -158,7 +159,7 @@ fn narrow(history: &mut Dataset, nights: &Nights, offset: i64) -> Result<(i64, [
     Ok((at, [side(-1, "before")?, side(1, "after")?]))
 }
 
-pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<Pair>, Notes)> {
+pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Paired)> {
     let offset = history.night_offset();
     let (at, periods) = narrow(&mut history, nights, offset)?;
     label_queries(&mut history);
@@ -171,6 +172,12 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
     history.settle_history(|it| {
         pooled.iter().any(|pooled| pooled == it) || (one_version && Some(it) == column.as_deref())
     });
+    let side = |side, point: &data::Point| {
+        point
+            .night(offset)
+            .is_some_and(|it| usize::from(it > at) == side)
+    };
+    let failures = failures::compare([&history, &history], side);
     let kept = history.labels();
     for other in control.labels().keys().filter(|it| !kept.contains_key(*it)) {
         control.demote(other);
@@ -179,7 +186,7 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
     let mut notes = std::mem::take(&mut history.notes);
     notes.absorb(control.notes);
     ensure!(
-        !ours.is_empty(),
+        !ours.is_empty() || failures.iter().any(|it| it.new),
         "no configuration has results on both sides of {}",
         day_text(at)
     );
@@ -192,6 +199,7 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
         suite: None,
         outline: outline.outline(),
         runs: sides(nights),
+        stated: None,
     };
     let mut queries = Vec::new();
     let mut names = data::names(ours.iter().map(|it| &it.outline));
@@ -271,5 +279,13 @@ pub fn pair(mut history: Dataset, nights: &Nights) -> Result<([String; 2], Vec<P
              each night's ratio to it."
         ));
     }
-    Ok((periods, pairs, notes))
+    Ok((
+        periods,
+        Paired {
+            pairs,
+            failures,
+            notes,
+            ..Paired::default()
+        },
+    ))
 }

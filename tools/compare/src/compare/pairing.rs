@@ -1,22 +1,20 @@
 //! Matches the metrics of two sides.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::{Kind, Pair};
-use crate::data::{self, Dataset, Notes, Series};
+use super::{Kind, Pair, Paired};
+use crate::data::{self, Dataset, Detail, Notes, Series};
+use crate::failures;
 use crate::grouping::Batch;
-use crate::stats::{self, FEWEST_RUNS};
+use crate::stats::{self, FEWEST_RUNS, Spread};
 use crate::units::Unit;
 use crate::words;
 
 /// A name without case, punctuation, or the count of cores that Go appends.
 fn loose(name: &str) -> String {
-    let cores = name
-        .rsplit_once('-')
-        .filter(|it| it.1.parse::<u16>().is_ok());
-    words::fold(&Unit::split_name(cores.map_or(name, |it| it.0)).0)
+    words::fold(&Unit::split_name(words::without_cores(name)).0)
 }
 
 /// Drops the labels that describe a side, such as its kernel, and so could never match.
@@ -36,9 +34,16 @@ fn settle(sides: &mut [Dataset; 2]) {
                 Some(theirs) if !named => !theirs.is_disjoint(values),
                 _ => values.iter().any(|it| known[other].contains(&loose(it))),
             };
+            // Results at 1 and 2 threads must not be pooled and set against those at 8 and 16.
+            let levels = values.iter().all(|it| it.parse::<u64>().is_ok())
+                && !words::ENVIRONMENT.within(column);
             let inferred = match constant {
                 true => shared && named,
-                false => shared || (named && theirs.is_some()),
+                false => {
+                    shared
+                        || ((named || levels) && theirs.is_some())
+                        || sides[side].fixed.contains(column)
+                }
             };
             if !sides[side].wants(column).unwrap_or(inferred) {
                 sides[side].demote(column);
@@ -140,6 +145,30 @@ fn runs(series: [&Series; 2], offset: i64, per: Option<&str>) -> (Batch, bool, [
     (Batch::Row, too_few, rows)
 }
 
+/// The error of a side's figure, from its runs if they are enough, and otherwise as its tool stated it.
+fn spread(series: &Series, runs: &[f64]) -> Option<Spread> {
+    if runs.len() >= FEWEST_RUNS {
+        return Some(Spread::of(runs));
+    }
+    let stated = |it: &data::Point| match it.detail {
+        Detail::Estimate(spread) => Some(spread),
+        _ => None,
+    };
+    let stated = series.usable().map(stated).collect::<Option<Vec<_>>>()?;
+    let widest = stated
+        .into_iter()
+        .max_by(|a, b| a.error.total_cmp(&b.error))?;
+    let between = if runs.len() > 1 {
+        Spread::of(runs).error
+    } else {
+        0.0
+    };
+    Some(Spread {
+        error: widest.error.max(between),
+        ..widest
+    })
+}
+
 fn reconcile(name: &str, before: &mut Series, after: &mut Series, notes: &mut Notes) {
     let (old, new) = (before.unit.clone(), after.unit.clone());
     if before.stem() != after.stem() && before.labels.len() == after.labels.len() {
@@ -170,7 +199,7 @@ fn reconcile(name: &str, before: &mut Series, after: &mut Series, notes: &mut No
     }
 }
 
-pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
+pub fn pair(before: Dataset, after: Dataset) -> Result<Paired> {
     let mut sides = [before, after];
     let mut notes = Notes::default();
     settle(&mut sides);
@@ -178,6 +207,28 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
     metadata(&sides, &mut notes);
     let offset = sides[0].night_offset().max(sides[1].night_offset());
     let [mut before, mut after] = sides;
+    ensure!(
+        !before.series.is_empty(),
+        "{} has no usable result: {}",
+        before.source,
+        notes
+            .warnings
+            .iter()
+            .take(3)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ")
+    );
+    let failures = failures::compare([&before, &after], |_, _| true);
+    if before
+        .series
+        .iter()
+        .chain(&after.series)
+        .all(|it| it.measure != data::FAILED || it.is_faultless())
+    {
+        before.series.retain(|it| !it.is_faultless());
+        after.series.retain(|it| !it.is_faultless());
+    }
     let found = matches(&before.series, &after.series);
     let names = [&before, &after].map(|it| data::names(it.series.iter()));
     let taken = BTreeSet::from_iter(found.iter().flatten());
@@ -191,7 +242,7 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
         words::list((0..names[side].len()).filter(lone).map(described))
     };
     ensure!(
-        !taken.is_empty(),
+        !taken.is_empty() || failures.iter().any(|it| it.new),
         "the sides have no metric in common. {} has {}; {} has {}",
         before.source,
         alone(0),
@@ -204,6 +255,8 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
         }
     }
 
+    let missing = names[0].iter().zip(&found).filter(|it| it.1.is_none());
+    let missing = missing.map(|it| it.0.clone()).collect();
     let (mut pairs, mut serial) = (Vec::new(), Vec::new());
     let per = before.reading.per.as_deref();
     for ((old, place), name) in before.series.iter_mut().zip(&found).zip(&names[0]) {
@@ -211,7 +264,20 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
         let new = &mut after.series[*place];
         reconcile(name, old, new, &mut notes);
         let (batch, too_few, runs) = runs([old, new], offset, per);
-        if batch != Batch::Row {
+        let few = runs.iter().any(|it| it.len() < FEWEST_RUNS);
+        let stated = few
+            .then(|| spread(old, &runs[0]).zip(spread(new, &runs[1])))
+            .flatten();
+        let parts = [&*old, &*new]
+            .iter()
+            .any(|it| it.usable().any(|it| it.whole().is_some()));
+        if stated.is_some() || (batch == Batch::Row && parts && !few) {
+            notes.warn(
+                "With under three runs a side, the noise is taken from within the runs, and the \
+                 intervals miss that between them. Repeat each side, and compare folders."
+                    .into(),
+            );
+        } else if batch != Batch::Row {
             notes.say(format!(
                 "Each {} counts as one run, by its median; --per row counts every value.",
                 batch.noun()
@@ -234,6 +300,7 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
                 .or(new.direction(&before.reading)),
             outline: old.outline(),
             runs,
+            stated: stated.map(Into::into),
         });
     }
     if !serial.is_empty() {
@@ -243,73 +310,10 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<(Vec<Pair>, Notes)> {
             words::list(serial)
         ));
     }
-    Ok((pairs, notes))
-}
-
-/// The two names that plainly divide a file into before and after.
-fn obvious_sides(both: &Dataset) -> Option<[String; 2]> {
-    let mut facets = BTreeMap::<&str, Vec<&String>>::new();
-    for series in &both.series {
-        let labels = series.labels.iter().map(|it| (&*it.column, &it.value));
-        for (column, value) in labels.chain([("", &series.measure)]) {
-            let values = facets.entry(column).or_default();
-            if values.len() < 3 && !values.contains(&value) {
-                values.push(value);
-            }
-        }
-    }
-    let lateness = |name: &str| {
-        i32::from(words::LATER.within(name)) - 2 * i32::from(words::EARLIER.within(name))
-    };
-    let twos = facets
-        .values()
-        .filter_map(|it| <[_; 2]>::try_from(&it[..]).ok());
-    let twos = Vec::from_iter(twos);
-    let telling = twos.iter().find(|it| lateness(it[0]) != lateness(it[1]));
-    let mut sides = *telling.or(twos.first().filter(|_| twos.len() == 1))?;
-    sides.sort_by_key(|it| lateness(it));
-    Some(sides.map(String::clone))
-}
-
-pub fn split(mut both: Dataset, sides: Option<[&str; 2]>) -> Result<[Dataset; 2]> {
-    let all = std::mem::take(&mut both.series);
-    let choices = words::list(data::names(all.iter()));
-    let source = both.source.clone();
-    let whole = Dataset {
-        series: all,
-        ..Dataset::default()
-    };
-    let names = match (sides, obvious_sides(&whole)) {
-        (Some(given), _) => given.map(String::from),
-        (None, Some(found)) => {
-            let [before, after] = &found;
-            (both.notes).say(format!(
-                "{before} is taken for before and {after} for after; --sides overrules that."
-            ));
-            found
-        }
-        (None, None) => bail!(
-            "{source} does not plainly have two sides. Give a second file, --at DATE, or \
-             --sides BEFORE AFTER from among: {choices}"
-        ),
-    };
-    let sides = names.map(|name| {
-        let take = |series: &Series| {
-            let (labels, measure) = series.without(&name)?;
-            Some(Series {
-                labels,
-                measure,
-                ..series.clone()
-            })
-        };
-        Dataset {
-            series: whole.series.iter().filter_map(take).collect(),
-            source: name,
-            ..both.clone()
-        }
-    });
-    if let Some(empty) = sides.iter().find(|it| it.series.is_empty()) {
-        bail!("{source} has no {:?}. It has: {choices}", empty.source);
-    }
-    Ok(sides)
+    Ok(Paired {
+        pairs,
+        failures,
+        missing,
+        notes,
+    })
 }

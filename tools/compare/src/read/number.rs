@@ -46,17 +46,10 @@ fn duration(cell: &str) -> Option<f64> {
         let mut parts = cell.split(':');
         return parts.try_fold(0.0, |sum, part| Some(sum * 60.0 + number(part)?));
     }
-    if !cell.ends_with(['h', 'm', 's']) {
-        return None;
-    }
-    let mut parts = cell.split_inclusive(['h', 'm', 's']);
-    let part = |part: &str| {
-        let sizes = [('h', 3600.0), ('m', 60.0), ('s', 1.0)];
-        let sized = |(mark, size): &(char, f64)| Some(number(part.strip_suffix(*mark)?)? * size);
-        sizes.iter().find_map(sized)
-    };
-    parts.clone().nth(1)?;
-    parts.try_fold(0.0, |sum, it| Some(sum + part(it)?))
+    humantime::parse_duration(&cell.replace(',', "."))
+        .ok()
+        .filter(|_| cell.ends_with(['h', 'm', 's']))
+        .map(|it| it.as_secs_f64())
 }
 
 /// A cell's value, and the text of its unit, which may be empty or unknown.
@@ -95,6 +88,14 @@ pub fn is_number(cell: &str) -> bool {
     let known = |unit: &str| unit.is_empty() || Unit::known(unit).is_some() || counted(unit);
     let parsed = parse(cell, false).or_else(|| parse(cell, true));
     parsed.is_some_and(|(_, unit)| known(unit))
+}
+
+/// `8.0` as `8`, since a script's data frame may write every number with a point.
+pub fn without_point(cell: &str) -> &str {
+    let whole = cell
+        .strip_suffix(".0")
+        .filter(|it| it.parse::<u64>().is_ok());
+    whole.unwrap_or(cell)
 }
 
 /// What some cells say of their decimal mark.

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{go, ycsb};
+use super::tools;
 use crate::data::{Dataset, Point, Series};
 use crate::units::Unit;
 use crate::words;
 
 /// The key that marks a record, and holds its version.
-pub const MARK: &str = "safetimer_run";
+const MARK: &str = "safetimer_run";
 pub const WALL: &str = "wall time";
 pub const VERSION: u32 = 1;
 
@@ -31,12 +31,32 @@ pub struct Record {
 }
 
 /// The results in what a benchmark printed, if it is one that we know.
-pub fn tool_output(text: &str) -> Option<Dataset> {
-    ycsb::read(text).or_else(|| go::read(text))
+pub fn tool_output(text: &str) -> Result<Option<Dataset>> {
+    tools::read(&tools::plain(text))
 }
 
-/// Adds one saved record to a set.
-pub fn read(document: serde_json::Value, line: usize, set: &mut Dataset) -> Result<()> {
+pub fn recognises(text: &str) -> bool {
+    let mut start = text.trim_start().lines().take(20);
+    text.trim_start().starts_with('{') && start.any(|it| it.contains(&format!("\"{MARK}\"")))
+}
+
+pub fn read(text: &str) -> Result<Dataset> {
+    let mut set = Dataset::default();
+    for (document, line) in serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .zip(1..)
+    {
+        match document {
+            Err(error) if error.is_eof() && line > 1 => {
+                (set.notes).warn("its last record is cut short, and is left out.".into());
+            }
+            other => add(other.context("this is not valid JSON")?, line, &mut set)?,
+        }
+    }
+    Ok(set)
+}
+
+fn add(document: serde_json::Value, line: usize, set: &mut Dataset) -> Result<()> {
     ensure!(
         document[MARK] == VERSION,
         "line {line} was written by a newer version of safetimer"
@@ -64,12 +84,18 @@ pub fn read(document: serde_json::Value, line: usize, set: &mut Dataset) -> Resu
     if record.exit_code != Some(0) {
         let how = (record.exit_code).map_or("was killed".into(), |it| format!("exited with {it}"));
         (set.notes).warn(format!("run {line} {how}, and is left out."));
+        let point = Point {
+            line: line as u32,
+            ..Point::of(f64::NAN)
+        };
+        (set.failures).push(Series::new(Vec::new(), "", Unit::default(), vec![point]));
         return Ok(());
     }
-    if let Some(mut printed) = record.output.as_deref().and_then(tool_output) {
+    if let Some(mut printed) = tool_output(record.output.as_deref().unwrap_or(""))? {
         let aborted = printed.series.is_empty();
-        let points = printed.series.iter_mut().flat_map(|it| &mut it.points);
-        points.for_each(|it| it.run = Some(line.to_string().into()));
+        for point in printed.all_mut().flat_map(|it| &mut it.points) {
+            (point.run, point.line) = (Some(line.to_string().into()), line as u32);
+        }
         let mut notes = set.absorb(printed);
         (notes.warnings.iter_mut()).for_each(|it| *it = format!("run {line}: {it}"));
         set.notes.absorb(notes);

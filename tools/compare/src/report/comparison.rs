@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use super::html::Figure;
 use super::{MOST_ROWS, Report, Table, format, plot};
 use crate::compare::{Comparison, Headroom, Kind, Metric, Outlook, Verdict};
+use crate::failures::Failure;
 use crate::stats::Method;
 use crate::units::{Better, Unit};
-use crate::words::count;
+use crate::words::{self, count};
 
 const COLUMNS: [(&str, bool); 8] = [
     ("Metric", false),
@@ -42,7 +43,7 @@ fn add_row(table: &mut Table, metric: &Metric, noun: &str) {
         Some(more) => format!("inconclusive, needs ~{more} more"),
         None => metric.verdict.word().into(),
     };
-    let arrow = if metric.better == Better::Higher {
+    let arrow = if metric.better == Some(Better::Higher) {
         " ↑"
     } else {
         ""
@@ -61,6 +62,22 @@ fn add_row(table: &mut Table, metric: &Metric, noun: &str) {
         verdict,
     ];
     table.add(&cells, metric.verdict, mark);
+}
+
+fn failure(it: &Failure) -> String {
+    let how = match it.partly && it.failed[1] > 0 {
+        true => "had failed operations",
+        false => "failed",
+    };
+    let after = format!("{} of {}", it.failed[1], count(it.runs[1], "run"));
+    let before = match it.failed[0] {
+        0 => "none".into(),
+        failed => format!("{failed} of {}", it.runs[0]),
+    };
+    match it.name.as_str() {
+        "" => format!("{after} {how} after the change, and {before} before."),
+        name => format!("{name} {how} in {after} after the change, and in {before} before."),
+    }
 }
 
 fn forecast(it: &Headroom) -> Vec<String> {
@@ -138,6 +155,7 @@ impl Comparison {
         let with = |verdict| self.metrics.iter().filter(move |it| it.verdict == verdict);
         let verdicts = [
             Verdict::Worse,
+            Verdict::Changed,
             Verdict::Better,
             Verdict::Same,
             Verdict::Inconclusive,
@@ -146,23 +164,61 @@ impl Comparison {
         let tally = tally.iter().filter(|it| it.0 > 0);
         let tally = Vec::from_iter(tally.map(|it| format!("{} {}", it.0, it.1.word()))).join(", ");
         let size = |it: &Metric| it.change.map_or(f64::INFINITY, f64::abs);
-        let headline = match with(Verdict::Worse).max_by(|a, b| size(a).total_cmp(&size(b))) {
-            Some(worst) => format!("Regression: {} {}.", worst.name, change(worst)),
-            None if main().all(|it| it.single_run) => {
+        let largest = |verdict| with(verdict).max_by(|a, b| size(a).total_cmp(&size(b)));
+        let worst = largest(Verdict::Worse).map(|it| format!("{} {}.", it.name, change(it)));
+        let broken = Vec::from_iter(self.failures.iter().filter(|it| it.new));
+        let failing = self.failures.iter().any(|it| it.failed[1] > 0);
+        let mut headline = match (broken.first(), worst, largest(Verdict::Changed)) {
+            (Some(first), worst, _) => {
+                let others = (broken.len() > 1)
+                    .then(|| format!(" {} more began to fail.", broken.len() - 1));
+                let worst = worst.map(|it| format!(" Also {it}"));
                 format!(
-                    "No verdict: a single {} says nothing of the noise.",
+                    "Regression: {}{}{}",
+                    failure(first),
+                    others.unwrap_or_default(),
+                    worst.unwrap_or_default()
+                )
+            }
+            (_, Some(worst), _) => format!("Regression: {worst}"),
+            (.., Some(it)) => format!(
+                "Changed: {} {}. Say which way is better, with --higher-is-better or --lower-is-better.",
+                it.name,
+                change(it)
+            ),
+            _ if !main().any(Metric::is_judged) => {
+                format!(
+                    "Nothing could be judged: it takes three {}s a side to tell a change from noise.",
                     self.noun()
                 )
             }
-            None if main().any(|it| it.verdict == Verdict::Inconclusive) => {
+            _ if main().any(|it| it.verdict == Verdict::Inconclusive) => {
                 "No regression shown, but none ruled out.".into()
             }
-            None => "No regression.".into(),
+            _ if failing || !self.missing.is_empty() || self.notes.unread > 0 => {
+                "No regression in what could be compared.".into()
+            }
+            _ => "No regression.".into(),
         };
-        match main().count() {
-            1 => headline,
-            all => format!("{headline} Of {all} metrics: {tally}."),
+        let worsened = |it: &&Metric| {
+            it.after != it.before
+                && it
+                    .better
+                    .is_none_or(|way| (way == Better::Lower) == (it.after > it.before))
+        };
+        let open = with(Verdict::Inconclusive)
+            .filter(worsened)
+            .max_by(|a, b| size(a).total_cmp(&size(b)));
+        if let Some(it) = open.filter(|it| !self.regressed() && size(it) > self.margin) {
+            headline += &format!(" Unproven: {} {}.", it.name, change(it));
         }
+        if main().count() > 1 {
+            headline += &format!(" Of {} metrics: {tally}.", main().count());
+        }
+        if !self.missing.is_empty() && broken.is_empty() && !self.regressed() {
+            headline += &format!(" Missing after the change: {}.", words::list(&self.missing));
+        }
+        headline
     }
 
     /// A unit with a single metric has no mean worth showing.
@@ -186,7 +242,7 @@ impl Comparison {
         let any = |test: fn(&Metric) -> bool| shown.iter().any(|it| test(it));
         let tested = self.metrics.len() + self.queries.len();
         let mut first = String::from("Values are medians.");
-        if any(|it| it.better == Better::Higher) {
+        if any(|it| it.better == Some(Better::Higher)) {
             first += " ↑ marks where higher is better.";
         }
         if any(|it| it.p.is_some()) {
@@ -219,14 +275,14 @@ impl Comparison {
     /// Unless `all`, long tables and lists are cut down to what matters most.
     pub fn report(&self, all: bool) -> Report {
         let worst = self.metrics.iter().map(|it| it.verdict).min();
-        let worst = if self.regressed() {
-            Some(Verdict::Worse)
-        } else {
-            worst
+        let worst = match self.regressed() && worst != Some(Verdict::Changed) {
+            true => Some(Verdict::Worse),
+            false => worst,
         };
-        let title = match self.metrics.is_empty() {
-            true => "Headroom forecast".into(),
-            false => format!("{} → {}", self.before, self.after),
+        let compared = !self.metrics.is_empty() || !self.failures.is_empty();
+        let title = match compared {
+            true => format!("{} → {}", self.before, self.after),
+            false => "Headroom forecast".into(),
         };
         let mut report = Report::new(&title, worst.unwrap_or(Verdict::Same));
         let shown = self.shown(all);
@@ -235,7 +291,7 @@ impl Comparison {
             Outlook::Tight => "CPU headroom will be short.",
             Outlook::Saturated => "The CPU will saturate.",
         });
-        let summary = (!shown.is_empty()).then(|| self.summary());
+        let summary = compared.then(|| self.summary());
         report.summary(&Vec::from_iter(summary.as_deref().into_iter().chain(outlook)).join(" "));
         let mut table = Table::new(&COLUMNS);
         if self.nightly {
@@ -258,6 +314,11 @@ impl Comparison {
         if let Some(means) = self.means() {
             report.paragraph(&means);
         }
+        report.list(
+            "Failures",
+            &Vec::from_iter(self.failures.iter().map(failure)),
+            all,
+        );
         let mut headroom = Vec::from_iter(self.headroom.iter().flat_map(forecast));
         if !headroom.is_empty() {
             headroom.push(
@@ -282,7 +343,7 @@ impl Comparison {
                 unit,
                 verdict: metric.verdict,
                 svg: plot::runs(&metric.pair.runs, factor)?,
-                wide: false,
+                narrow: None,
             })
         };
         let figures = self

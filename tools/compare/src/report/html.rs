@@ -5,6 +5,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{Block, Report, Table, printable};
 use crate::compare::Verdict;
 
+/// Should a name ever get past the escaping, it could still run nothing and fetch nothing.
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
+
 pub struct Figure {
     pub title: String,
     pub detail: String,
@@ -12,7 +16,8 @@ pub struct Figure {
     pub verdict: Verdict,
     /// Holds none of the user's text.
     pub svg: String,
-    pub wide: bool,
+    /// For a plot as wide as the page, the same drawn for a phone.
+    pub narrow: Option<String>,
 }
 
 /// An interval against zero and the margin. All rows share `extent`, on a scale that keeps a change
@@ -22,7 +27,7 @@ fn whisker(interval: [f64; 3], margin: f64, extent: f64) -> Markup {
     let x = |it: f64| (900.0 + 840.0 * squeeze(it) / squeeze(extent)).round() / 10.0;
     let [low, change, high] = interval.map(x);
     html! {
-        svg width="180" height="18" aria-hidden="true" {
+        svg viewBox="0 0 180 18" aria-hidden="true" {
             rect.margin x=(x(-margin)) width=(x(margin) - x(-margin)) height="18" {}
             line.zero x1="90" x2="90" y2="18" {}
             line x1=(low) x2=(high) y1="9" y2="9" {}
@@ -35,7 +40,7 @@ fn table(table: &Table, margin: f64) -> Markup {
     let bounds = table.marks.iter().filter_map(|it| it.1).flatten();
     let extent = bounds.fold(margin.max(0.001), |most, it| most.max(it.abs()));
     html! {
-        div.scroll { table {
+        table {
             thead { tr {
                 @for (title, numeric) in &table.columns { th.number[*numeric] { (title) } }
                 th { "Against 0 and the margin" }
@@ -43,12 +48,12 @@ fn table(table: &Table, margin: f64) -> Markup {
             tbody { @for (cells, (verdict, interval)) in table.rows.iter().zip(&table.marks) {
                 tr class=(verdict.word()) {
                     @for (cell, (title, numeric)) in cells.iter().zip(&table.columns) {
-                        td.number[*numeric].verdict[*title == "Verdict"] { (cell) }
+                        td.number[*numeric].verdict[*title == "Verdict"] data-title=(title) { (cell) }
                     }
-                    td { @if let Some(interval) = interval { (whisker(*interval, margin, extent)) } }
+                    td.whisker { @if let Some(interval) = interval { (whisker(*interval, margin, extent)) } }
                 }
             } }
-        } }
+        }
     }
 }
 
@@ -74,6 +79,7 @@ impl Report {
             html lang="en" {
                 head {
                     meta charset="utf-8";
+                    meta http-equiv="Content-Security-Policy" content=(POLICY);
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     title { (self.title) }
                     style { (PreEscaped(include_str!("dashboard.css"))) }
@@ -83,12 +89,13 @@ impl Report {
                     @for it in results { (block(it, self.verdict, margin)) }
                     @if !figures.is_empty() { h2 { "Plots" } p.key { (key) } }
                     div.figures { @for it in figures {
-                        figure class={ (it.verdict.word()) @if it.wide { " wide" } } {
+                        figure class={ (it.verdict.word()) @if it.narrow.is_some() { " wide" } } {
                             figcaption {
                                 b { (printable(&it.title)) } " " span.key { (printable(&it.unit)) }
                                 span.verdict { (it.detail) }
                             }
-                            (PreEscaped(&it.svg))
+                            div.roomy[it.narrow.is_some()] { (PreEscaped(&it.svg)) }
+                            @if let Some(svg) = &it.narrow { div.narrow { (PreEscaped(svg)) } }
                         }
                     } }
                     footer { @for it in rest { (block(it, self.verdict, margin)) } }

@@ -1,8 +1,11 @@
 //! A trend for people.
 
+use std::cmp::Ordering;
+
 use super::html::Figure;
 use super::{MOST_ROWS, Report, Table, format, plot};
 use crate::compare::Verdict;
+use crate::failures::Broken;
 use crate::trend::{History, Shift, Trend};
 use crate::units::Better;
 use crate::words::{self, count};
@@ -24,8 +27,42 @@ fn change(shift: &Shift) -> String {
     shift.change.map_or("from 0".into(), format::change)
 }
 
+/// The verdict as it bears on today.
+fn standing(shift: &Shift) -> Verdict {
+    match shift.verdict.fails() && !shift.fails {
+        true => Verdict::Same,
+        false => shift.verdict,
+    }
+}
+
+fn place(shift: &Shift) -> String {
+    match (shift.seconds, &shift.date) {
+        (Some(seconds), _) => format!("{} s", format::number(seconds)),
+        (_, Some(date)) => date.clone(),
+        _ => format!("index {}", shift.index),
+    }
+}
+
+fn failure(it: &Broken) -> String {
+    let name = if it.name.is_empty() {
+        String::new()
+    } else {
+        format!(" of {}", it.name)
+    };
+    let since = it
+        .date
+        .as_ref()
+        .or(it.commit.as_ref())
+        .map(|it| format!(", from {it}"));
+    format!(
+        "the last {}{name} failed{}.",
+        count(it.failed, "run"),
+        since.unwrap_or_default()
+    )
+}
+
 fn add_row(table: &mut Table, history: &History, shift: &Shift) {
-    let arrow = if history.better == Better::Higher {
+    let arrow = if history.better == Some(Better::Higher) {
         " ↑"
     } else {
         ""
@@ -45,20 +82,30 @@ fn add_row(table: &mut Table, history: &History, shift: &Shift) {
         format!("{}{arrow}", history.name),
         index,
         shift.date.clone().unwrap_or_default(),
-        shift
-            .commit
-            .iter()
-            .flat_map(|it| it.chars().take(16))
-            .collect(),
+        match (shift.seconds, &shift.commit) {
+            (Some(seconds), _) => format!("{} s", format::number(seconds)),
+            (_, Some(hash))
+                if hash.len() >= 32 && hash.bytes().all(|it| it.is_ascii_hexdigit()) =>
+            {
+                hash[..10].into()
+            }
+            (_, run) => run.iter().flat_map(|it| it.chars().take(16)).collect(),
+        },
         before,
         after,
         change(shift),
         interval.map_or_else(String::new, format::range),
         confidence,
-        shift.verdict.word().into(),
+        match shift.recovered {
+            Some(_) => format!("{}, recovered", shift.verdict.word()),
+            None if shift.verdict.fails() && !shift.fails => {
+                format!("{}, earlier", shift.verdict.word())
+            }
+            None => shift.verdict.word().into(),
+        },
     ];
     let mark = (interval.zip(shift.change)).map(|((low, high), it)| [low, it, high]);
-    table.add(&cells, shift.verdict, mark);
+    table.add(&cells, standing(shift), mark);
 }
 
 fn remarks(history: &History) -> Vec<String> {
@@ -82,6 +129,16 @@ fn remarks(history: &History) -> Vec<String> {
             "{name} has a weekly pattern, which is allowed for."
         ));
     }
+    if let Some(length) = history.cycle {
+        lines.push(format!(
+            "{name} repeats every {length} points, which is allowed for."
+        ));
+    }
+    if history.bimodal {
+        lines.push(format!(
+            "{name} has two modes, which is allowed for. Its level is their mean."
+        ));
+    }
     match history.pending {
         0 => {}
         1 => lines.push(format!(
@@ -95,8 +152,12 @@ fn remarks(history: &History) -> Vec<String> {
 }
 
 fn worst(history: &History) -> Verdict {
-    let verdicts = history.changes.iter().map(|it| it.verdict);
-    verdicts.min().unwrap_or(Verdict::Same)
+    let verdicts = history.changes.iter().map(standing);
+    verdicts.min().unwrap_or(if history.judged {
+        Verdict::Same
+    } else {
+        Verdict::Inconclusive
+    })
 }
 
 /// The series in a line of text.
@@ -130,28 +191,97 @@ impl Trend {
         (self.series.iter()).flat_map(|history| history.changes.iter().map(move |it| (history, it)))
     }
 
+    /// What stands in the way of plain good news.
+    fn caveats(&self) -> String {
+        let judged = || self.series.iter().filter(|it| it.judged);
+        let worsens = |history: &History, change: f64| {
+            history
+                .better
+                .is_none_or(|it| (it == Better::Lower) == (change > 0.0))
+        };
+        let drifts = judged().flat_map(|it| it.drifts.iter().map(move |drift| (it, drift.change)));
+        let drift = drifts
+            .filter(|it| worsens(it.0, it.1))
+            .max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
+        let pending = judged().find(|it| it.pending > 0);
+        let unjudged = self.series.len() - judged().count();
+        let caveats = [
+            drift.map(|(it, change)| format!(" {} drifts by {}.", it.name, format::change(change))),
+            pending.map(|it| {
+                format!(
+                    " {} is off its level in the last {}.",
+                    it.name,
+                    count(it.pending, "point")
+                )
+            }),
+            (unjudged > 0).then(|| format!(" {unjudged} more series could not be judged.")),
+            (self.notes.unread > 0)
+                .then(|| format!(" {} could not be read.", count(self.notes.unread, "file"))),
+        ];
+        caveats.into_iter().flatten().collect()
+    }
+
     fn summary(&self) -> String {
-        let points = count(self.series.iter().map(|it| it.points).sum(), "point");
-        let scope = match self.series.len() {
+        let judged = Vec::from_iter(self.series.iter().filter(|it| it.judged));
+        let points = count(judged.iter().map(|it| it.points).sum(), "point");
+        let scope = match judged.len() {
             1 => points,
             series => format!("{series} series with {points}"),
         };
-        let worse = Vec::from_iter(self.shifts().filter(|it| it.1.verdict == Verdict::Worse));
-        let size = |it: &Shift| it.change.map_or(f64::INFINITY, f64::abs);
+        let failing = Vec::from_iter(self.shifts().filter(|it| it.1.fails));
+        let rank = |it: &Shift| {
+            (
+                it.verdict == Verdict::Worse,
+                it.change.map_or(f64::MAX, f64::abs),
+            )
+        };
+        let worst = failing
+            .iter()
+            .max_by(|a, b| rank(a.1).partial_cmp(&rank(b.1)).unwrap_or(Ordering::Equal));
         let shifts = count(self.shifts().count(), "shift");
-        match worse.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1))) {
-            Some((history, shift)) => format!(
-                "Regression: {} {} at {}. {shifts} in {scope}, {} for the worse.",
+        let since = self
+            .since
+            .as_ref()
+            .map_or(String::new(), |it| format!(" since {it}"));
+        let broken = self
+            .failures
+            .first()
+            .map(|it| format!("Regression: {}", failure(it)));
+        match (worst, broken) {
+            (Some((history, shift)), None) if shift.verdict == Verdict::Changed => format!(
+                "Changed: {} {} at {}. Say which way is better, with --higher-is-better or --lower-is-better.",
                 history.name,
                 change(shift),
-                shift
-                    .date
-                    .clone()
-                    .unwrap_or(format!("index {}", shift.index)),
-                worse.len()
+                place(shift)
             ),
-            None if self.shifts().next().is_none() => format!("No shift in {scope}."),
-            None => format!("No regression. {shifts} in {scope}."),
+            (Some((history, shift)), broken) => format!(
+                "{} {} {} at {}. {shifts} in {scope}, {} for the worse.",
+                broken.map_or("Regression:".into(), |it| it + " Also"),
+                history.name,
+                change(shift),
+                place(shift),
+                failing.len()
+            ),
+            (None, Some(broken)) => broken,
+            _ if judged.is_empty() && self.series.iter().any(|it| !it.levels.is_empty()) => {
+                format!("Nothing could be judged: there is no result{since}.")
+            }
+            _ if judged.is_empty() => "Nothing could be judged: no series has six points.".into(),
+            _ if self.shifts().next().is_none() => {
+                format!("No shift in {scope}.{}", self.caveats())
+            }
+            _ => {
+                let recovered = self.shifts().filter(|it| it.1.recovered.is_some()).count();
+                let recovered = if recovered > 0 {
+                    format!(", {recovered} since recovered")
+                } else {
+                    String::new()
+                };
+                format!(
+                    "No regression{since}. {shifts} in {scope}{recovered}.{}",
+                    self.caveats()
+                )
+            }
         }
     }
 
@@ -162,6 +292,11 @@ impl Trend {
 
     fn lay_out(&self, all: bool, sparklines: bool) -> Report {
         let verdict = self.series.iter().map(worst).min().unwrap_or(Verdict::Same);
+        let verdict = if self.failures.is_empty() {
+            verdict
+        } else {
+            Verdict::Worse
+        };
         let mut report = Report::new(&format!("Trend of {}", self.source), verdict);
         report.summary(&self.summary());
         let mut shifts = Vec::from_iter(self.shifts());
@@ -171,7 +306,7 @@ impl Trend {
             shifts.len().saturating_sub(MOST_ROWS)
         };
         if hidden > 0 {
-            shifts.sort_by_key(|it| (it.1.verdict, std::cmp::Reverse(it.1.index)));
+            shifts.sort_by_key(|it| (standing(it.1), std::cmp::Reverse(it.1.index)));
             shifts.truncate(MOST_ROWS);
         }
         let mut table = Table::new(&COLUMNS);
@@ -210,6 +345,11 @@ impl Trend {
             }
         }
         report.list(
+            "Failures",
+            &Vec::from_iter(self.failures.iter().map(failure)),
+            all,
+        );
+        report.list(
             "Also seen",
             &Vec::from_iter(self.series.iter().flat_map(remarks)),
             all,
@@ -220,7 +360,7 @@ impl Trend {
                 "The index is the series' row, from 0, where the new level starts, with its likely range.".into(),
                 format!("Spikes are ignored. A shift is \"same\" if shown to be within {}.", format::margin(self.margin)),
             ];
-            if shifts.iter().any(|it| it.0.better == Better::Higher) {
+            if shifts.iter().any(|it| it.0.better == Some(Better::Higher)) {
                 lines.push("↑ marks where higher is better.".into());
             }
             report.list("Method", &lines, true);
@@ -236,15 +376,17 @@ impl Trend {
             let sizes = words::list(history.changes.iter().map(change));
             Ok(Figure {
                 title: history.name.clone(),
-                detail: if sizes.is_empty() {
+                detail: if !history.judged {
+                    "not judged".into()
+                } else if sizes.is_empty() {
                     "no shift".into()
                 } else {
                     sizes
                 },
                 unit,
                 verdict: worst(history),
-                svg: plot::history(history, factor)?,
-                wide: true,
+                svg: plot::history(history, factor, plot::WIDE)?,
+                narrow: Some(plot::history(history, factor, plot::NARROW)?),
             })
         };
         let figures = self

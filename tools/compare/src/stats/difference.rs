@@ -31,6 +31,25 @@ pub struct Difference {
     noise: Option<f64>,
 }
 
+/// The standard error of a side's figure, and how many samples it was found from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spread {
+    pub error: f64,
+    pub samples: u32,
+}
+
+impl Spread {
+    /// There are at least two values.
+    pub fn of(values: &[f64]) -> Self {
+        let (n, mean) = (values.len() as f64, mean(values));
+        let variance = values.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (n - 1.0);
+        Self {
+            error: (variance / n).sqrt(),
+            samples: values.len() as u32,
+        }
+    }
+}
+
 /// The last decimal place that these values use, and at most 1.
 fn resolution(values: &[f64]) -> f64 {
     let fits = |scale: &f64| {
@@ -121,6 +140,26 @@ impl Difference {
         found.interval = Some((low.min(found.change), high.max(found.change)));
         found.p = Some(p);
         found
+    }
+
+    /// Where runs are too few for an interval, takes Welch's from the errors that a tool stated.
+    pub fn or_stated(mut self, spreads: [Spread; 2], alpha: f64) -> Self {
+        if self.interval.is_some() || self.before <= 0.0 || self.after <= 0.0 {
+            return self;
+        }
+        let rounding = resolution(&[self.before, self.after]).powi(2) / 12.0;
+        let [(u, n), (v, m)] =
+            [(spreads[0], self.before), (spreads[1], self.after)].map(|(it, level)| {
+                let variance = (it.error.powi(2) + rounding) / level.powi(2);
+                (variance.max(1e-24), f64::from(it.samples) - 1.0)
+            });
+        let freedom = ((u + v).powi(2) / (u * u / n + v * v / m)).floor().max(1.0);
+        let (shift, error) = ((self.after / self.before).ln(), (u + v).sqrt());
+        let reach = t_critical(alpha, freedom) * error;
+        let [low, high] = [shift - reach, shift + reach].map(|it| it.min(700.0).exp_m1());
+        self.interval = Some((low, high));
+        (self.p, self.method) = (Some(t_tails(shift / error, freedom)), Method::T);
+        self
     }
 
     /// About how many runs a side would show either this change, or that it is within the margin.

@@ -114,7 +114,11 @@ impl Search<'_> {
         let window = Window::new(&clean[range.clone()], at - range.start, least);
         let [none, bend, step] = [NO_CHANGE, BENDS, STEPS].map(|it| window.best(it, SLOPE_PRICE));
         // Beside a slope, a jump has to prove itself against a mere bend.
-        let handicap = if step.slopes > 0 { self.threshold } else { 0.0 };
+        let handicap = if step.slopes > 0 {
+            self.threshold * 0.5
+        } else {
+            0.0
+        };
         let is_step = step.score + handicap < bend.score;
         let fit = if is_step { step } else { bend };
         let gain = (none.score - fit.score).max(0.0);
@@ -178,6 +182,11 @@ impl Search<'_> {
     }
 }
 
+/// The gain in score that noise alone reaches somewhere in so many points, with chance `alpha`.
+pub fn threshold(alpha: f64, points: usize) -> f64 {
+    t_critical(alpha / points as f64, f64::INFINITY).powi(2)
+}
+
 /// With no shift in the series, the chance of a cut is about `alpha`.
 pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
     let n = noise.clean.len();
@@ -191,7 +200,7 @@ pub fn segments(noise: &Noise, alpha: f64) -> Vec<Segment> {
     });
     let search = Search {
         noise,
-        threshold: t_critical(alpha / n as f64, f64::INFINITY).powi(2),
+        threshold: threshold(alpha, n),
         spikes,
     };
     let range = |cuts: &[Cut], i: usize| {

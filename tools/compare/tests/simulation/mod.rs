@@ -25,6 +25,8 @@ pub enum Noise {
     Drifting(f64),
     /// Normal, with two days in seven faster by five times the scale.
     Weekly,
+    /// Normal, on a wave of so many points that rises and falls by five times the scale.
+    Cycle(f64),
     /// Normal, and five times as large from halfway on.
     Growing,
 }
@@ -51,6 +53,7 @@ impl Noise {
                 }
                 Self::Drifting(climb) => z + climb * at as f64 / n as f64,
                 Self::Weekly if at % 7 >= 5 => z - 5.0,
+                Self::Cycle(length) => z + 5.0 * (std::f64::consts::TAU * at as f64 / length).sin(),
                 Self::Growing if at > n / 2 => 5.0 * z,
                 _ => z,
             }
@@ -70,7 +73,7 @@ fn parse(text: &str) -> Dataset {
 /// Shares of all trials.
 #[derive(Debug, Default)]
 pub struct Rates {
-    /// Any metric was called better or worse.
+    /// Any metric was said to have changed.
     pub alarms: f64,
     /// The first metric was called worse.
     pub found: f64,
@@ -83,7 +86,7 @@ fn rates(trials: u64, truth: f64, trial: impl Fn(&mut Rng) -> Comparison) -> Rat
     for seed in 0..trials {
         let result = to_value(trial(&mut Rng::with_seed(seed))).unwrap();
         let metrics = result["metrics"].as_array().unwrap();
-        let changed = |it: &Value| it["verdict"] == "worse" || it["verdict"] == "better";
+        let changed = |it: &Value| it["verdict"] != "same" && it["verdict"] != "inconclusive";
         let holds = |it: &Value| {
             let [low, high] = ["low", "high"].map(|key| it[key].as_f64().unwrap());
             (low - 1e-9..=high + 1e-9).contains(&truth)
@@ -164,25 +167,40 @@ pub struct Shifts {
 }
 
 /// A series of `n` points with 2% noise, and shifts whose sizes are multiples of that.
+pub fn history(seed: u64, noise: Noise, n: usize, shifts: &[(usize, f64)]) -> Vec<f64> {
+    let value = |(at, it): (usize, f64)| {
+        let level: f64 = shifts.iter().filter(|it| it.0 <= at).map(|it| it.1).sum();
+        (50e6 * (0.02 * (level + it)).exp()).round() / 1e6
+    };
+    let noise = noise.draw(n, &mut Rng::with_seed(seed));
+    noise.into_iter().enumerate().map(value).collect()
+}
+
+#[derive(serde::Deserialize)]
+pub struct Change {
+    pub index: u64,
+    low: Option<f64>,
+    high: Option<f64>,
+}
+
+pub fn detect(values: &[f64]) -> Vec<Change> {
+    let text = String::from_iter(values.iter().map(|it| format!("{it}\n")));
+    let trend = Trend::of(parse(&format!("time_ms\n{text}")), 0.02, None).unwrap();
+    serde_json::from_value(to_value(trend).unwrap()["series"][0]["changes"].take()).unwrap()
+}
+
+pub fn near(found: u64, truth: usize) -> bool {
+    found.abs_diff(truth as u64) <= 5
+}
+
 pub fn series(trials: u64, noise: Noise, n: usize, shifts: &[(usize, f64)]) -> Shifts {
     let (mut alarms, mut found, mut covered) = (0.0, 0.0, 0.0);
     for seed in 0..trials {
-        let mut text = String::from("time_ms\n");
-        for (at, it) in noise
-            .draw(n, &mut Rng::with_seed(seed))
-            .into_iter()
-            .enumerate()
-        {
-            let level: f64 = shifts.iter().filter(|it| it.0 <= at).map(|it| it.1).sum();
-            writeln!(text, "{:.6}", 50.0 * (0.02 * (level + it)).exp()).unwrap();
-        }
-        let result = to_value(Trend::of(parse(&text), 0.02).unwrap()).unwrap();
-        let mut changes = result["series"][0]["changes"].as_array().unwrap().clone();
+        let mut changes = detect(&history(seed, noise, n, shifts));
         for (at, size) in shifts {
-            let near = |it: &Value| it["index"].as_u64().unwrap().abs_diff(*at as u64) <= 5;
-            if let Some(place) = changes.iter().position(near) {
+            if let Some(place) = changes.iter().position(|it| near(it.index, *at)) {
                 let change = changes.remove(place);
-                let [low, high] = ["low", "high"].map(|key| change[key].as_f64().unwrap());
+                let [low, high] = [change.low, change.high].map(Option::unwrap);
                 found += 1.0;
                 covered += f64::from((low - 1e-6..=high + 1e-6).contains(&(0.02 * size).exp_m1()));
             }
