@@ -17,14 +17,17 @@ RECORDS(safetimer_owned, 4096, BPF_F_NO_PREALLOC);
 #define LEVEL_BITS 6
 MAP(safetimer_seen, BPF_MAP_TYPE_ARRAY, __u32, __u64, 1 + REMEMBERED);
 
-enum { NO_LEVEL = MAX_LEVELS + 1 };
+enum { NO_LEVEL = MAX_LEVELS + 1, FOUND = 1 << LEVEL_BITS };
 
 static __always_inline int judge(struct gate *gate) {
     return !gate || is_open(gate) || mute(gate) ? TC_NEXT : TC_DROP;
 }
 
 static __noinline int search(struct __sk_buff *skb, __u64 *seen, __u64 tag) {
-    __u64 only = NO_LEVEL, found = 0;
+    // Each record adds its level and FOUND. The sum starts from a value that the verifier does not
+    // know, or Linux 6.1 would walk the loop once for each value that it can take.
+    __u64 start = READ_ONCE(*seen), sum = start;
+    barrier_var(sum);
     for (int level = 1; level <= MAX_LEVELS; level++) {
         __u64 cgroup = bpf_skb_ancestor_cgroup_id(skb, level);
         if (!cgroup)
@@ -34,11 +37,12 @@ static __noinline int search(struct __sk_buff *skb, __u64 *seen, __u64 tag) {
             continue;
         if (judge(gate) == TC_DROP)
             return TC_DROP;
-        only = level;
-        found++;
+        sum += FOUND + level;
     }
-    if (found <= 1)
-        READ_ONCE(*seen) = tag | only;
+    barrier_var(sum);
+    sum -= start;
+    if (sum < 2 * FOUND)
+        READ_ONCE(*seen) = tag | (sum ? sum - FOUND : NO_LEVEL);
     return TC_NEXT;
 }
 

@@ -61,7 +61,14 @@ pub const SAFEGUARDS: &[Safeguard] = &[
         name: "NoLateExtension",
         rules: SENT,
         without: "A proof revives a lease that has lapsed.",
-        edits: &[Edit("safety/lease.rs", "(«!may_resume»)", "false")],
+        edits: &[
+            Edit("safety/lease.rs", "(«!may_resume»)", "false"),
+            Edit(
+                "protocol/sender/member.rs",
+                "if «now >= due || !may_resume(Instant::ZERO)»",
+                "false",
+            ),
+        ],
     },
     Safeguard {
         name: "BornClosed",

@@ -13,6 +13,8 @@ pub mod priority {
     pub const UPGRADE: i32 = 35;
     /// The last steps of a failover: adding the addresses, and passing the grant on.
     pub const FAILOVER: i32 = 30;
+    /// While hooks are attached, which takes a lock that `DEPARTURES` needs too.
+    pub const ARRIVALS: i32 = 30;
     /// Passes verdicts on to a `watch` of root's.
     pub const WATCH: i32 = 25;
     /// A connection that is not copied before a crash is not reset after it.

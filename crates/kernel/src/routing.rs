@@ -58,6 +58,8 @@ pub struct Link {
 pub struct Bond {
     /// Whether it is in mode `balance-tlb` or `balance-alb`.
     pub is_adaptive: bool,
+    /// Whether it is in mode `802.3ad` or `balance-xor`, in which a hash picks each frame's port.
+    pub is_hashed: bool,
     /// How long it may go on sending by a port that has failed. Zero if it never looks.
     pub failover: Duration,
 }
@@ -70,6 +72,9 @@ impl Bond {
             match setting {
                 InfoBond::Mode(BondMode::BalanceTlb | BondMode::BalanceAlb) => {
                     bond.is_adaptive = true
+                }
+                InfoBond::Mode(BondMode::Ieee8023Ad | BondMode::BalanceXor) => {
+                    bond.is_hashed = true
                 }
                 InfoBond::MiiMon(gap) | InfoBond::DownDelay(gap) => bond.failover += millis(gap),
                 InfoBond::ArpInterval(gap) => bond.failover += millis(gap) * 3,

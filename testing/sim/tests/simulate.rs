@@ -7,8 +7,9 @@ use safetimer_weakened::Safeguard;
 
 /// Several times what the rarest catch takes, so a change to the model will not lose it by chance.
 const BUDGET: u64 = 8000;
-/// Under `quorum`, these take too long a coincidence for a search. The protocol's stories have them.
-const BY_STORY: [Removal; 14] = [
+/// These take too long a coincidence for a search. The protocol's stories have them.
+const BY_STORY: [Removal; 15] = [
+    Removal::Core(Safeguard::UnwatchedIsLoss),
     Removal::Core(Safeguard::TokenOnChange),
     Removal::Core(Safeguard::RememberPrior),
     Removal::Core(Safeguard::TakeUnderLease),
@@ -57,7 +58,8 @@ fn sweep(rule: Rule, seeds: u64) {
 fn remove_each(rule: Rule) {
     let mut missed = Vec::new();
     let mut removals = Removal::under(rule);
-    removals.retain(|it| rule == Rule::Sent || !BY_STORY.contains(it));
+    let is_easy = |it| (rule, it) == (Rule::Sent, Removal::Core(Safeguard::TakeUnderLease));
+    removals.retain(|it| is_easy(*it) || !BY_STORY.contains(it));
     let found = std::thread::scope(|scope| {
         let search = |&it| scope.spawn(move || (0..BUDGET).find(|seed| catches(*seed, rule, it)));
         let searches = Vec::from_iter(removals.iter().map(search));

@@ -161,9 +161,21 @@ pub fn host(
 /// While a bond sends by a port that has failed, no heartbeat leaves.
 fn bond(report: &mut Report, link: &Link, timing: &Timing) {
     let (name, most) = (&link.name, timing.slack() / 2);
-    let Some(Bond { failover, .. }) = link.bond else {
+    let Some(Bond {
+        failover,
+        is_hashed,
+        ..
+    }) = link.bond
+    else {
         return;
     };
+    if is_hashed {
+        let message = format!(
+            "no verdict comes unless barriers return on every port of {name}: have it and its switch \
+             hash on UDP ports (xmit_hash_policy layer3+4), and look at the barriers in `status`"
+        );
+        report.add(Level::Warn, "bond", message);
+    }
     if failover.is_zero() || failover > most {
         let message = format!(
             "if a port of {name} fails, members may be fenced before the bond moves to another; set \

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use safetimer_kernel::clock;
 use safetimer_kernel::hooks::Hooks;
 use safetimer_kernel::port::Port;
 use safetimer_kernel::routing::Link;
 use safetimer_kernel::tc::Attached;
+use safetimer_kernel::{clock, realtime};
 use safetimer_protocol::Instant;
 use safetimer_protocol::wire::MAGIC;
+
+use crate::threads::priority;
 
 /// Hosts that hear each other exchange a packet by the kernel's own route at least every second.
 const BYPASS: Duration = Duration::from_secs(30);
@@ -47,7 +49,7 @@ impl Arrivals {
         let has = |port: &Link| self.stand_ins.iter().any(|it| it.0 == port.index);
         let is_covered = self.bypassed.is_none() && ports.iter().all(has);
         if is_needed || !is_covered {
-            self.hooks.arrivals.set(true)?;
+            self.attach(true)?;
         }
         if is_needed || self.bypassed.is_some_and(|it| now < it + BYPASS) {
             return Ok(());
@@ -66,7 +68,17 @@ impl Arrivals {
             // The tracepoints have seen these.
             has_packets(socket);
         }
-        self.hooks.arrivals.set(false).map(drop)
+        self.attach(false)
+    }
+
+    fn attach(&self, on: bool) -> Result<()> {
+        if self.hooks.arrivals.is_attached() == on {
+            return Ok(());
+        }
+        let _warned_of_elsewhere = realtime::raise_thread(priority::ARRIVALS);
+        let outcome = self.hooks.arrivals.set(on);
+        realtime::lower_thread();
+        outcome.map(drop)
     }
 }
 

@@ -34,7 +34,7 @@ pub fn configured() -> io::Result<Vec<Configured>> {
 }
 
 /// The list of [`configured`], read again only after a change. The kernel reports each before the
-/// call that made it returns.
+/// call that made it returns, but a new IPv6 address only a moment later.
 pub struct Listing {
     changes: Changes,
     latest: Option<Vec<Configured>>,

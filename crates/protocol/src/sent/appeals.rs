@@ -1,5 +1,5 @@
 //! After a partition each side has declared the other's members dead, and would fence them. The
-//! holder that outranks the other is spared, so that one serves on.
+//! latest holder is spared, so that one serves on.
 //!
 //! Its verdict is withdrawn only once its host has shown that the gate was open afterwards. While
 //! the rule's assumptions hold, that cannot happen.
@@ -27,12 +27,12 @@ impl Appeals {
         (host, id): (HostIndex, Incarnation),
         heartbeat: &Packet<'_>,
     ) -> bool {
-        let outranks = |record| match record {
-            Record::Claim { id: of, claim } => of == id && claims.is_outranked_by(host, claim),
+        let is_latest = |record| match record {
+            Record::Claim { id: of, claim } => of == id && claims.is_latest(host, claim),
             _ => false,
         };
         let verdict = view.directory.get(id).map(|it| it.verdict);
-        if verdict != Some(Verdict::Dead(Cause::Silent)) || !heartbeat.records().any(outranks) {
+        if verdict != Some(Verdict::Dead(Cause::Silent)) || !heartbeat.records().any(is_latest) {
             return false;
         }
         if self.0.len() >= MAX_OPEN {

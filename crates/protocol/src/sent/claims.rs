@@ -11,8 +11,8 @@ use safetimer_safety::sent::{self, Drained, QuietStart};
 use crate::view::{MAX_IDLE_ROLES, View};
 use crate::wire::Record;
 use crate::{
-    Addresses, Birth, Cause, Claim, ClaimId, Cluster, Command, Event, HostIndex, Incarnation,
-    Instant, Kernel, MAX_WATCHERS, Name, Output, RoleView, Stance, Stand,
+    Addresses, Birth, Cause, Claim, ClaimId, Cluster, Command, Death, Event, HostIndex,
+    Incarnation, Instant, Kernel, MAX_WATCHERS, Name, Output, RoleView, Stance, Stand,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,10 @@ impl OwnClaim {
     fn announce(&self, role: Name) -> Effect {
         Effect::Command(Command::Claim(self.member, Some(self.as_sent(role))))
     }
+
+    fn withdraw(self) -> Effect {
+        Effect::Command(Command::Claim(self.member, None))
+    }
 }
 
 /// Of two holders, the greater serves on: the later one, whom the clients have followed, or else the
@@ -69,7 +73,7 @@ struct Role {
     candidates: Vec<(Incarnation, Addresses)>,
     own: Option<OwnClaim>,
     holder: Option<(HostIndex, Incarnation)>,
-    /// The greatest of any holder that has been known here.
+    /// That of the latest holder that has been known here, or the greater of two at once.
     top: Option<Rank>,
     /// Those of the holder, if it is a rival's.
     held_addresses: Addresses,
@@ -79,6 +83,8 @@ struct Role {
     standbys: BTreeMap<HostIndex, (RivalClaim, Instant)>,
     /// Until then, this host leaves the role to the standbys that are waiting.
     defer_until: Instant,
+    /// A holder that was stopped has a rival, which the standbys are given time to hear.
+    yield_from: Instant,
 }
 
 impl Role {
@@ -180,13 +186,16 @@ impl Claims {
     }
 
     /// An incarnation, of this host or another, is dead.
-    pub fn handle_death(&mut self, cluster: &Cluster, now: Instant, member: Incarnation) {
-        let mut waiting = Vec::new();
+    pub fn handle_death(&mut self, cluster: &Cluster, now: Instant, death: Death) {
+        let (member, mut waiting) = (death.id(), Vec::new());
         for (role, state) in &mut self.roles {
             state.candidates.retain(|(id, _)| *id != member);
             let own = state.own.take_if(|own| own.member == member);
             if own.is_some_and(|own| own.claim.is_holding()) {
                 state.defer_until = now + cluster.timing.timeout * 2;
+                if matches!(death.cause(), Cause::ToldDead | Cause::RoleConflict) {
+                    state.yield_from = now + cluster.timing.timeout;
+                }
                 waiting.extend(state.standbys.values().map(|(rival, _)| *rival));
             }
             if state.holder.take_if(|(_, id)| *id == member).is_some() {
@@ -216,9 +225,9 @@ impl Claims {
             return self.consider_yield(cluster, now, &rival);
         }
         let theirs = rank(rival.claim.term, rival.host);
-        let state = self.entry(cluster, role);
-        state.top = state.top.max(Some(theirs));
         if let Some((ours, term)) = self.contested_by(&rival) {
+            let state = self.entry(cluster, role);
+            state.top = state.top.max(Some(theirs));
             // Either the heartbeat is old and that member has ended, or an assumption broke.
             // Only one side objects, and it names the other, so a replay stops nobody.
             if rank(term, cluster.me) > theirs && now <= kernel.valid_until(ours) {
@@ -229,15 +238,32 @@ impl Claims {
             return;
         }
         let (state, holder) = (self.entry(cluster, role), Some((rival.host, rival.member)));
-        state.held_addresses = rival.addresses;
+        // Terms start again when the hosts that hold a role have all restarted.
+        (state.top, state.held_addresses) = (Some(theirs), rival.addresses);
         if std::mem::replace(&mut state.holder, holder) != holder {
             self.effects
                 .push_back(Effect::Changed(role_view(role, holder)));
         }
     }
 
+    /// A holder is heard, whether or not it is dead here. Claims that rest on silence, as those made
+    /// in a partition do, start again: they would win beside it.
+    pub fn restart_rivals_of(&mut self, holder: &RivalClaim) {
+        let is_stale = |own: &mut OwnClaim| {
+            !own.claim.is_holding() && own.claim.rests_on_silence_of(holder.host)
+        };
+        let withdrawn = conflicts(&mut self.roles, holder).filter_map(|own| own.take_if(is_stale));
+        self.effects.extend(withdrawn.map(OwnClaim::withdraw));
+    }
+
+    /// This host's holder, if it serves on although the rival holds too.
+    pub fn prevails_over(&self, me: HostIndex, rival: &RivalClaim) -> Option<Incarnation> {
+        let (ours, term) = self.contested_by(rival)?;
+        (rank(term, me) > rank(rival.claim.term, rival.host)).then_some(ours)
+    }
+
     /// This host's holder, and its term, if the rival holds its role or one of its addresses too.
-    pub fn contested_by(&self, rival: &RivalClaim) -> Option<(Incarnation, u32)> {
+    fn contested_by(&self, rival: &RivalClaim) -> Option<(Incarnation, u32)> {
         let roles = self.roles.iter().filter(|_| rival.claim.holding);
         let conflicting = roles.filter(|(role, it)| it.conflicts(**role, rival));
         let held =
@@ -245,10 +271,10 @@ impl Claims {
         held.map(|it| (it.member, it.term)).max_by_key(|it| it.1)
     }
 
-    /// Whether it is the claim of a holder that outranks all of its role's that have been known here.
-    pub fn is_outranked_by(&self, host: HostIndex, claim: Claim) -> bool {
+    /// Whether it is the claim of a holder that no other is known here to have followed.
+    pub fn is_latest(&self, host: HostIndex, claim: Claim) -> bool {
         let top = self.roles.get(&claim.role).and_then(|it| it.top);
-        claim.holding && top.is_some_and(|top| rank(claim.term, host) > top)
+        claim.holding && top.is_none_or(|top| rank(claim.term, host) >= top)
     }
 
     /// Gives way to a rival's standby, unless a conflicting claim of this host comes before it.
@@ -261,7 +287,8 @@ impl Claims {
                 .filter(|(role, it)| it.conflicts(**role, rival));
             roles.filter_map(|(role, it)| Some((role, &it.own.as_ref()?.claim)))
         };
-        if !self.start.may_yield(now, ours().map(|(_, claim)| claim)) {
+        let is_early = (self.roles.get(&claim.role)).is_some_and(|it| now < it.yield_from);
+        if is_early || !self.start.may_yield(now, ours().map(|(_, claim)| claim)) {
             return;
         }
         // A claim that only waits behind a holder must not keep an address from a vacant role.
@@ -276,8 +303,7 @@ impl Claims {
             }
             *yielded = Some(claim.id);
             let withdrawn = conflicts(&mut self.roles, rival).filter_map(|own| own.take());
-            let withdraw = |own: OwnClaim| Effect::Command(Command::Claim(own.member, None));
-            self.effects.extend(withdrawn.map(withdraw));
+            self.effects.extend(withdrawn.map(OwnClaim::withdraw));
         }
         let notice = Record::Yield { claim: claim.id };
         self.effects.push_back(Effect::Notice(host, notice));

@@ -261,8 +261,11 @@ impl SentRule {
                     if !is_rival || arrival.stale {
                         continue;
                     }
-                    let contested = self.claims.contested_by(&rival);
-                    (view.out.outputs).extend(contested.map(|(id, _)| Output::Contested(id)));
+                    if claim.holding {
+                        self.claims.restart_rivals_of(&rival);
+                        let ours = self.claims.prevails_over(view.cluster.me, &rival);
+                        view.out.outputs.extend(ours.map(Output::Contested));
+                    }
                     // The member must be one whose death will be noticed, or its role is held for
                     // good.
                     if view.directory.may_live(member) {
@@ -305,7 +308,7 @@ impl SentRule {
     pub fn follow_changes(&mut self, view: &mut View) {
         for change in view.changes.drain(..) {
             if let Change::Died(death, at, _) = change {
-                self.claims.handle_death(&view.cluster, at, death.id());
+                self.claims.handle_death(&view.cluster, at, death);
             }
         }
     }

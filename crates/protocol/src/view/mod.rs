@@ -13,7 +13,7 @@ use safetimer_safety::Grant;
 use crate::wire::{Kind, Packet, Record};
 use crate::{
     Answer, Arrival, Birth, Candidacy, Cause, Cluster, Command, Death, Doubt, Event, HostIndex,
-    Incarnation, Instant, Member, Name, Output, Stand, SwitchoverReason, Verdict,
+    Incarnation, Instant, Member, Name, Output, Stance, Stand, SwitchoverReason, Verdict,
 };
 use directory::Directory;
 use lookups::Lookups;
@@ -110,9 +110,15 @@ impl View {
         let (id, cluster) = (death.id(), &self.cluster);
         if !self.directory.is_dead(id) {
             // If its host is paused, this waits there, and is among the first things that it sees.
+            // Under `sent`, a standby beyond a partition may be the holder that is to serve on.
+            let stand = self
+                .succession
+                .stand_of(id)
+                .filter(|_| !cluster.is_quorum());
             if let (Cause::Silent | Cause::Unheard, Some(host)) = (death.cause(), host)
                 && cluster.i_watch()
                 && host != cluster.me
+                && stand.is_none_or(|it| it.stance == Stance::Holding)
             {
                 self.tell_dead(host, id);
             }

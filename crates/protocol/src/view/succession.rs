@@ -170,8 +170,19 @@ impl Succession {
         let own = self.own.remove(&id).is_some();
         let (_, stand) = self.stands.remove(&id)?;
         self.revision += 1;
+        // Under `sent`, a healed partition leaves two holders, of which one serves on.
+        let holds_too = |it: &Stand| {
+            (it.role, it.stance, it.epoch) == (stand.role, Stance::Holding, stand.epoch)
+        };
+        let other = (self.stands.iter()).find(|(_, (_, it))| !cluster.is_quorum() && holds_too(it));
+        let other = other.map(|(id, (host, it))| ((*host, *id), it.successor));
         let state = self.role_mut(stand.role);
         state.holder.take_if(|(_, holder)| *holder == id)?;
+        if let Some((holder, successor)) = other {
+            (state.holder, state.successor) = (Some(holder), successor);
+            self.announce(stand.role);
+            return None;
+        }
         state.vacant_since = now;
         if own {
             state.defer_until = now + deferral(cluster);

@@ -93,6 +93,8 @@ pub struct Host {
     pub node: Node,
     pub kernel: QuietKernel,
     pub now: Instant,
+    /// How many times its hooks have been attached.
+    pub watch: u32,
     /// All but the barriers and counters, with their times.
     pub outputs: Vec<(Instant, Output)>,
     me: usize,
@@ -106,6 +108,7 @@ impl Host {
             node,
             kernel: QuietKernel::default(),
             now: ms(0),
+            watch: 1,
             outputs: Vec::new(),
             me,
         }
@@ -130,7 +133,7 @@ impl Host {
                         port,
                         queue: 0,
                         queues: 1,
-                        watch: 1,
+                        watch: self.watch,
                     };
                     self.node.handle_barrier(self.now, barrier);
                 }

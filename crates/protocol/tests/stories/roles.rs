@@ -36,11 +36,8 @@ fn after_a_partition_the_later_holder_keeps_the_role_or_else_the_earlier_watcher
         let (mut host, ours) = holder(me);
         host.hear(&rival(term));
         assert_eq!(host.notices(), Vec::from_iter(expected));
-        assert!(
-            host.outputs
-                .iter()
-                .any(|it| it.1 == Output::Contested(ours))
-        );
+        let announces = (host.outputs.iter()).any(|it| it.1 == Output::Contested(ours));
+        assert_eq!(announces, expected.is_some());
     }
 }
 
@@ -86,6 +83,68 @@ fn a_dead_member_that_outranks_no_holder_is_told_so() {
         let (id, cause) = (RIVAL, Cause::ToldDead);
         assert_eq!(a.notices(), [Record::Stop { id, cause }]);
     }
+}
+
+#[test]
+fn a_holder_that_nobody_has_followed_is_spared_even_after_terms_have_gone_back() {
+    let earlier = Incarnation(8);
+    let mut a = Host::start(0);
+    let [_, Record::Claim { claim, .. }] = rival(3) else {
+        unreachable!()
+    };
+    a.hear(&[
+        member(earlier, "rival", 0),
+        Record::Claim { id: earlier, claim },
+    ]);
+    a.run_until(1000);
+    a.hear(&rival(1));
+    a.run_until(2000);
+    a.notices();
+    a.hear(&rival(1));
+    assert!(matches!(a.notices()[..], [Record::Summons { .. }]));
+}
+
+#[test]
+fn a_standby_is_not_stopped_at_its_verdict_since_it_may_have_taken_over() {
+    for (stance, stops) in [(Stance::Ready, false), (Stance::Holding, true)] {
+        let mut a = Host::start(0);
+        let stand = Stand {
+            role: name("db"),
+            version: 1,
+            priority: 100,
+            stance,
+            preempts: false,
+            may_preempt: false,
+            rest: Rest::default(),
+            promoting: false,
+            cut_off: false,
+            addresses: 0,
+            epoch: 0,
+            successor: 0,
+        };
+        a.hear(&[
+            member(RIVAL, "rival", 0),
+            Record::Stand { id: RIVAL, stand },
+        ]);
+        a.run_until(1000);
+        assert!(a.dead_at(RIVAL).is_some());
+        assert_eq!(!a.notices().is_empty(), stops);
+    }
+}
+
+#[test]
+fn a_host_whose_holder_was_stopped_waits_before_it_yields() {
+    let (mut a, id) = holder(0);
+    a.hear(&rival(0));
+    let death = Death::recalled(id, Cause::ToldDead);
+    a.node.handle_report(a.now, Report::Ended(death));
+    let mut yields_at = |millis| {
+        a.run_until(millis);
+        a.hear(&rival(0));
+        a.notices().contains(&Record::Yield { claim: CLAIM })
+    };
+    assert!(!yields_at(1100));
+    assert!(yields_at(1250));
 }
 
 #[test]

@@ -61,6 +61,23 @@ fn a_host_with_a_longer_timeout_is_judged_by_it_even_after_a_loss() {
 }
 
 #[test]
+fn silence_counts_only_from_when_the_hooks_saw_what_was_lost() {
+    let dead_at = |removed| {
+        remove(removed);
+        let mut a = Host::start(0);
+        a.run_until(1000);
+        a.hear(&[member(ID, "db", 0)]);
+        a.run_until(1150);
+        a.watch += 1;
+        a.node.handle_watching(a.now);
+        a.run_until(9000);
+        a.dead_at(ID)
+    };
+    assert_eq!(dead_at(Some(Safeguard::UnwatchedIsLoss)), Some(ms(1200)));
+    assert_eq!(dead_at(None), Some(ms(1350)));
+}
+
+#[test]
 fn the_longer_timeout_is_forgotten_once_the_host_is_put_right() {
     let mut a = Host::start(0);
     reject(&mut a, Rejection::Mismatch, 1000);

@@ -34,7 +34,8 @@ pub struct Claim {
     since: Instant,
     /// One bit for each rival that has yielded or been proven silent.
     cleared: u32,
-    by_silence: bool,
+    /// Those of the bits that were set by silence.
+    by_silence: u32,
     holding: bool,
 }
 
@@ -45,7 +46,7 @@ impl Claim {
             id,
             since: now,
             cleared: 0,
-            by_silence: false,
+            by_silence: 0,
             holding: false,
         }
     }
@@ -69,7 +70,11 @@ impl Claim {
 
     /// Whether it rests on some rival's silence, and not on its word.
     pub fn rests_on_silence(&self) -> bool {
-        self.by_silence
+        self.by_silence != 0
+    }
+
+    pub fn rests_on_silence_of(&self, rival: HostIndex) -> bool {
+        self.by_silence & (1 << rival.0) != 0
     }
 
     pub fn awaits(&self, rival: HostIndex) -> bool {
@@ -95,7 +100,7 @@ impl Claim {
         timeout: Duration,
     ) {
         if drained.reaches(self.counts_from(silent_from) + timeout) {
-            self.by_silence |= self.awaits(rival);
+            self.by_silence |= u32::from(self.awaits(rival)) << rival.0;
             self.cleared |= 1 << rival.0;
         }
     }

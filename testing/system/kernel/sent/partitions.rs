@@ -35,3 +35,45 @@ fn the_later_holder_serves_on_whichever_side_it_is() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_holder_that_nobody_replaced_serves_on() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _holder = cluster.witness("a", &["--role", "db"])?;
+    let tenure = cluster.serves("a", now())?;
+    let watch = cluster.watch("b")?;
+    watch.wait("alive", "a")?;
+    cluster.lab.partition(&["a"])?;
+    watch.wait("dead", "a")?;
+    cluster.lab.heal()?;
+    says(&cluster.agent("b"), "keeps its role")?;
+    cluster.beats("a", 2)?;
+    assert_eq!(cluster.serves("a", now())?, tenure);
+    Ok(())
+}
+
+#[test]
+fn a_standby_that_saw_the_winner_go_silent_does_not_become_a_third_holder() -> Result<()> {
+    let cluster = Cluster::three_under("sent")?;
+    let (a, _b) = cluster.primary_and_standby()?;
+    let watch = cluster.watch("c")?;
+    cluster.stands_by("c", "b")?;
+    cluster.lab.partition(&["b"])?;
+    let tenure = cluster.serves("b", now())?;
+    watch.wait("dead", "b")?;
+    // Host b has never heard it, and so has no verdict to stop it with.
+    let _c = cluster.witness("c", &["--role", "db"])?;
+    cluster.stands_by("a", "c")?;
+    cluster.beats("c", 3)?;
+
+    cluster.lab.heal()?;
+    says(&a, "already reported it dead")?;
+    cluster.takes_no_role("c", 3)?;
+    assert_eq!(cluster.serves("b", now())?, tenure);
+    assert_eq!(cluster.history()?.tenures().len(), 2);
+    assert_eq!(
+        cluster.output("b", &["switchover", "db", "--to", "c"])?.0,
+        0
+    );
+    cluster.serves("c", now()).map(drop)
+}
