@@ -2,7 +2,7 @@
 
 use super::*;
 
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testing/system/compare");
+pub const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testing/system/compare");
 
 fn call(folder: &str, line: &str) -> Outcome {
     let mut command = Command::new(env!("CARGO_BIN_EXE_safetimer"));

@@ -1,5 +1,6 @@
 //! `safetimer compare` and `safetimer trend`, run as a user would. They need no root.
 
+mod doubts;
 mod formats;
 mod gathering;
 mod headroom;

@@ -1,5 +1,6 @@
 //! Did a change slow this workload?
 
+mod doubts;
 mod headroom;
 mod metric;
 mod nightly;
@@ -116,9 +117,10 @@ impl Comparison {
             || (self.asked_for_headroom && self.headroom.iter().any(short))
     }
 
-    /// Whether any metric has an interval, or a forecast was asked for.
+    /// Whether any metric has an interval, or a forecast was asked for, and nothing casts doubt on it.
     pub fn judged(&self) -> bool {
-        self.metrics.iter().any(Metric::is_judged) || self.asked_for_headroom
+        let any = self.metrics.iter().any(Metric::is_judged) || self.asked_for_headroom;
+        any && self.notes.doubt.is_none()
     }
 
     /// The worst forecast, if one was asked for.

@@ -318,6 +318,9 @@ pub struct Notes {
     /// How many files and sheets could not be read.
     #[serde(skip)]
     pub unread: usize,
+    /// The first reason not to give good news. It is among the warnings too.
+    #[serde(skip)]
+    pub doubt: Option<String>,
 }
 
 impl Notes {
@@ -343,6 +346,11 @@ impl Notes {
         self
     }
 
+    pub fn distrust(&mut self, why: String) {
+        self.warn(why.clone());
+        self.doubt.get_or_insert(why);
+    }
+
     pub fn leave_out(&mut self, source: &str, why: &anyhow::Error) {
         self.warn(format!("{source} is left out: {why:#}."));
         self.unread += 1;
@@ -363,6 +371,8 @@ pub struct Dataset {
     /// A point for each run that failed: NaN if it gave no result, and otherwise the share of its
     /// operations that failed.
     pub(crate) failures: Vec<Series>,
+    /// Why the rows may not be in the order of time.
+    pub(crate) disorder: Option<String>,
     /// The labels that, going by the format, tell one benchmark from another.
     pub(crate) fixed: BTreeSet<String>,
     pub(crate) metadata: BTreeMap<String, BTreeSet<String>>,

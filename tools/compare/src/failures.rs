@@ -69,7 +69,7 @@ fn runs<'a>(points: impl Iterator<Item = &'a Point>) -> usize {
 }
 
 /// The chance of so many of the failures falling after the change, by Fisher's exact test.
-fn chance(failed: [usize; 2], runs: [usize; 2]) -> f64 {
+pub fn chance(failed: [usize; 2], runs: [usize; 2]) -> f64 {
     let [all, bad, drawn] = [runs[0] + runs[1], failed[0] + failed[1], runs[1]].map(|it| it as u64);
     Hypergeometric::new(all, bad, drawn).map_or(1.0, |it| it.sf(failed[1] as u64 - 1))
 }

@@ -10,10 +10,12 @@ mod season;
 mod since;
 mod timeline;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::compare::note_direction;
+use crate::compare::{Verdict, note_direction};
 use crate::data::{self, Dataset, Notes, Series};
 use crate::failures::{self, Broken};
 use crate::stats::ALPHA;
@@ -75,12 +77,27 @@ impl Trend {
         let directions = Vec::from_iter(set.series.iter().map(|it| it.direction(&set.reading)));
         let unknown = names.iter().zip(&directions).filter(|it| it.1.is_none());
         note_direction(unknown.map(|it| it.0), &mut notes);
+        let all = set.series.iter().flat_map(|it| it.usable());
+        let nights = BTreeSet::from_iter(all.filter_map(|it| it.night(0)));
         let examine = |((name, better), series): ((String, Option<Better>), Series)| {
+            let absent = match series.usable().filter_map(|it| it.night(0)).max() {
+                Some(last) => nights.range(last + 1..).count(),
+                None => 0,
+            };
+            let mut blanks = Vec::from_iter(
+                series
+                    .points
+                    .iter()
+                    .map(|it| (it.position(), it.value.is_nan())),
+            );
+            blanks.sort_unstable();
+            let absent = absent.max(blanks.iter().rev().take_while(|it| it.1).count());
             let rows = timeline(series.points, set.reading.per.as_deref(), &mut notes);
             let mut history = History {
                 name,
                 judged: rows.len() >= 2 * SHORTEST,
                 points: rows.len(),
+                absent,
                 unit: series.unit.symbol.clone(),
                 better,
                 measure: series.unit,
@@ -107,6 +124,14 @@ impl Trend {
             let least = count(2 * SHORTEST, "point");
             notes.warn(format!("Too short to judge, with under {least}: {short}."));
         }
+        // Read backwards, a slowdown is a speed-up.
+        let mut shifts = series.iter().flat_map(|it: &History| &it.changes);
+        if let Some(why) = set
+            .disorder
+            .filter(|_| shifts.any(|it| it.verdict != Verdict::Same))
+        {
+            notes.distrust(why);
+        }
         Ok(Self {
             version: crate::JSON_VERSION,
             source: set.source,
@@ -125,6 +150,6 @@ impl Trend {
     }
 
     pub fn judged(&self) -> bool {
-        self.series.iter().any(|it| it.judged)
+        self.series.iter().any(|it| it.judged) && self.notes.doubt.is_none()
     }
 }

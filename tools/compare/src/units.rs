@@ -63,10 +63,26 @@ fn bytes(symbol: &str) -> Option<f64> {
     Some(size * base.powi(power as i32))
 }
 
+/// Spells out the rates in which only the case of a letter tells bits from bytes.
+fn unambiguous(text: &str) -> String {
+    let mut text = text.to_owned();
+    if text.contains("b/s") || text.contains("Bps") {
+        for prefix in ["K", "M", "G", "T"] {
+            text = text.replace(&format!("{prefix}b/s"), &format!("{prefix}bit/s"));
+        }
+        text = text.replace("Bps", "B/s");
+    }
+    text
+}
+
 fn known(symbol: &str) -> Option<(Dimension, f64)> {
-    let lower = symbol.to_lowercase().replace(" per ", "/");
+    let lower = unambiguous(symbol).to_lowercase().replace(" per ", "/");
     if let Some((top, bottom)) = lower.split_once('/') {
         let (top, bottom) = (top.trim(), bottom.trim());
+        // As in `bytes/cycle` and `ns/day`, which are speeds.
+        if words::SPENT.is(bottom) {
+            return None;
+        }
         return match (seconds(top), bytes(top), seconds(bottom)) {
             (Some(time), _, None) => Some((Dimension::Time, time)),
             (_, Some(size), None) => Some((Dimension::Bytes, size)),
@@ -128,7 +144,7 @@ impl Unit {
         {
             return (stem.trim().into(), Self::named("%"));
         }
-        let words = words::split(&name.replace('/', " per "));
+        let words = words::split(&unambiguous(name).replace('/', " per "));
         let words = Vec::from_iter(words.iter().map(String::as_str));
         let found = match words[..] {
             [ref stem @ .., top, "per", bottom] => {
@@ -139,6 +155,8 @@ impl Unit {
             {
                 Self::known(&format!("{top}/{bottom}")).map(|unit| (stem, unit))
             }
+            // As in `ops per cpu second` and `latency at 1000 qps`.
+            [.., "per", _, _] | [.., "at", _, "qps" | "rps" | "tps"] => None,
             // These more often mean a minimum, or the second of two variants.
             [.., "min" | "b" | "h" | "bit" | "ps"] | [] => None,
             [ref stem @ .., last] => Self::known(last).map(|unit| (stem, unit)),
@@ -183,11 +201,12 @@ pub enum Better {
 impl Better {
     /// Which way a metric is better, if its unit and name leave no doubt.
     pub fn of(name: &str, unit: &Unit) -> Option<Self> {
-        // In `requests per cpu`, only the requests count.
+        // In `requests per cpu`, only the requests count, and in `p99 at peak throughput` the p99.
         let top = |text: &str| {
             let words = words::split(&text.replace('/', " per "));
-            let end = words.iter().position(|it| it == "per");
-            (words[..end.unwrap_or(words.len())].join(" "), end.is_some())
+            let end = words.iter().position(|it| it == "per" || it == "at");
+            let each = words.iter().any(|it| it == "per");
+            (words[..end.unwrap_or(words.len())].join(" "), each)
         };
         let ((subject, each), (counted, _)) = (top(name), top(&unit.symbol));
         let said = format!("{subject} {counted}");
@@ -203,6 +222,11 @@ impl Better {
             Dimension::Time if unit.symbol.contains('/') => Some(Self::Lower),
             _ if has(&words::CONTRARY) => None,
             Dimension::Time => Some(Self::Lower),
+            _ if has(&words::RATING)
+                || [" in time", " on time"].iter().any(|it| said.contains(it)) =>
+            {
+                gain.then_some(Self::Higher)
+            }
             _ if timed && !rate => (!gain).then_some(Self::Lower),
             _ if cost && gain => None,
             _ if cost => Some(Self::Lower),
@@ -219,14 +243,30 @@ mod tests {
     use super::*;
 
     #[test]
+    fn bits_are_not_bytes() {
+        let scales = [
+            "rate (MB/s)",
+            "rate MBps",
+            "rate (Mb/s)",
+            "rate Mb/s",
+            "rate (Mbps)",
+        ];
+        let scales = scales.map(|it| Unit::split_name(it).1.scale);
+        assert_eq!(scales, [1e6, 1e6, 125e3, 125e3, 125e3]);
+    }
+
+    #[test]
     fn a_direction_is_right_or_unknown() {
         let lower = "latency_ms,p99,wall time,retrans/s,errors per second,error_rate,cache_miss_rate,\
                      alloc rate (MB/s),peak_rss_mb,bytes/op,cycles per op,cpu %,packet loss,\
-                     context switches/s,replication lag,time to first token (ms),energy per query";
+                     context switches/s,replication lag,time to first token (ms),energy per query,\
+                     latency at 1000 qps,p99_at_max_throughput,slow queries/s,leak MB/s";
         let higher = "NOPM,tpmC,ops_per_sec,rows/s,tokens per second,hit rate,read MB/s,p99 throughput,\
-                      GFLOPS,instructions per cycle,ops per cpu,request rate,speedup";
+                      GFLOPS,instructions per cycle,ops per cpu,request rate,speedup,ops_per_cpu_second";
         let unknown = "value,score,widgets/s,rate,io_bytes,total_ios,cpu idle %,free memory (MB),\
-                       time saved (s),uptime_s,failed ops,compression ratio,swap in (MB/s),count";
+                       time saved (s),uptime_s,failed ops,compression ratio,swap in (MB/s),count,\
+                       missed ops/s,bandwidth used (MB/s),bytes_per_cycle,ns/day,frames in time,\
+                       runtime_score,cpu MHz";
         for (names, better) in [
             (lower, Some(Better::Lower)),
             (higher, Some(Better::Higher)),

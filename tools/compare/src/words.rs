@@ -68,7 +68,8 @@ pub const COST: Vocabulary = Vocabulary(
      deadlocks conflicts collisions rejected stall stalls evictions cpu memory mem rss heap alloc \
      allocs allocated allocation allocations size cycles instructions cost overhead jitter lag \
      switches gc energy joules watts power footprint amplification slowdown wait iowait steal gas \
-     mispredicts mispredictions backlog perplexity",
+     mispredicts mispredictions backlog perplexity slow missed leak leaked used usage consumed \
+     throttled blocked",
 );
 pub const GAIN: Vocabulary = Vocabulary(
     "throughput thrpt tput goodput ops qps rps tps eps iops fps pps tpm tpmc nopm qph qphh bandwidth \
@@ -87,6 +88,10 @@ pub const CONTRARY: Vocabulary = Vocabulary(
     "idle free available avail spare headroom remaining left saved saving savings reduction \
      improvement uptime mtbf between until battery budget limit target swap swapped without",
 );
+/// These make a figure of merit of a cost, as in `runtime score` and `cpu MHz`.
+pub const RATING: Vocabulary = Vocabulary("score rating points mhz ghz");
+/// What is spent to get an amount done.
+pub const SPENT: Vocabulary = Vocabulary("cycle clock tick watt joule dollar day");
 pub const VALUE: Vocabulary =
     Vocabulary("value values val result results measurement reading y wert valeur valor");
 pub const METRIC: Vocabulary =
@@ -137,8 +142,9 @@ pub const DATE: Vocabulary = Vocabulary(
     "date day night timestamp datetime ts epoch when at started created datum fecha unixtime",
 );
 pub const STATUS: Vocabulary = Vocabulary("status state outcome result ok success passed valid");
-pub const FAULT: Vocabulary =
-    Vocabulary("exit exitcode exitstatus rc returncode error failed aborted");
+pub const FAULT: Vocabulary = Vocabulary(
+    "exit exitcode exitstatus rc returncode error failed aborted timedout crashed killed",
+);
 pub const FAILURE: Vocabulary = Vocabulary(
     "fail failed failure error err aborted abort timeout timedout crashed crash killed cancelled \
      canceled skipped oom invalid incomplete dnf timed panic",

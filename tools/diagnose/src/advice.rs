@@ -16,8 +16,8 @@ pub const DROPPED: &str = "Look for what drops this host's outgoing packets: `nf
 pub const QUEUED: &str = "Look for a stuck or throttled queue with `tc -s qdisc` and `ethtool -S`, \
     and for a next hop that does not answer with `ip neigh`.";
 pub const SILENT: &str = "The path is a black hole, or the peer is down or drops everything. Check \
-    that the peer is up, then the firewalls, NAT timeouts and routes between; a capture at the peer \
-    tells which. TCP_USER_TIMEOUT bounds such a wait, and `safetimer diagnose --abort` ends this one.";
+    that the peer is up, then the firewalls, NAT timeouts, routes and MTU between; a capture at the \
+    peer tells which. TCP_USER_TIMEOUT bounds such a wait, and `safetimer diagnose --abort` ends this one.";
 pub const IGNORED: &str = "Look at the peer's host: its firewall (`nft list ruleset`), its conntrack \
     table, and the receiving socket's buffer. `safetimer diagnose` there shows a full one.";
 pub const MTU_SUMMARY: &str =

@@ -169,7 +169,7 @@ fn spread(series: &Series, runs: &[f64]) -> Option<Spread> {
     })
 }
 
-fn reconcile(name: &str, before: &mut Series, after: &mut Series, notes: &mut Notes) {
+fn reconcile(before: &mut Series, after: &mut Series, notes: &mut Notes) {
     let (old, new) = (before.unit.clone(), after.unit.clone());
     if before.stem() != after.stem() && before.labels.len() == after.labels.len() {
         notes.say(format!(
@@ -190,12 +190,6 @@ fn reconcile(name: &str, before: &mut Series, after: &mut Series, notes: &mut No
             new.symbol, old.symbol
         ));
         after.convert_to(&old);
-    }
-    let [old, new] = [&*before, &*after].map(|it| stats::median(it.usable().map(|it| it.value)));
-    if (500.0..2000.0).contains(&(old / new).max(new / old)) {
-        notes.warn(format!(
-            "The sides of {name} differ about a thousandfold. Check their units and decimal marks."
-        ));
     }
 }
 
@@ -262,7 +256,10 @@ pub fn pair(before: Dataset, after: Dataset) -> Result<Paired> {
     for ((old, place), name) in before.series.iter_mut().zip(&found).zip(&names[0]) {
         let Some(place) = place else { continue };
         let new = &mut after.series[*place];
-        reconcile(name, old, new, &mut notes);
+        reconcile(old, new, &mut notes);
+        if let Some(why) = super::doubts::about(name, [old, new], &before.reading) {
+            notes.distrust(why);
+        }
         let (batch, too_few, runs) = runs([old, new], offset, per);
         let few = runs.iter().any(|it| it.len() < FEWEST_RUNS);
         let stated = few

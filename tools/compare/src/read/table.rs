@@ -5,8 +5,10 @@ mod derived;
 mod grid;
 mod header;
 
+mod order;
 mod records;
 mod roles;
+mod sentinels;
 mod series;
 mod shape;
 

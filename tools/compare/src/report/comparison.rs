@@ -186,6 +186,12 @@ impl Comparison {
                 it.name,
                 change(it)
             ),
+            _ if self.notes.doubt.is_some() => {
+                format!(
+                    "No verdict: {}",
+                    self.notes.doubt.as_deref().unwrap_or_default()
+                )
+            }
             _ if !main().any(Metric::is_judged) => {
                 format!(
                     "Nothing could be judged: it takes three {}s a side to tell a change from noise.",
@@ -277,6 +283,7 @@ impl Comparison {
         let worst = self.metrics.iter().map(|it| it.verdict).min();
         let worst = match self.regressed() && worst != Some(Verdict::Changed) {
             true => Some(Verdict::Worse),
+            false if !self.regressed() && self.notes.doubt.is_some() => Some(Verdict::Inconclusive),
             false => worst,
         };
         let compared = !self.metrics.is_empty() || !self.failures.is_empty();

@@ -205,7 +205,9 @@ impl Trend {
             .max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
         let pending = judged().find(|it| it.pending > 0);
         let unjudged = self.series.len() - judged().count();
+        let stopped = self.series.iter().find(|it| it.absent >= 3);
         let caveats = [
+            stopped.map(|it| format!(" {} has no result in the last {} runs.", it.name, it.absent)),
             drift.map(|(it, change)| format!(" {} drifts by {}.", it.name, format::change(change))),
             pending.map(|it| {
                 format!(
@@ -263,6 +265,12 @@ impl Trend {
                 failing.len()
             ),
             (None, Some(broken)) => broken,
+            _ if self.notes.doubt.is_some() => {
+                format!(
+                    "No verdict: {}",
+                    self.notes.doubt.as_deref().unwrap_or_default()
+                )
+            }
             _ if judged.is_empty() && self.series.iter().any(|it| !it.levels.is_empty()) => {
                 format!("Nothing could be judged: there is no result{since}.")
             }

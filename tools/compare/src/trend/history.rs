@@ -55,6 +55,8 @@ pub(crate) struct History {
     /// How many of the last points are off the level, too few yet to be a shift.
     pub pending: usize,
     pub points: usize,
+    /// For how many of the last days or rows it has no result.
+    pub absent: usize,
     /// Whether a pattern of seven days, or of seven rows, was taken out first.
     pub weekly: bool,
     /// The length of another cycle that was taken out, in points.

@@ -21,6 +21,14 @@ pub fn name(head: &str) -> Option<Unrecognised> {
             "it is /proc/net/tcp; save `ss -tanmoi` instead"
         } else if has(&["listening on ", ", link-type "]) && lines().count() < 10 {
             "it is tcpdump's text, with no packet in it"
+        } else if lines()
+            .next()
+            .is_some_and(|it| matches!(it.trim(), "{" | "["))
+            && !["\"msg\"", "\"message\"", "\"log\""]
+                .iter()
+                .any(|it| head.contains(it))
+        {
+            "it is JSON, but no log; for a benchmark's results, see `safetimer compare`"
         } else {
             return None;
         },

@@ -204,13 +204,9 @@ impl Case {
             .sockets
             .iter()
             .any(|it| it.timer.is_some() || it.info.is_some());
-        let unjudged = latest
-            .iter()
-            .filter(|it| it.1.is_none() && !detailed)
-            .map(|it| it.0);
-        if let Some(warning) = judge::unjudged(unjudged) {
-            self.warn(name, warning);
-        }
+        let open = latest.iter().filter(|it| it.1.is_none()).map(|it| it.0);
+        let unjudged = judge::unjudged(open, detailed);
+        unjudged.iter().for_each(|it| self.warn(name, it));
         let (unread, example) = &dump.unread;
         if *unread > 0 {
             self.warn(
@@ -234,6 +230,7 @@ impl Case {
         let grasp = match Grasp::of(dump.sockets.len() as u64, *unread) {
             // An empty table says that there are no connections.
             Grasp::Nothing if dump.titled || dump.counters.has_tcp() => Grasp::Judged,
+            Grasp::Judged if unjudged.is_some() => Grasp::Doubtful,
             grasp => grasp,
         };
         if grasp == Grasp::Nothing {

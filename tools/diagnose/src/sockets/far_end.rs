@@ -14,7 +14,13 @@ pub fn weigh(finding: &mut Finding, peer: &Socket) {
     if finding.is_over {
         return;
     }
-    if is_undelivered && is_dropping(peer) {
+    // A few drops at the receiver do not account for many retransmissions of a moving transfer.
+    let drops = peer.memory.map_or(0, |it| it.drops);
+    let resent = finding
+        .get("retransmissions")
+        .filter(|_| finding.cause == Cause::Loss && !finding.stuck);
+    let is_more = drops > 0 && resent.is_some_and(|it| it > 5 * drops);
+    if is_undelivered && is_dropping(peer) && !is_more {
         receiver_drops(finding, peer);
     } else if is_undelivered && finding.stuck {
         one_way(finding, peer);

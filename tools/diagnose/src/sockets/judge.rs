@@ -50,6 +50,11 @@ impl Judge {
                 .or_else(|| self.unread(&scene, read))
                 .or_else(|| lossy(&scene)),
         }?;
+        if finding.cause == Cause::ZeroWindow
+            && let Some(loss) = lossy(&scene)
+        {
+            finding.evidence.extend(loss.evidence.into_iter().take(1));
+        }
         if let Some(gate) = socket.gate.as_ref().filter(|gate| explains(gate, &finding)) {
             finding = findings::muted(&scene, gate);
         }
@@ -151,7 +156,13 @@ impl Judge {
             Some(false) => {
                 retries.tries >= MIN_TRIES && info.last_ack >= retries.time_of(retries.tries) * 0.9
             }
-            _ => info.last_ack > retries.since_last * 1.5 + 1.0,
+            _ => {
+                // Nothing has come since before the last probe but one.
+                let earlier = info.last_send - retries.time_of(retries.tries.saturating_sub(1));
+                let missed_two = retries.tries > MIN_TRIES
+                    && info.last_ack > earlier.max(retries.since_last) * 1.2;
+                missed_two || info.last_ack > retries.since_last * 1.5 + 1.0
+            }
         };
         let unanswered = timer.map_or(overdue, |it| it.tries >= MIN_TRIES);
         // A host that refuses a packet for want of room is tried again with no backing off.
@@ -244,14 +255,22 @@ fn explains(gate: &Gate, finding: &Finding) -> bool {
 }
 
 /// A warning about sockets that have data waiting, and nothing to tell a stall from a transfer.
-pub(crate) fn unjudged<'a>(sockets: impl Iterator<Item = &'a Socket>) -> Option<String> {
-    let bare = |it: &&Socket| it.info.is_none() && it.timer.is_none() && it.state != State::Listen;
+pub(crate) fn unjudged<'a>(
+    sockets: impl Iterator<Item = &'a Socket>,
+    has_timers: bool,
+) -> Option<String> {
+    // After one timeout, a timer alone cannot tell heavy loss from bad luck.
+    let bare = |it: &&Socket| {
+        it.info.is_none()
+            && !matches!(it.state, State::Listen | State::SynSent)
+            && (!has_timers || it.is_faltering())
+    };
     let mut waiting = sockets
         .filter(bare)
         .filter(|it| it.queued() > 0 && it.is_waiting());
     let first = waiting.next()?;
     Some(format!(
-        "{} with data queued, such as {}, could not be judged without timers; save `ss -tanmoi`",
+        "{} with data queued, such as {}, could not be judged without more figures; save `ss -tanmoi`",
         count(waiting.count() as u64 + 1, "socket"),
         first.connection
     ))

@@ -71,3 +71,17 @@ fn a_syn_that_arrived_is_not_unanswered() {
     );
     assert_eq!(only(&report).kind, Some("reply-lost"));
 }
+
+#[test]
+fn a_full_receiver_is_not_blamed_for_more_than_it_dropped() {
+    let sender = "ESTAB 0 0 192.0.2.1:37048 192.0.2.2:80\n\t rto:208 rtt:4.7/8.5 mss:1448 unacked:3 \
+                  bytes_acked:120665 data_segs_out:120 lastsnd:10 lastack:12 retrans:0/36";
+    for (drops, is_loss) in [(3, true), (30, false)] {
+        let receiver = format!(
+            "ESTAB 120664 0 192.0.2.2:80 192.0.2.1:37048\n\t \
+             skmem:(r128152,rb131072,t0,tb69120,f2920,w0,o0,bl0,d{drops})"
+        );
+        let report = diagnose_all(&[sender.as_bytes(), receiver.as_bytes()]);
+        assert_eq!(causes(&report).contains(&"loss"), is_loss);
+    }
+}

@@ -180,3 +180,26 @@ fn snapshots_in_one_file_are_one_connection() {
         &["since the snapshot before", "no longer shows"],
     );
 }
+
+#[test]
+fn a_closed_window_whose_probes_go_unanswered_is_a_silent_peer() {
+    for (heard, cause) in [(4736, "peer-silent"), (1700, "zero-window")] {
+        let text = format!(
+            "ESTAB 0 242776 192.0.2.1:37038 192.0.2.2:80\n\t rto:208 backoff:4 mss:1448 \
+             lastsnd:4948 lastrcv:5224 lastack:{heard} busy:5212ms rwnd_limited:5180ms(99.4%)"
+        );
+        assert_eq!(only(&diagnose(text)).cause.name(), cause);
+    }
+}
+
+#[test]
+fn a_queue_that_cannot_be_judged_gives_no_verdict() {
+    for (rest, is_conclusive) in [
+        ("", false),
+        ("timer:(on,128ms,1)", false),
+        ("timer:(on,128ms,0)", true),
+    ] {
+        let report = diagnose(format!("ESTAB 0 40000 192.0.2.1:51516 192.0.2.2:80 {rest}"));
+        assert_eq!(report.conclusive, is_conclusive, "{rest}");
+    }
+}

@@ -1,6 +1,6 @@
 //! Rows that only sum up other rows, such as `stddev` or `sort_mean`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::grid::{Column, Grid};
 use super::header::is_datum;
@@ -22,15 +22,24 @@ fn marks(column: &Column) -> HashSet<String> {
         || values
             .iter()
             .all(|it| words::SUMMARY.is(it) || words::SPREAD.is(it));
+    // A mean that is repeated like the others, and has no deviation beside it, may be a benchmark.
+    let mut uses = HashMap::<&str, usize>::new();
+    column
+        .cells()
+        .for_each(|it| *uses.entry(it).or_default() += 1);
+    let most = uses.values().copied().max().unwrap_or(0).max(2);
+    let deviates = values.iter().any(|it| words::SPREAD.ends(it));
     let is_mark = |cell: &&&str| {
+        let sums_up = deviates || uses[**cell] < most;
         let (stem, suffix) = cell
             .rsplit_once(['_', ' ', '/', '.', '-'])
             .unwrap_or(("", cell));
         words::DISPERSION.is(cell)
             || words::DISPERSION.is(suffix)
             || (among_numbers && words::SUMMARY.is(cell))
-            || (!statistics && words::CENTRE.is(cell))
-            || (!stem.is_empty()
+            || (sums_up && !statistics && words::CENTRE.is(cell))
+            || (sums_up
+                && !stem.is_empty()
                 && values.contains(stem)
                 && (words::CENTRE.is(suffix) || words::SPREAD.is(suffix)))
     };

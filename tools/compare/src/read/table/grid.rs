@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::data::Notes;
 use crate::read::limits::{MOST_COLUMNS, check_name};
+use crate::words;
 
 #[derive(Default)]
 pub struct Column {
@@ -36,6 +37,14 @@ impl Column {
         let step = self.filled().count() / 150;
         self.filled().step_by(step | 1).collect()
     }
+}
+
+/// Whether the cell stands where a run that did not finish would have had its figure.
+pub fn is_unfinished(cell: &str) -> bool {
+    let endless = ["inf", "infinity", "∞"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(cell));
+    endless || cell.starts_with(['>', '≥']) || words::FAILURE.within(cell)
 }
 
 pub fn is_missing(cell: &str) -> bool {

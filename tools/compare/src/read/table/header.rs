@@ -17,7 +17,11 @@ pub fn cells(row: &StringRecord) -> impl Iterator<Item = &str> + Clone {
     row.iter().map(|it| {
         let it = it.trim().trim_matches('"');
         let marked = |mark| it.strip_prefix(mark)?.strip_suffix(mark);
-        marked("**").or(marked("`")).unwrap_or(it)
+        match it.trim_end_matches('\u{fe0f}') {
+            "✅" | "✓" | "✔" => "ok",
+            "❌" | "✗" | "✘" => "failed",
+            _ => marked("**").or(marked("`")).unwrap_or(it),
+        }
     })
 }
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::grid::{Column, Grid};
+use super::grid::{Column, Grid, is_unfinished};
 use crate::read::date;
 use crate::read::limits::MOST_LABELS;
 use crate::read::number;
 use crate::reading::Reading;
-use crate::units::Unit;
+use crate::units::{Dimension, Unit};
 use crate::words::{self, Vocabulary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ fn infer(grid: &Grid, place: usize) -> Role {
     let (column, rows) = (&grid.columns[place], grid.lines.len());
     let (name, mut cells) = (column.name.as_str(), column.sample());
     // However many runs timed out, the rest of their column is still a measurement.
-    let measured = |it: &str| number::is_number(it) || words::FAILURE.within(it);
+    let measured = |it: &str| number::is_number(it) || is_unfinished(it);
     if !words::STATUS.is(name)
         && !words::FAULT.is(name)
         && mostly(&cells, 0.9, measured)
@@ -187,6 +187,7 @@ fn infer(grid: &Grid, place: usize) -> Role {
         && (mostly(&cells, 1.0, flag) || !numbers)
         && cells.iter().any(|it| outcome(it))
         || folded.starts_with("status") && mostly(&cells, 1.0, http)
+        || words::REMARK.ends(name) && mostly(&cells, 1.0, |it| words::FAILURE.is(it))
     {
         Role::Status
     } else if mostly(&cells, 0.6, date::is_date) && !words::ENVIRONMENT.ends(name) {
@@ -264,6 +265,22 @@ pub fn assign(grid: &Grid, reading: &Reading) -> Result<Vec<Role>> {
         && mostly(&next.sample(), 1.0, |it| date::time_of_day(it).is_some())
     {
         roles[day + 1] = Role::Clock;
+    }
+    // A difference takes two other columns. Without them, `diff_ms` is the time that a diff took.
+    if reading.values.is_empty() && roles.iter().filter(|it| **it == Role::Value).count() < 2 {
+        for (column, role) in grid.columns.iter().zip(&mut roles) {
+            let positive = |it: &str| number::parse(it, false).is_some_and(|it| it.0 > 0.0);
+            if words::CONTRAST.within(&column.name)
+                && Unit::split_name(&column.name).1.dimension == Dimension::Time
+                && !reading
+                    .ignore
+                    .iter()
+                    .any(|it| words::same(it, &column.name))
+                && column.filled().all(positive)
+            {
+                *role = Role::Value;
+            }
+        }
     }
     // With nothing else to measure, a column of numbers is the measurement whatever its name.
     if !roles.contains(&Role::Value) && reading.values.is_empty() {

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::grid::{Column, Grid, is_missing};
+use super::grid::{Column, Grid, is_missing, is_unfinished};
 use super::roles::{self, Role};
+use super::{order, sentinels};
 use crate::data::{Dataset, Label, Moment, Notes, Point, Series};
 use crate::read::date;
 use crate::read::limits::{MOST_SERIES, Names};
@@ -323,7 +324,7 @@ pub fn read(mut grid: Grid, reading: &Reading) -> Result<Dataset> {
                 None if is_missing(cell) => blanks += 1,
                 None => {
                     unread.add(point.line, cell);
-                    if words::FAILURE.within(cell) && !words::NOT_RUN.is(cell) {
+                    if is_unfinished(cell) && !words::NOT_RUN.is(cell) {
                         failures.push((row, if columns.len() > 1 { measure } else { "" }));
                     }
                 }
@@ -384,6 +385,17 @@ pub fn read(mut grid: Grid, reading: &Reading) -> Result<Dataset> {
         });
     }
     set.series = crate::data::merge(set.series);
+    let impossible = Vec::from_iter(set.series.iter_mut().filter_map(sentinels::take));
+    if let Some(first) = impossible.first() {
+        let line = first.points[0].line;
+        found.warn(format!(
+            "times of zero or less, as on line {line}, count as failed runs."
+        ));
+    }
+    set.failures.extend(impossible);
+    if !dated && reading.date.is_none() && table.columns(Role::Date).next().is_none() {
+        set.disorder = order::doubt(&grid);
+    }
     let (size, parts) = (
         count(rows.len(), "row"),
         roles::describe(&grid, &table.roles),

@@ -151,21 +151,28 @@ fn opening(line: &str) -> Option<(&str, Flow)> {
 pub fn text(text: &str, results: &mut Results) -> Result<()> {
     let (mut jobs, mut settings) = (Jobs::default(), HashMap::new());
     let (mut key, mut direction, mut scale, mut several) = (None, "", f64::NAN, false);
+    // The jobs of a run that has started, until one of them reports.
+    let (mut listed, mut owed) = (Vec::new(), Vec::new());
     for (place, line) in lines(text) {
         if let Some([name, rw, bs, depth]) = groups!(
             line,
             r"^(.+): \(g=\d+\): rw=(\w+), bs=(?:\(R\) )?([\w.]+).*iodepth=(\d+)"
         ) {
             jobs.finish(results)?;
-            settings.insert(name, [rw, bs, depth].map(crate::words::excerpt));
+            unreported(&mut owed, results)?;
+            let these = [rw, bs, depth].map(crate::words::excerpt);
+            listed.push((name.to_owned(), these.clone()));
+            settings.insert(name, these);
         } else if let Some([processes]) = groups!(line, r"^Starting (\d+) ") {
             several = processes != "1";
+            owed = std::mem::take(&mut listed);
         } else if let Some([name, error]) =
             groups!(line, r"^(.+): \(groupid=\d+, jobs=\d+\): err= ?(\d+)")
         {
             if !several {
                 jobs.finish(results)?;
             }
+            owed.clear();
             results.stamp.line = place;
             let this = (
                 name.to_owned(),
@@ -203,5 +210,14 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
             }
         }
     }
-    jobs.finish(results)
+    jobs.finish(results)?;
+    unreported(&mut owed, results)
+}
+
+fn unreported(owed: &mut Vec<(String, [String; 3])>, results: &mut Results) -> Result<()> {
+    let failed = || Job {
+        error: Some("before its report".into()),
+        ..Job::default()
+    };
+    Jobs(owed.drain(..).map(|it| (it, failed())).collect()).finish(results)
 }

@@ -20,6 +20,8 @@ pub struct Run {
     settings: Vec<(&'static str, String)>,
     /// How many operations failed, and how many there were in all.
     pub operations: Option<(f64, f64)>,
+    /// Whether it has said that it is running, so that it owes a report.
+    pub started: bool,
     /// Why its figures must not count.
     pub failure: Option<String>,
 }
@@ -74,7 +76,8 @@ impl Run {
     pub fn finish(&mut self, results: &mut Results) -> Result<()> {
         let run = std::mem::take(self);
         results.about(&run.settings)?;
-        if let Some(why) = run.failure {
+        let is_cut = run.started && run.gauges.is_empty();
+        if let Some(why) = (run.failure).or(is_cut.then(|| "it ended with no report".into())) {
             return results.failure(&why);
         }
         for it in &run.gauges {

@@ -40,6 +40,8 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
                 },
                 count,
             );
+        } else if let Some((_, why)) = line.split_once(" handle error response: ") {
+            run.failure.get_or_insert_with(|| why.into());
         } else if line.contains("RUN RESULTS")
             || line.starts_with("ALL STATS")
             || line.starts_with("AGGREGATED")

@@ -115,6 +115,8 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
         } else if let Some([rate]) = groups!(line, r"^[\d.]+ Mi?B transferred \(([\d.]+) Mi?B/sec")
         {
             report.run.total(TRANSFERRED, number(rate));
+        } else if line == "Threads started!" {
+            report.run.started = true;
         } else if let Some([mode]) = groups!(line, r"^Doing (.*) test$") {
             report.run.set("mode", mode);
         } else {

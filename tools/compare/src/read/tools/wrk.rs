@@ -22,6 +22,7 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
         if let Some([url]) = groups!(line, r"^Running \S+ test @ (\S+)") {
             run.finish(results)?;
             run.set("url", url);
+            run.started = true;
         } else if let Some([threads, all]) = groups!(line, r"^(\d+) threads and (\d+) connections")
         {
             results.describe("threads", threads);
@@ -38,7 +39,7 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
         {
             let name = format!("Latency p{rank}");
             // wrk2 may go on to latencies that are not corrected for the requests that it held back.
-            if is_wrk && !run.has(latency(&name, unit)) {
+            if is_wrk && number(value) > 0.0 && !run.has(latency(&name, unit)) {
                 run.total(latency(&name, unit), number(value));
             }
         } else if let Some([requests]) = groups!(line, r"^(\d+) requests in \S+, \S+ read") {
@@ -64,5 +65,5 @@ pub fn text(text: &str, results: &mut Results) -> Result<()> {
             run.finish(results)?;
         }
     }
-    Ok(())
+    run.finish(results)
 }
