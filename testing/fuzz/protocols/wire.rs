@@ -160,7 +160,7 @@ impl Host {
                             port,
                             queue: 0,
                             queues: 1,
- watch: 1,
+                            watch: 1,
                         };
                         self.node.handle_barrier(now, barrier);
                     }
@@ -181,7 +181,7 @@ impl Host {
                         self.sender.handle_proof(now, sequence, watcher);
                     }
                 }
-                Some(Action::Shut { .. }) => {}
+                Some(Action::Shut { .. } | Action::ProveDepartures(_)) => {}
             }
         }
         panic!("it never settles");

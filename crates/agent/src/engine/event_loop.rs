@@ -529,7 +529,7 @@ impl Engine {
                 }
                 Output::Reinstated(Member { name, id, .. }) => self.reporter.warnings.raise(format!(
                     "{name} ({id}) was reported dead here during a partition, but has run on, and \
-                     keeps its role; the role has had two holders, so check their data"
+                     keeps its role; if another host held it meanwhile, check the data of both"
                 )),
                 Output::Event(event) => self.publish(event),
                 Output::Granted { id, role, epoch } => {

@@ -88,6 +88,15 @@ struct Role {
 }
 
 impl Role {
+    /// Returns its host, if this one held the role last and has yielded it to that standby.
+    fn forget_standby(&mut self, me: HostIndex, member: Incarnation) -> Option<HostIndex> {
+        let mut standbys = self.standbys.values().map(|(it, _)| *it);
+        let RivalClaim { host, claim, .. } = standbys.find(|it| it.member == member)?;
+        self.standbys.remove(&host);
+        let held_last = self.top.is_some_and(|(_, Reverse(last))| last == me);
+        (held_last && self.yielded[host.0] == Some(claim.id)).then_some(host)
+    }
+
     /// Whether this host has a claim to it that cannot win together with the rival's.
     fn conflicts(&self, role: Name, rival: &RivalClaim) -> bool {
         self.own.as_ref().is_some_and(|own| {
@@ -190,6 +199,14 @@ impl Claims {
         let (member, mut waiting) = (death.id(), Vec::new());
         for (role, state) in &mut self.roles {
             state.candidates.retain(|(id, _)| *id != member);
+            if let Some(host) = state.forget_standby(cluster.me, member)
+                && matches!(death.cause(), Cause::Silent | Cause::Unheard)
+            {
+                // If that host is paused, the yield waits there, and this has to wait behind it.
+                let (id, cause) = (member, Cause::ToldDead);
+                self.effects
+                    .push_back(Effect::Notice(host, Record::Stop { id, cause }));
+            }
             let own = state.own.take_if(|own| own.member == member);
             if own.is_some_and(|own| own.claim.is_holding()) {
                 state.defer_until = now + cluster.timing.timeout * 2;
@@ -246,12 +263,11 @@ impl Claims {
         }
     }
 
-    /// A holder is heard, whether or not it is dead here. Claims that rest on silence, as those made
-    /// in a partition do, start again: they would win beside it.
+    /// A holder is heard, whether or not it is dead here. Claims that count on its host's silence,
+    /// or on a yield that its host has forgotten, start again: they would win beside it.
     pub fn restart_rivals_of(&mut self, holder: &RivalClaim) {
-        let is_stale = |own: &mut OwnClaim| {
-            !own.claim.is_holding() && own.claim.rests_on_silence_of(holder.host)
-        };
+        let is_stale =
+            |own: &mut OwnClaim| !own.claim.is_holding() && !own.claim.awaits(holder.host);
         let withdrawn = conflicts(&mut self.roles, holder).filter_map(|own| own.take_if(is_stale));
         self.effects.extend(withdrawn.map(OwnClaim::withdraw));
     }
@@ -260,6 +276,19 @@ impl Claims {
     pub fn prevails_over(&self, me: HostIndex, rival: &RivalClaim) -> Option<Incarnation> {
         let (ours, term) = self.contested_by(rival)?;
         (rank(term, me) > rank(rival.claim.term, rival.host)).then_some(ours)
+    }
+
+    /// Whether this member holds the claim's role too, and is the one to be stopped for that.
+    pub fn gives_way(
+        &self,
+        me: HostIndex,
+        ours: Incarnation,
+        (host, claim): (HostIndex, Claim),
+    ) -> bool {
+        let same = self
+            .held_by(ours)
+            .filter(|it| claim.holding && it.role == claim.role);
+        same.is_some_and(|it| rank(it.term, me) < rank(claim.term, host))
     }
 
     /// This host's holder, and its term, if the rival holds its role or one of its addresses too.

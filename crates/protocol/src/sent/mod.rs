@@ -22,7 +22,7 @@ use barriers::{Barriers, Returned};
 use claims::{Claims, RivalClaim};
 use losses::Losses;
 
-/// Limits the heartbeats that rejected packets can draw from this host.
+/// Limits the heartbeats that other hosts' packets can draw from this host.
 const PROVOKE_GAP: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
@@ -247,7 +247,14 @@ impl SentRule {
                     name,
                 } if heartbeat => {
                     let age = Duration::from_millis(age_millis);
-                    defend_name(view, now, kernel, arrival, (id, name, age));
+                    if !self.loses_role_to(view, (host, id), name, packet) {
+                        defend_name(view, now, kernel, arrival, (id, name, age));
+                    }
+                    // It has been told so. If a partition has just healed, that host must hear this
+                    // one before it completes a verdict of its own, and stops the holder here.
+                    if !arrival.stale && view.directory.is_dead(id) {
+                        self.beat_in_answer(view, now);
+                    }
                 }
                 Record::Addresses(group) if !group.keys().all(|key| addresses.push(key)) => return,
                 Record::Claim { id: member, claim } => {
@@ -287,6 +294,26 @@ impl SentRule {
         }
     }
 
+    /// Whether this host's member of that name is a holder whom the rival is about to stop. If it
+    /// took the rival with it, nobody would serve.
+    fn loses_role_to(
+        &self,
+        view: &View,
+        (host, rival): (HostIndex, Incarnation),
+        name: Name,
+        heartbeat: &Packet<'_>,
+    ) -> bool {
+        let mut births = view.locals.values().map(|local| local.birth);
+        births.find(|birth| birth.name == name).is_some_and(|ours| {
+            heartbeat.records().any(|record| match record {
+                Record::Claim { id, claim } if id == rival => {
+                    (self.claims).gives_way(view.cluster.me, ours.id, (host, claim))
+                }
+                _ => false,
+            })
+        })
+    }
+
     pub fn handle_rejected(
         &mut self,
         view: &mut View,
@@ -299,7 +326,13 @@ impl SentRule {
             self.losses.note_longer_timeout(now, host, timeout);
         }
         // A host with a shorter one would take our gaps for silence, so answer it at its own pace.
-        if !timeout.is_zero() && timeout < ours && now >= self.last_provoked + PROVOKE_GAP {
+        if !timeout.is_zero() && timeout < ours {
+            self.beat_in_answer(view, now);
+        }
+    }
+
+    fn beat_in_answer(&mut self, view: &mut View, now: Instant) {
+        if now >= self.last_provoked + PROVOKE_GAP {
             self.last_provoked = now;
             view.out.command(Command::Beat);
         }

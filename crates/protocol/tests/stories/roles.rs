@@ -1,7 +1,7 @@
 use safetimer_weakened::wire::Record;
 use safetimer_weakened::*;
 
-use crate::cast::{Host, member, ms, name};
+use crate::cast::{Host, ended, member, ms, name};
 
 const RIVAL: Incarnation = Incarnation(9);
 const CLAIM: ClaimId = ClaimId(9);
@@ -18,6 +18,24 @@ fn rival(term: u32) -> [Record; 2] {
         member(RIVAL, "rival", 0),
         Record::Claim { id: RIVAL, claim },
     ]
+}
+
+fn standing(stance: Stance) -> Record {
+    let stand = Stand {
+        role: name("db"),
+        version: 1,
+        priority: 100,
+        stance,
+        preempts: false,
+        may_preempt: false,
+        rest: Rest::default(),
+        promoting: false,
+        cut_off: false,
+        addresses: 0,
+        epoch: 0,
+        successor: 0,
+    };
+    Record::Stand { id: RIVAL, stand }
 }
 
 fn holder(me: usize) -> (Host, Incarnation) {
@@ -108,24 +126,7 @@ fn a_holder_that_nobody_has_followed_is_spared_even_after_terms_have_gone_back()
 fn a_standby_is_not_stopped_at_its_verdict_since_it_may_have_taken_over() {
     for (stance, stops) in [(Stance::Ready, false), (Stance::Holding, true)] {
         let mut a = Host::start(0);
-        let stand = Stand {
-            role: name("db"),
-            version: 1,
-            priority: 100,
-            stance,
-            preempts: false,
-            may_preempt: false,
-            rest: Rest::default(),
-            promoting: false,
-            cut_off: false,
-            addresses: 0,
-            epoch: 0,
-            successor: 0,
-        };
-        a.hear(&[
-            member(RIVAL, "rival", 0),
-            Record::Stand { id: RIVAL, stand },
-        ]);
+        a.hear(&[member(RIVAL, "rival", 0), standing(stance)]);
         a.run_until(1000);
         assert!(a.dead_at(RIVAL).is_some());
         assert_eq!(!a.notices().is_empty(), stops);
@@ -145,6 +146,70 @@ fn a_host_whose_holder_was_stopped_waits_before_it_yields() {
     };
     assert!(!yields_at(1100));
     assert!(yields_at(1250));
+}
+
+#[test]
+fn a_standby_that_is_dead_is_not_yielded_to() {
+    let (mut a, id) = holder(0);
+    a.hear(&rival(0));
+    a.run_until(2000);
+    assert!(a.dead_at(RIVAL).is_some());
+    a.node.handle_report(a.now, ended(id, Cause::Exited));
+    a.run_until(2001);
+    assert!(!a.notices().contains(&Record::Yield { claim: CLAIM }));
+}
+
+#[test]
+fn a_standby_that_falls_silent_before_it_takes_a_yielded_role_is_stopped() {
+    let (mut a, ours) = holder(0);
+    let (id, cause) = (RIVAL, Cause::ToldDead);
+    a.hear(&rival(0));
+    a.hear(&[standing(Stance::Ready)]);
+    a.node.handle_report(a.now, ended(ours, Cause::Exited));
+    a.run_until(1001);
+    assert!(a.notices().contains(&Record::Yield { claim: CLAIM }));
+    a.run_until(2000);
+    assert_eq!(a.notices(), [Record::Stop { id, cause }]);
+}
+
+#[test]
+fn a_holder_that_loses_its_role_does_not_defend_its_name() {
+    for (term, defends) in [(0, true), (2, false)] {
+        let (mut a, _) = holder(0);
+        let [_, claim] = rival(term);
+        a.hear(&[member(RIVAL, "ours", 0), claim]);
+        let (id, cause) = (RIVAL, Cause::NameTaken);
+        assert_eq!(a.notices().contains(&Record::Stop { id, cause }), defends);
+    }
+}
+
+#[test]
+fn a_yield_is_void_once_its_host_is_heard_to_hold() {
+    for (holds, granted) in [(false, true), (true, false)] {
+        let mut a = Host::start(0);
+        a.open("ours", Some("db"));
+        // The claim is made by now, and cannot win before 200 ms.
+        a.run_until(150);
+        let claim = a.outputs.iter().find_map(|(_, output)| match output {
+            Output::Command(Command::Claim(_, claim)) => *claim,
+            _ => None,
+        });
+        let claim = claim.unwrap().id;
+        a.hear(&[Record::Yield { claim }]);
+        if holds {
+            a.hear(&rival(1));
+        }
+        a.run_until(250);
+        assert_eq!(a.granted_at().is_some(), granted);
+    }
+}
+
+#[test]
+fn a_host_that_tells_a_member_of_its_death_makes_itself_heard_at_once() {
+    let mut a = after_a_verdict();
+    a.outputs.clear();
+    a.hear(&rival(0));
+    assert!((a.outputs.iter()).any(|it| it.1 == Output::Command(Command::Beat)));
 }
 
 #[test]

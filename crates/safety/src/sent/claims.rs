@@ -34,8 +34,7 @@ pub struct Claim {
     since: Instant,
     /// One bit for each rival that has yielded or been proven silent.
     cleared: u32,
-    /// Those of the bits that were set by silence.
-    by_silence: u32,
+    by_silence: bool,
     holding: bool,
 }
 
@@ -46,7 +45,7 @@ impl Claim {
             id,
             since: now,
             cleared: 0,
-            by_silence: 0,
+            by_silence: false,
             holding: false,
         }
     }
@@ -70,11 +69,7 @@ impl Claim {
 
     /// Whether it rests on some rival's silence, and not on its word.
     pub fn rests_on_silence(&self) -> bool {
-        self.by_silence != 0
-    }
-
-    pub fn rests_on_silence_of(&self, rival: HostIndex) -> bool {
-        self.by_silence & (1 << rival.0) != 0
+        self.by_silence
     }
 
     pub fn awaits(&self, rival: HostIndex) -> bool {
@@ -100,7 +95,7 @@ impl Claim {
         timeout: Duration,
     ) {
         if drained.reaches(self.counts_from(silent_from) + timeout) {
-            self.by_silence |= u32::from(self.awaits(rival)) << rival.0;
+            self.by_silence |= self.awaits(rival);
             self.cleared |= 1 << rival.0;
         }
     }
