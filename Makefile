@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-changes test-long-outage test-upgrade test-vm soak bench install deps test-deps
+.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-changes test-long-outage test-upgrade test-vm test-bench soak bench install deps test-deps
 
 build: binary
 
@@ -32,7 +32,7 @@ test-rest:
 # All that `.ci/run` leaves out. The suites run in turn, and one that fails does not stop the rest.
 test-all:
 	$(MAKE) --keep-going --jobs 1 test-changes test-long-outage test-upgrade test-leases test-package test-postgres test-ceph \
-		test-hdfs test-vm
+		test-hdfs test-vm test-bench
 
 lint: test-deps
 	cargo fmt --all --check
@@ -64,10 +64,12 @@ soak: binary
 		$(if $(FAILOVERS),--failovers $(FAILOVERS)) $(SOAK_FLAGS)
 
 # SECTIONS narrows it down, as in `make bench SECTIONS="rivals scale"`.
-bench:
+bench: BENCH_MODE := --write
+test-bench: BENCH_MODE := --quick
+bench test-bench:
 	@scripts/deps --bench
 	@scripts/rivals
-	$(CARGO_AS_ROOT) bench --package safetimer --bench evaluation -- --write $(SECTIONS)
+	$(CARGO_AS_ROOT) bench --package safetimer --bench evaluation -- $(BENCH_MODE) $(SECTIONS)
 
 install: build
 	$(SUDO) install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(BINARY) $(BINARY)-tools

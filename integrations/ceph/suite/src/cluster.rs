@@ -103,6 +103,10 @@ impl Cluster {
         self.lab.host(OSD_HOSTS[id])
     }
 
+    pub fn agent_hosts(&self) -> [&Host; 4] {
+        AGENT_HOSTS.map(|name| self.lab.host(name))
+    }
+
     pub fn admin_socket(&self, id: usize) -> PathBuf {
         self.lab.switch().dir().join(format!("ceph-osd.{id}.asok"))
     }

@@ -1,11 +1,13 @@
 //! One run of an OSD, and the faults of its process.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::ptrace;
 use nix::sys::signal::kill;
 use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use safetimer_lab::{Process, Signal};
 
@@ -31,6 +33,21 @@ impl Osd {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(self.daemon()?, signal)?)
+    }
+
+    /// The daemon's own, without its probe's.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(clock_getcpuclockid(self.daemon()?)?.now()?.into())
+    }
+
+    /// The probe's, or zero if it has none.
+    pub fn probe_cpu_time(&self) -> Result<Duration> {
+        if !self.gated {
+            return Ok(Duration::ZERO);
+        }
+        Ok(clock_getcpuclockid(first_child(self.daemon()?)?)?
+            .now()?
+            .into())
     }
 
     /// Stops the workers of the dispatch queues, and no other thread, while `meanwhile` runs.

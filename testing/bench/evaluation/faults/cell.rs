@@ -39,6 +39,11 @@ impl Cell {
         self.violations
     }
 
+    /// Whether it should have a result, and every attempt failed.
+    pub fn is_missing(&self) -> bool {
+        self.endings.is_empty() && self.excuse.is_none()
+    }
+
     pub fn add_trial(&mut self, case: &Case, deadline: Duration) {
         if self.excuse.is_some() {
             return;
@@ -70,7 +75,7 @@ impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.violations {
             0 if self.endings.is_empty() => {
-                return f.write_str(self.excuse.unwrap_or("not measured"));
+                return f.write_str(self.excuse.unwrap_or_default());
             }
             0 => f.write_str("0: ")?,
             count => write!(f, "**{count}**: ")?,

@@ -18,7 +18,7 @@ use super::{FAULT, TIMEOUT};
 
 const SOURCE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
-    "/benches/evaluation/faults/Service.java"
+    "/../../testing/bench/evaluation/faults/Service.java"
 );
 const CLASSES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/faults");
 /// Without `-UsePerfData`, a JVM that is killed leaves a file in /tmp.

@@ -56,6 +56,13 @@ pub fn measure(report: &Report) -> Result<()> {
         }
     }
 
+    for (case, cells @ [_, ours @ ..]) in &rows {
+        let clean = ours.iter().all(|cell| cell.violations() == 0);
+        ensure!(clean, "a dead member spoke in `{}`", case.name());
+        let whole = !cells.iter().any(Cell::is_missing);
+        ensure!(whole, "no trial of `{}` succeeded", case.name());
+    }
+
     let table = rows.iter().map(|(case, cells)| {
         let labels = [case.side, case.layer, case.how].map(String::from);
         let results = cells.iter().map(Cell::to_string);
@@ -69,13 +76,7 @@ pub fn measure(report: &Report) -> Result<()> {
         "`quorum`",
         "`sent`",
     ];
-    report.table("faults", &header, &Vec::from_iter(table))?;
-
-    for (case, [_, ours @ ..]) in &rows {
-        let clean = ours.iter().all(|cell| cell.violations() == 0);
-        ensure!(clean, "a dead member spoke in `{}`", case.name());
-    }
-    Ok(())
+    report.table("faults", &header, &Vec::from_iter(table))
 }
 
 fn play(case: &Case, cells: &mut [Cell], deadline: Duration) {

@@ -134,7 +134,7 @@ impl Scene {
     }
 
     fn plain(&self, host: &Host, peer: SocketAddr, rest: &[OsString]) -> Result<Process> {
-        let mut command = host.safetimer(BINARY);
+        let mut command = host.safetimer(env!("CARGO_BIN_EXE_safetimer-tools"));
         command.arg(safetimer_demo::plain::COMMAND);
         command.args([(host.address(), PORT).into(), peer].map(|it| it.to_string()));
         host.spawn(command.args(["a", &timeout()]).args(rest))

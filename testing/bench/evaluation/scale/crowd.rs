@@ -42,6 +42,7 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
     deployment.init(Rule::Quorum, trial.timeout)?;
     deployment.add_hosts(hosts.iter().copied())?;
     let config = Config::load(&load.config_path())?;
+    found_cluster(&deployment)?;
     network::add_addresses(load, hosts.iter().map(|it| it.1))?;
     let (mut phantoms, stand_in) = load.enter(|| {
         let phantoms = hosts.iter().zip(groups).map(|(host, members)| {
@@ -51,11 +52,8 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
         let phantoms = phantoms.collect::<Result<Vec<_>>>()?;
         Ok((phantoms, StandIn::new(&config)?))
     })?;
-    deployment.start_agent("real")?;
     let agent = deployment.agent("real");
     let watch = deployment.spawn("real", &["watch", "--json"])?;
-    // A new watcher grants nothing for this long.
-    sleep(config.timing.hold());
 
     let crashed = AtomicUsize::new(0);
     let limit = (LONGEST_START + LONGEST_VERDICT) * 2 + trial.time;
@@ -84,6 +82,16 @@ pub fn measure(trial: Trial) -> Result<(Window, Vec<String>)> {
     let acknowledged = total(|it| it.acknowledged) / total(|it| it.sent) * 100.0;
     let verdict = verdict.map_or("not in time".into(), |it| format!("{} ms", it.as_millis()));
     Ok((window, vec![format!("{acknowledged:.1}%"), verdict]))
+}
+
+/// A watcher with no ledger grants nothing until it has met the others. Only the real one stays.
+fn found_cluster(deployment: &Deployment) -> Result<()> {
+    deployment.start_agents_on(&deployment.names())?;
+    deployment.stop_agent("down")?;
+    // With two watchers of three, a member starts only if both vote.
+    let (code, text) = deployment.output("real", &["run", "--", "true"])?;
+    ensure!(code == 0, "the cluster did not form: {text}");
+    deployment.stop_agent("load")
 }
 
 fn silent_death(watch: &Process) -> Option<Duration> {

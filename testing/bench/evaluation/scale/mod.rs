@@ -12,7 +12,7 @@ mod window;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use safetimer_agent::config::DEFAULT_TIMEOUT;
 use window::Window;
 
@@ -58,6 +58,7 @@ pub fn measure(report: &Report) -> Result<()> {
         first(5, report.size(70, 10)),
         crowd::measure,
     );
+    ensure!(!crowds.is_empty(), "the watcher kept no crowd: {rows:?}");
     let header = [&["members"][..], &COLUMNS, &crowd::COLUMNS];
     report.table("members", &header.concat(), &rows)?;
 
@@ -65,6 +66,7 @@ pub fn measure(report: &Report) -> Result<()> {
     let (rows, fleets) = series("agents", sizes, first(8, report.size(210, 25)), |trial| {
         Ok((fleet::measure(trial)?, Vec::new()))
     });
+    ensure!(!fleets.is_empty(), "no cluster kept its members: {rows:?}");
     report.table("agents", &[&["agents"][..], &COLUMNS].concat(), &rows)?;
     plot::draw(&report.plot("scale")?, &fleets, &crowds)
 }
