@@ -66,6 +66,8 @@ check_flushed_ring() {
     left="$(member flushed).lease.left_ms"
     start_cluster $timeout
     start_member flushed -- sleep 300
+    # Or a heartbeat that got out between the two stalls would be acknowledged, which is true proof.
+    ip -n "$SWITCH_NS" link set peer down
     guest "stall_$DRIVER"
     # With this little left, three heartbeats are stuck. Proof of all would add two intervals.
     await shows guest "$left < 1.9 * $interval_ms"

@@ -40,7 +40,10 @@ boot() {
         options=,queues=$QUEUES device=virtio-net-pci,mq=on,vectors=$((2 * QUEUES + 2))
         interrupts=
     fi
-    in_switch qemu-system-x86_64 -accel tcg -smp 2 -m 512 -nodefaults -display none -no-reboot \
+    # With a thread for each CPU, QEMU can keep running the breakpoint that the kernel puts in briefly
+    # to switch a tracepoint. The guest then spins there for good.
+    in_switch qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 512 \
+        -nodefaults -display none -no-reboot \
         -kernel "$CACHE/$SERIES/vmlinuz" -initrd "$WORK/initramfs" \
         -append "console=ttyS0 loglevel=5 panic=-1 iomem=relaxed cryptomgr.notests $interrupts" \
         -serial "file:$LOGS/console.log" -serial "pipe:$WORK/shell" -monitor "pipe:$WORK/monitor" \

@@ -267,6 +267,18 @@ impl<'a> Outlook<'a> {
         }
     }
 
+    /// Under `sent`, the watchers that this one cannot tell from a host beyond a partition.
+    fn unheard_rivals(self) -> impl Iterator<Item = &'a str> {
+        let status = self.status;
+        let hears_all = !self.is_quorum() && self.watchers().any(|it| it.host == status.host);
+        let others = self
+            .watchers()
+            .filter(move |it| hears_all && it.host != status.host);
+        let unheard =
+            others.filter(|it| it.heard_ms_ago.is_some_and(|ago| ago > status.timeout_ms));
+        unheard.map(|it| &*it.host)
+    }
+
     /// The hosts that could take the role, or else why none could.
     fn succession(self, role: &Overview) -> (Vec<String>, Vec<String>) {
         let (mut successors, mut obstacles) = (Vec::new(), Vec::new());
@@ -284,6 +296,10 @@ impl<'a> Outlook<'a> {
         }
         if !successors.is_empty() {
             obstacles.clear();
+        } else if obstacles.is_empty() && self.unheard_rivals().next().is_some() {
+            obstacles.extend(self.unheard_rivals().map(|host| {
+                format!("host {host} is not heard: it is down, or it is cut off and may hold the role too")
+            }));
         } else if obstacles.is_empty() {
             let hosts = if self.gone.is_some() {
                 "other host"

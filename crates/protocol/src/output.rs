@@ -71,6 +71,10 @@ pub enum Output {
     Contested(Incarnation),
     /// This member has shown that its gate was open after the verdict, so an assumption has failed.
     Reinstated(Member),
+    /// This host's holder of the role was stopped by another host while its gate was open.
+    Ousted(Name),
+    /// This holder is dead here, but has been heard for a timeout since, and no word reaches it.
+    Unstoppable(Member),
     Event(Event),
     /// This host's incarnation holds the role until it ends.
     Granted {

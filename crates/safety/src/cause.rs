@@ -40,7 +40,7 @@ causes! {
     AgentStopped = 10, "agent-stopped", "its agent was stopped";
     AgentRestarted = 11, "agent-restarted", "its agent restarted, and shut the gates it found";
     ToldDead = 12, "told-dead", "a watcher had already reported it dead; if its lease was still \
-        running, its clock had stood still, or the network lost more heartbeats than `sent` assumes";
+        running, its clock had stood still, or under `sent` there was a partition";
     NameTaken = 13, "name-taken", "another host runs a member of the same name; give each its \
         own --name";
     RoleConflict = 14, "role-conflict", "another host held the same role, so the network broke \

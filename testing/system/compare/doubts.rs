@@ -65,7 +65,8 @@ fn a_thousandfold_gain_in_a_table_needs_confirming() {
 
 #[test]
 fn rows_that_may_run_backwards_give_no_good_news() {
-    let cells: [(&str, fn(usize) -> String); 3] = [
+    type Cell = fn(usize) -> String;
+    let cells: [(&str, Cell); 3] = [
         ("date", |it| format!("{}", 260_428 - it)),
         ("date", |it| format!("{} Apr", 28 - it)),
         ("version", |it| format!("v1.{}", 28 - it)),

@@ -66,6 +66,11 @@ pub fn configuration(report: &mut Report, config: &Config) {
                        clock by 8%; raise drift, or lower chrony's maxslewrate";
         report.add(Level::Warn, "clock", message);
     }
+    if timing.lease() < timing.timeout / 4 {
+        let message = "`drift` and `network_delay` take up most of the timeout, so a short stall \
+                       fences members; if the timeout was shortened, shorten them in proportion";
+        report.add(Level::Warn, "configuration", message);
+    }
     assumptions(report, config);
     for entry in config.allow.unknown() {
         let message = format!("`allow` names {entry:?}, but this host has no such user or group");

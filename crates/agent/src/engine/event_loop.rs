@@ -528,8 +528,16 @@ impl Engine {
                     }
                 }
                 Output::Reinstated(Member { name, id, .. }) => self.reporter.warnings.raise(format!(
-                    "{name} ({id}) was reported dead here during a partition, but has run on, and \
+                    "{name} ({id}) was reported dead during a partition, but has run on, and \
                      keeps its role; if another host held it meanwhile, check the data of both"
+                )),
+                Output::Ousted(role) => self.reporter.warnings.raise(format!(
+                    "its holder of `{role}` was still serving when another host stopped it, after a \
+                     partition or a pause; if that host held the role meanwhile, check the data of both"
+                )),
+                Output::Unstoppable(Member { name, id, .. }) => self.reporter.warnings.raise(format!(
+                    "{name} ({id}) was reported dead, but still holds its role, and packets to its \
+                     host are lost; the role may have two holders now, so mend the network or stop one"
                 )),
                 Output::Event(event) => self.publish(event),
                 Output::Granted { id, role, epoch } => {

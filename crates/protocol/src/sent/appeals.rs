@@ -5,46 +5,72 @@
 //! the rule's assumptions hold, that cannot happen.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::claims::Claims;
 use crate::view::View;
 use crate::wire::{Packet, Record};
-use crate::{Cause, HostIndex, Incarnation, Instant, Kernel, Output, Verdict};
+use crate::{Arrival, Cause, HostIndex, Incarnation, Instant, Kernel, Output, Verdict};
 
 /// Past this many, all are forgotten, and those that are still heard start again.
 const MAX_OPEN: usize = 1024;
+const WARNING_GAP: Duration = Duration::from_secs(60);
 
-/// The nonce of each summons, which was made after the verdict.
+/// A holder that has been heard since its verdict.
+#[derive(Clone, Debug)]
+struct Case {
+    /// That of its summonses.
+    nonce: u64,
+    /// By then it has answered or been stopped, unless this host's packets do not reach it.
+    overdue: Instant,
+}
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct Appeals(BTreeMap<Incarnation, u64>);
+pub(super) struct Appeals(BTreeMap<Incarnation, Case>);
 
 impl Appeals {
     /// Whether a member that this heartbeat lists is dead here, but is not to be told so.
     pub fn spares(
         &mut self,
         view: &mut View,
+        (now, kernel): (Instant, &impl Kernel),
         claims: &Claims,
-        (host, id): (HostIndex, Incarnation),
+        (arrival, id): (Arrival, Incarnation),
         heartbeat: &Packet<'_>,
     ) -> bool {
-        let is_latest = |record| match record {
-            Record::Claim { id: of, claim } => of == id && claims.is_latest(host, claim),
-            _ => false,
-        };
-        let verdict = view.directory.get(id).map(|it| it.verdict);
-        if verdict != Some(Verdict::Dead(Cause::Silent)) || !heartbeat.records().any(is_latest) {
+        let known = view.directory.get(id).copied();
+        let Some(member) = known.filter(|it| it.verdict == Verdict::Dead(Cause::Silent)) else {
             return false;
-        }
+        };
+        let held = heartbeat.records().find_map(|record| match record {
+            Record::Claim { id: of, claim } if of == id && claim.holding => Some(claim),
+            _ => None,
+        });
+        let Some(claim) = held else {
+            return false;
+        };
         if self.0.len() >= MAX_OPEN {
             self.0.clear();
         }
-        let nonce = *self.0.entry(id).or_insert_with(|| view.out.nonce());
-        view.out.notify(host, &[Record::Summons { id, nonce }]);
-        true
+        let case = self.0.entry(id).or_insert_with(|| Case {
+            nonce: view.out.nonce(),
+            overdue: now + view.cluster.timing.timeout,
+        });
+        if !arrival.stale && arrival.at > case.overdue {
+            case.overdue = now + WARNING_GAP;
+            view.out.push(Output::Unstoppable(member));
+        }
+        let is_open = |ours| now <= kernel.valid_until(ours);
+        let (host, nonce) = (arrival.host, case.nonce);
+        let is_spared = claims.is_latest((host, claim), is_open);
+        if is_spared {
+            view.out.notify(host, &[Record::Summons { id, nonce }]);
+        }
+        is_spared
     }
 
     pub fn hear(&mut self, view: &mut View, now: Instant, (id, nonce): (Incarnation, u64)) {
-        if self.0.get(&id) == Some(&nonce) {
+        if self.0.get(&id).is_some_and(|it| it.nonce == nonce) {
             self.0.remove(&id);
             let member = view.reinstate(now, id);
             view.out.outputs.extend(member.map(Output::Reinstated));

@@ -21,6 +21,7 @@ enum Effect {
     Notice(HostIndex, Record),
     Granted(Incarnation, Name, Grant),
     Changed(RoleView),
+    Ousted(Name),
 }
 
 /// A claim in a rival's heartbeat.
@@ -136,6 +137,7 @@ impl Claims {
                 Effect::Command(command) => view.out.command(command),
                 Effect::Granted(id, role, grant) => view.grant(id, role, grant),
                 Effect::Changed(role) => view.out.push(Output::Event(Event::Role(role))),
+                Effect::Ousted(role) => view.out.push(Output::Ousted(role)),
                 Effect::Notice(to, record) => view.out.notify(to, &[record]),
             }
         }
@@ -212,6 +214,7 @@ impl Claims {
                 state.defer_until = now + cluster.timing.timeout * 2;
                 if matches!(death.cause(), Cause::ToldDead | Cause::RoleConflict) {
                     state.yield_from = now + cluster.timing.timeout;
+                    self.effects.push_back(Effect::Ousted(*role));
                 }
                 waiting.extend(state.standbys.values().map(|(rival, _)| *rival));
             }
@@ -300,10 +303,19 @@ impl Claims {
         held.map(|it| (it.member, it.term)).max_by_key(|it| it.1)
     }
 
-    /// Whether it is the claim of a holder that no other is known here to have followed.
-    pub fn is_latest(&self, host: HostIndex, claim: Claim) -> bool {
-        let top = self.roles.get(&claim.role).and_then(|it| it.top);
-        claim.holding && top.is_none_or(|top| rank(claim.term, host) >= top)
+    /// Whether it is the claim of a holder that no other is known here to have followed, and to be
+    /// serving still. `is_open` is asked about this host's own holder.
+    pub fn is_latest(
+        &self,
+        (host, claim): (HostIndex, Claim),
+        is_open: impl Fn(Incarnation) -> bool,
+    ) -> bool {
+        let is_followed = self.roles.get(&claim.role).is_some_and(|state| {
+            let own = state.own.as_ref().filter(|it| it.claim.is_holding());
+            let is_served = own.map_or(state.holder.is_some(), |it| is_open(it.member));
+            is_served && state.top > Some(rank(claim.term, host))
+        });
+        claim.holding && !is_followed
     }
 
     /// Gives way to a rival's standby, unless a conflicting claim of this host comes before it.

@@ -234,7 +234,7 @@ impl SentRule {
         for record in packet.records() {
             if let Record::Member { id, .. } = record
                 && is_rival
-                && self.appeals.spares(view, &self.claims, (host, id), packet)
+                && (self.appeals).spares(view, (now, kernel), &self.claims, (arrival, id), packet)
             {
                 continue;
             }

@@ -149,6 +149,40 @@ fn a_host_whose_holder_was_stopped_waits_before_it_yields() {
 }
 
 #[test]
+fn an_earlier_holder_is_spared_once_the_later_one_has_stopped_serving() {
+    for (has_ended, gates_closed) in [(true, false), (false, true), (false, false)] {
+        let mut a = Host::start(0);
+        a.hear(&rival(1));
+        let ours = a.open("ours", Some("db"));
+        a.run_until(1000);
+        assert!(a.granted_at().is_some() && a.dead_at(RIVAL).is_some());
+        if has_ended {
+            a.node.handle_report(a.now, ended(ours, Cause::Exited));
+        }
+        a.run_until(1001);
+        a.notices();
+        a.kernel.gates_closed = gates_closed;
+        a.hear(&rival(1));
+        let is_spared = matches!(a.notices()[..], [Record::Summons { .. }]);
+        assert_eq!(is_spared, has_ended || gates_closed);
+    }
+}
+
+#[test]
+fn a_dead_holder_that_is_heard_for_a_timeout_raises_one_warning() {
+    let mut a = after_a_verdict();
+    let mut warnings_by = |millis| {
+        a.run_until(millis);
+        a.hear(&rival(1));
+        let outputs = a.outputs.iter();
+        outputs
+            .filter(|it| matches!(it.1, Output::Unstoppable(_)))
+            .count()
+    };
+    assert_eq!([2000, 2150, 2250, 2600].map(&mut warnings_by), [0, 0, 1, 1]);
+}
+
+#[test]
 fn a_standby_that_is_dead_is_not_yielded_to() {
     let (mut a, id) = holder(0);
     a.hear(&rival(0));

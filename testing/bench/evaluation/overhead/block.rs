@@ -11,15 +11,17 @@ use super::pair::{Case, Pair};
 use crate::stats::Estimate;
 
 /// The peak, then shares of the unprotected peak.
-pub const LOADS: [Option<f64>; 3] = [None, Some(0.4), Some(0.9)];
-/// By load. A paced turn has to be long enough to have a 99th percentile.
-const TURN_SECONDS: [f64; LOADS.len()] = [0.0015, 0.008, 0.004];
+pub const LOADS: [Option<f64>; 4] = [None, Some(0.4), Some(0.4), Some(0.9)];
+/// Of the latencies, by load. The peak has none.
+const PERCENTILES: [usize; LOADS.len()] = [0, 50, 99, 99];
+/// By load. A 99th percentile needs many more round trips than a median.
+const TURN_SECONDS: [f64; LOADS.len()] = [0.0015, 0.002, 0.008, 0.004];
 /// In each sitting, by load.
-const ROUNDS: [usize; LOADS.len()] = [5, 1, 1];
+const ROUNDS: [usize; LOADS.len()] = [5, 2, 3, 3];
 /// The kernel dismantles a lab in the background.
 const SETTLE: Duration = Duration::from_millis(150);
 
-/// By size, then by load: round trips a second at the peak, and else the p99 in microseconds.
+/// By size, then by load: round trips a second at the peak, and else a latency in microseconds.
 pub type Figures = [[f64; LOADS.len()]; SIZES.len()];
 
 #[derive(Default)]
@@ -39,7 +41,9 @@ impl Tally {
             Some(_) => {
                 let mut sorted = self.0[size][load].clone();
                 sorted.sort_by(f64::total_cmp);
-                *sorted.get(sorted.len() * 99 / 100).unwrap_or(&f64::NAN)
+                *sorted
+                    .get(sorted.len() * PERCENTILES[load] / 100)
+                    .unwrap_or(&f64::NAN)
             }
         })
     }

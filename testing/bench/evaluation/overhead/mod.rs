@@ -19,8 +19,9 @@ use crate::report::Report;
 use crate::stats::Estimate;
 
 /// Each with the unit and the decimals of its unprotected figure, in the order of `LOADS`.
-const TABLES: [(&str, &str, usize); 3] = [
+const TABLES: [(&str, &str, usize); block::LOADS.len()] = [
     ("throughput", "round trips a second", 0),
+    ("median-40", "median in µs", 1),
     ("latency-40", "p99 in µs", 1),
     ("latency-90", "p99 in µs", 1),
 ];

@@ -217,7 +217,7 @@ impl World {
                 }
                 Output::Surveyed(_) | Output::AddressTaken { .. } | Output::Contested(_) => {}
                 // The event that calls it alive is what is judged.
-                Output::Reinstated(_) => {}
+                Output::Reinstated(_) | Output::Ousted(_) | Output::Unstoppable(_) => {}
                 Output::Answer { question, answer } => self.judge_answer(host, question, answer),
                 output => self.agent(host).core.outputs.push_back(output),
             }

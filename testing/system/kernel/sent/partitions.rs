@@ -16,10 +16,13 @@ fn the_later_holder_serves_on_whichever_side_it_is() -> Result<()> {
         let tenure = cluster.serves(later, now())?;
         watch.wait("dead", later)?;
         cluster.serves(earlier, now())?;
+        let status = cluster.output(later, &["status"])?.1;
+        assert!(status.contains("may hold the role too"), "{status}");
 
         cluster.lab.heal()?;
         says(run, "already reported it dead")?;
         says(&cluster.agent(earlier), "keeps its role")?;
+        says(&cluster.agent(earlier), "was still serving")?;
         cluster.stands_by(later, earlier)?;
         let since = now();
         cluster.takes_no_role(earlier, 2)?;
