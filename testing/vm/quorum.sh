@@ -25,6 +25,7 @@ start_quorum() {
             --state-dir "$WORK/peer/c" agent &
     fi
     await shows peer ".hosts[0].heard_by == $heard and .hosts[1].heard_by == $heard"
+    await guest grep ready /tmp/agent.log
 }
 
 serves_and_votes() {
