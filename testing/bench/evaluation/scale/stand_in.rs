@@ -27,12 +27,12 @@ impl StandIn {
         Ok(Self { slots, key, socket })
     }
 
-    /// Answers one question, if any waits.
+    /// Answers one packet, if any waits. A watcher whose own heartbeats go unanswered gives no verdict.
     pub fn serve(&mut self) {
         let mut bytes = [0; MAX_PACKET];
         if let Ok((length, from)) = self.socket.recv_from(&mut bytes)
             && let Ok(packet) = Packet::decode(&bytes[..length], &self.key)
-            && packet.header.kind == Kind::Question
+            && matches!(packet.header.kind, Kind::Question | Kind::QuorumHeartbeat)
         {
             let (reply, _) = self.slots.answer(now(), &packet);
             let _lost = self.socket.send_to(&reply, from);

@@ -21,10 +21,13 @@ const STOCK: Options = Options {
     tuned: false,
     settings: &[],
 };
-const GATED: Options = Options {
+const UNTUNED: Options = Options {
     timeout: Some(Duration::from_millis(200)),
-    tuned: true,
     ..STOCK
+};
+const TUNED: Options = Options {
+    tuned: true,
+    ..UNTUNED
 };
 
 fn spread(mut values: Vec<f64>, digits: usize) -> String {
@@ -60,13 +63,12 @@ fn main() -> Result<()> {
         sections = SECTIONS.map(String::from).into();
     }
     let both = [Fault::Freeze, Fault::Silence];
-    let tuned = false;
     for section in sections {
         match section.as_str() {
             "stock" => stalls("stock", STOCK, &both, 3)?,
-            "untuned" => stalls("untuned", Options { tuned, ..GATED }, &both, 3)?,
-            "tuned" => stalls("tuned", GATED, &both, 5)?,
-            "throughput" => throughput::measure([STOCK, GATED])?,
+            "untuned" => stalls("untuned", UNTUNED, &both, 3)?,
+            "tuned" => stalls("tuned", TUNED, &both, 5)?,
+            "throughput" => throughput::measure([STOCK, UNTUNED])?,
             _ => bail!("{section:?} is not one of {SECTIONS:?}"),
         }
     }

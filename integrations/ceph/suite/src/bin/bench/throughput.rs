@@ -4,7 +4,8 @@
 //! the machine to itself, so SafeTimer's fixed costs count against SafeTimer alone.
 
 use std::fs;
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use safetimer_ceph_suite::Options;
@@ -13,6 +14,9 @@ use safetimer_compare::Median;
 use crate::rig::Rig;
 
 const ROUNDS: usize = 11;
+/// A gated cluster starts more slowly. Both wait this long in all, so that the kernel has had the same
+/// time to clear away the one before.
+const START: Duration = Duration::from_secs(10);
 const WARM_UP: &[&str] = &["1", "write", "-b", "4096", "--no-cleanup"];
 const LOADS: [(&str, &[&str]); 2] = [
     (
@@ -59,8 +63,10 @@ fn print_median(label: &str, values: impl Iterator<Item = f64>) {
 
 /// In memory, so that no disk hides what the gates and probes cost.
 fn sample(options: Options) -> Result<Sample> {
-    let store = "memstore";
+    let (store, began) = ("memstore", Instant::now());
     let rig = Rig::start(Options { store, ..options })?;
+    eprintln!("a cluster started in {:.1?}", began.elapsed());
+    sleep(START.saturating_sub(began.elapsed()));
     rig.cluster.rados(&[&["bench"], WARM_UP].concat())?;
     let [writes, reads] = LOADS.map(|(_, arguments)| bench(&rig, arguments));
     Ok([writes?, reads?])
