@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use safetimer_ceph_suite::{Cluster, Options, Osd, PATIENCE, eventually};
-use safetimer_lab::{Process, Signal};
+use safetimer_lab::{Line, Process, Signal, now};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -32,12 +32,20 @@ impl Rig {
     }
 
     pub fn stall(&self, fault: Fault) -> Result<Duration> {
-        self.cluster.admin.write_through(|| {
+        let began = now();
+        let longest = self.cluster.admin.write_through(|| {
             if let Fault::Silence = fault {
                 self.cluster.osd_host(0).isolate()?;
             }
             self.osds[0].signal(Signal::SIGSTOP)
-        })
+        })?;
+        // Or this would be the time of Ceph's own detection.
+        if let Some(bridge) = &self.bridge {
+            let reported = |it: &Line| it.time > began && it.text.contains("down and dead");
+            (bridge.wait_for_line(reported, PATIENCE))
+                .with_context(|| format!("the bridge reported nothing: {:#?}", bridge.lines()))?;
+        }
+        Ok(longest)
     }
 
     pub fn mend(&mut self, fault: Fault) -> Result<()> {
