@@ -296,11 +296,12 @@ impl<'a> Outlook<'a> {
         }
         if !successors.is_empty() {
             obstacles.clear();
-        } else if obstacles.is_empty() && self.unheard_rivals().next().is_some() {
+        } else if obstacles.is_empty() {
             obstacles.extend(self.unheard_rivals().map(|host| {
                 format!("host {host} is not heard: it is down, or it is cut off and may hold the role too")
             }));
-        } else if obstacles.is_empty() {
+        }
+        if successors.is_empty() && obstacles.is_empty() {
             let hosts = if self.gone.is_some() {
                 "other host"
             } else {

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::claims::Claims;
+use super::claims::{Claims, holding_claim};
 use crate::view::View;
 use crate::wire::{Packet, Record};
 use crate::{Arrival, Cause, HostIndex, Incarnation, Instant, Kernel, Output, Verdict};
@@ -42,11 +42,7 @@ impl Appeals {
         let Some(member) = known.filter(|it| it.verdict == Verdict::Dead(Cause::Silent)) else {
             return false;
         };
-        let held = heartbeat.records().find_map(|record| match record {
-            Record::Claim { id: of, claim } if of == id && claim.holding => Some(claim),
-            _ => None,
-        });
-        let Some(claim) = held else {
+        let Some(claim) = holding_claim(heartbeat, id) else {
             return false;
         };
         if self.0.len() >= MAX_OPEN {

@@ -9,7 +9,7 @@ use safetimer_safety::Grant;
 use safetimer_safety::sent::{self, Drained, QuietStart};
 
 use crate::view::{MAX_IDLE_ROLES, View};
-use crate::wire::Record;
+use crate::wire::{Packet, Record};
 use crate::{
     Addresses, Birth, Cause, Claim, ClaimId, Cluster, Command, Death, Event, HostIndex,
     Incarnation, Instant, Kernel, MAX_WATCHERS, Name, Output, RoleView, Stance, Stand,
@@ -31,6 +31,14 @@ pub(crate) struct RivalClaim {
     pub member: Incarnation,
     pub claim: Claim,
     pub addresses: Addresses,
+}
+
+/// The member's claim in this heartbeat, if it holds its role.
+pub(super) fn holding_claim(heartbeat: &Packet<'_>, member: Incarnation) -> Option<Claim> {
+    heartbeat.records().find_map(|record| match record {
+        Record::Claim { id, claim } if id == member && claim.holding => Some(claim),
+        _ => None,
+    })
 }
 
 #[derive(Clone, Debug)]

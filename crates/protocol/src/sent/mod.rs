@@ -19,7 +19,7 @@ use crate::{
 use appeals::Appeals;
 pub use barriers::{BarrierReturn, BarrierState};
 use barriers::{Barriers, Returned};
-use claims::{Claims, RivalClaim};
+use claims::{Claims, RivalClaim, holding_claim};
 use losses::Losses;
 
 /// Limits the heartbeats that other hosts' packets can draw from this host.
@@ -247,9 +247,12 @@ impl SentRule {
                     name,
                 } if heartbeat => {
                     let age = Duration::from_millis(age_millis);
-                    if !self.loses_role_to(view, (host, id), name, packet) {
-                        defend_name(view, now, kernel, arrival, (id, name, age));
-                    }
+                    let me = view.cluster.me;
+                    let gives_way = |ours| {
+                        let held = holding_claim(packet, id);
+                        held.is_some_and(|claim| self.claims.gives_way(me, ours, (host, claim)))
+                    };
+                    defend_name(view, now, kernel, arrival, (id, name, age), gives_way);
                     // It has been told so. If a partition has just healed, that host must hear this
                     // one before it completes a verdict of its own, and stops the holder here.
                     if !arrival.stale && view.directory.is_dead(id) {
@@ -292,26 +295,6 @@ impl SentRule {
                 _ => {}
             }
         }
-    }
-
-    /// Whether this host's member of that name is a holder whom the rival is about to stop. If it
-    /// took the rival with it, nobody would serve.
-    fn loses_role_to(
-        &self,
-        view: &View,
-        (host, rival): (HostIndex, Incarnation),
-        name: Name,
-        heartbeat: &Packet<'_>,
-    ) -> bool {
-        let mut births = view.locals.values().map(|local| local.birth);
-        births.find(|birth| birth.name == name).is_some_and(|ours| {
-            heartbeat.records().any(|record| match record {
-                Record::Claim { id, claim } if id == rival => {
-                    (self.claims).gives_way(view.cluster.me, ours.id, (host, claim))
-                }
-                _ => false,
-            })
-        })
     }
 
     pub fn handle_rejected(
@@ -390,20 +373,22 @@ fn silent_members(view: &mut View, now: Instant, kernel: &impl Kernel) -> Vec<Me
 
 /// Two hosts can admit one name before either hears the other. The older member stays, or the
 /// lower id if their ages are too close to tell. The winner names the loser, so a replayed
-/// heartbeat stops nobody.
+/// heartbeat stops nobody. A holder that `gives_way` to the rival is about to be stopped, and if it
+/// took the rival with it, nobody would serve.
 fn defend_name(
     view: &mut View,
     now: Instant,
     kernel: &impl Kernel,
     arrival: Arrival,
     (id, name, age): (Incarnation, Name, Duration),
+    gives_way: impl FnOnce(Incarnation) -> bool,
 ) {
     let mut births = view.locals.values().map(|local| local.birth);
     let Some(ours) = births.find(|birth| birth.name == name) else {
         return;
     };
     // A replay shows the member younger than it is, which would hand the name to a newcomer.
-    if arrival.stale {
+    if arrival.stale || gives_way(ours.id) {
         return;
     }
     let our_age = arrival.at.since(ours.born);
