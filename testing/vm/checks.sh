@@ -110,15 +110,13 @@ check_killed() { is_muted_after KILL; }
 # Both kinds of tracepoints are off when the peer goes, and the guest needs both. Eight members
 # make a heartbeat too long for the driver to copy whole.
 outlives_its_peer() {
-    local index cut earlier
+    local index cut
     for index in {1..8}; do
         peer run --name "remote$index" -- sleep 300 &
     done
     await shows guest '[.members[] | select(.verdict == "alive")] | length == 9'
-    # A switch that has yet to learn a bond's address duplicates the first heartbeats.
-    earlier=$(status_of guest | jq -c '.warnings | map(select(.current | not))')
     PATIENCE=60 await guest has_no_tracepoints
-    shows guest "all(.members[]; .verdict == \"alive\") and .warnings == $earlier"
+    shows guest 'all(.members[]; .verdict == "alive") and .warnings == []'
     ip -n "$SWITCH_NS" link set peer down
     cut=$(date +%s%3N)
     await shows guest '[.members[] | select(.verdict == "dead")] | length == 8'

@@ -334,7 +334,7 @@ impl<'a> Outlook<'a> {
             Some("address-taken") => "waits for an address that another role has".into(),
             Some("cut-off") => "is cut off from the network of the role's address".into(),
             Some(_) => "is starting, and has yet to prove healthy".into(),
-            None if !self.is_quorum() => format!("could prove nothing: {}", obstacle?),
+            None if !self.is_quorum() => format!("cannot be counted on: {}", obstacle?),
             // With too few watchers in all, the count says so better.
             None if self.can_elect() && !self.hears(host) => "is heard by too few watchers".into(),
             None => return None,

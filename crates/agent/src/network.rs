@@ -24,7 +24,7 @@ pub struct Network {
     pub programs: Programs,
     /// Under `sent`.
     pub routes: Routes,
-    /// Under `quorum`: when each watcher last acknowledged this host.
+    /// When each watcher last acknowledged this host.
     acknowledged: [AtomicU64; MAX_WATCHERS],
     /// A new end is never seen with an old beginning.
     contact_since: AtomicU64,
@@ -81,11 +81,15 @@ impl Network {
         Contact { since, until }
     }
 
+    pub fn last_acknowledged(&self, watcher: HostIndex) -> Instant {
+        Instant::from_nanos(self.acknowledged[watcher.0].load(Relaxed))
+    }
+
     /// The watchers that have acknowledged this host within a lease.
     pub fn acknowledgers(&self, cluster: &Cluster) -> Watchers {
         let (now, lease) = (clock::now(), cluster.timing.lease());
         cluster.rules().watchers.those(|watcher| {
-            let at = Instant::from_nanos(self.acknowledged[watcher.0].load(Relaxed));
+            let at = self.last_acknowledged(watcher);
             at != Instant::ZERO && now <= at + lease
         })
     }

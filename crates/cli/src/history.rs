@@ -18,6 +18,12 @@ pub fn summary(it: &Failover) -> String {
         Some(to) if to == from => format!("restart on {to}"),
         Some(to) => format!("{kind} from {from} to {to}"),
     };
+    if let Some(overlap) = it.overlap_ms {
+        let span = span(overlap);
+        return format!(
+            "{what}, after which both held it for about {span}; check the data of both"
+        );
+    }
     match it.outage_ms {
         // A service may go on serving through most of its stop.
         Some(outage) if kind == "switchover" => {

@@ -56,6 +56,8 @@ pub struct Failover {
     pub served: bool,
     /// The sum of those phases that are known, once it has.
     pub outage_ms: Option<f64>,
+    /// Under `sent`: for how long both held the role, by the two hosts' clocks.
+    pub overlap_ms: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod history;
 mod pause;
 mod status;
 mod stopping;
+mod two_hosts;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};

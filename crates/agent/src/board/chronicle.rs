@@ -140,7 +140,8 @@ impl Chronicle {
             false => now.at.earlier_by(cluster.timing.overdue()),
         };
         match member.verdict {
-            Verdict::Alive => holder.silent_since = None,
+            // Under `sent`, a verdict can be withdrawn.
+            Verdict::Alive => (holder.silent_since, holder.dead) = (None, None),
             Verdict::Suspect(_) => _ = holder.silent_since.get_or_insert(heard),
             Verdict::Dead(cause) => {
                 if matches!(cause, Cause::Silent | Cause::Unheard) {

@@ -155,6 +155,20 @@ fn between(old: &Story, new: Option<&Story>) -> Failover {
         heartbeat_delay: old.ended.map(|it| it.delay),
         phases,
         outage_ms: (phases.electing_ms.filter(|_| served)).map(|_| micros / 1e3),
+        overlap_ms: began.and_then(|it| overlap(old.ended?, it)),
         served,
     }
+}
+
+/// Under `sent`, which has no epochs, a holder that was taken for silent may have served on. It has if
+/// its lease had not lapsed when it ended.
+fn overlap(old: &Ended, new: &Began) -> Option<f64> {
+    use Cause::{AgentLate, AgentRestarted, Deadline, NotSent, Unknown, Watchdog};
+    let may_have_lapsed = matches!(
+        Cause::from_key(&old.cause),
+        AgentLate | AgentRestarted | Deadline | NotSent | Unknown | Watchdog
+    );
+    let was_silent = new.predecessor == Some(old.tenure.id) && new.detecting_ms > Some(0.0);
+    let span = old.tenure.at.checked_sub(new.tenure.at)?;
+    (new.epoch.is_none() && was_silent && !may_have_lapsed).then_some(span as f64)
 }

@@ -1,9 +1,7 @@
 //! Waits for packets, requests, reports, exits and signals, and acts on each.
 
-use std::collections::HashMap;
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -11,33 +9,35 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use safetimer_client::{self as client, Reply};
 use safetimer_kernel::clock;
-use safetimer_kernel::hooks::{Ingress, IngressEvent};
+use safetimer_kernel::hooks::{Hooks, Ingress, IngressEvent};
 use safetimer_kernel::lineage::Lineage;
 use safetimer_protocol::wire::Kind;
 use safetimer_protocol::{
-    self as protocol, Candidacy, Cause, Command, Event, Hearing, Incarnation, Instant, Ledger,
-    Member, Node, NodeSnapshot, Output, Position, Report, Rest, Rules, SenderSnapshot, Stance,
-    SwitchoverReason,
+    self as protocol, Cause, Command, Event, Hearing, Incarnation, Instant, Ledger, Member, Node,
+    NodeSnapshot, Output, Report, Rest, SenderSnapshot, Stance, SwitchoverReason,
 };
 
+use super::audience::Audience;
 use super::barriers::Barriers;
+use super::candidacy::candidacy;
 use super::changes;
 use super::locals::{Deadlines, Locals};
 use super::pace::Pace;
 use super::reporter::{Reporter, Scene};
 use super::service_threads::ServiceThreads;
+use super::standing::Standing;
 use super::stopping::Stopping;
 use super::views::{self, View};
 use crate::board::Observation;
-use crate::fence::{self, Fences};
+use crate::fence::Fences;
 use crate::heartbeat::{self, Order};
-use crate::inbox::{Answer, Feed, Inbox, Message, Progress};
+use crate::inbox::{Feed, Inbox, Message, Progress};
 use crate::mailbox::{Latest, Waker};
 use crate::member::LocalMember;
 use crate::network::{Network, Programs};
 use crate::notify::notify;
 use crate::quorum::unix_millis;
-use crate::{nic, own_gates, reach};
+use crate::{nic, own_gates};
 
 /// Packets handled before timers and clients get their turn.
 const MAX_BURST: usize = 1024;
@@ -81,15 +81,8 @@ pub struct Engine {
     pace: Pace,
     heartbeat: heartbeat::Handle,
     barriers: Barriers,
-    feeds: Vec<Weak<Feed>>,
-    questions: HashMap<u64, Answer<Option<client::Member>>>,
-    last_question: u64,
-    /// Requests for the status that wait to learn which watchers hear whom.
-    surveyors: Vec<Answer<Box<client::Status>>>,
-    /// Since when a ledger or an epoch has been awaited, or when that was last warned of.
-    epochs_awaited: Option<Instant>,
-    /// The node's, as the other threads last had them.
-    standing: Option<(Rules, Position)>,
+    audience: Audience,
+    standing: Standing,
     reporter: Reporter,
     stored: Instant,
     unstored: bool,
@@ -120,12 +113,8 @@ impl Engine {
             outlets,
             node,
             heartbeat,
-            feeds: Vec::new(),
-            questions: HashMap::new(),
-            last_question: 0,
-            surveyors: Vec::new(),
-            epochs_awaited: None,
-            standing: None,
+            audience: Audience::default(),
+            standing: Standing::default(),
             reporter: Reporter::new(),
             stored: Instant::ZERO,
             unstored: true,
@@ -318,11 +307,12 @@ impl Engine {
                 broadcast,
                 bytes,
             } => {
-                let sender = cluster.name(arrival.host);
+                let (sender, hooks) = (cluster.name(arrival.host), self.network.programs.hooks());
+                let may_repeat = broadcast || hooks.is_some_and(Hooks::expects_duplicates);
                 if let Err(why) = self.node.handle_packet(now, &self.locals, arrival, &bytes) {
                     (self.reporter.warnings)
                         .raise(format!("rejected a packet from {sender}: {why}"));
-                } else if arrival.stale && !broadcast {
+                } else if arrival.stale && !may_repeat {
                     self.reporter.warnings.raise(format!(
                         "ignored a replayed, duplicated or reordered heartbeat from {sender}"
                     ));
@@ -355,7 +345,7 @@ impl Engine {
         let now = clock::now();
         match message {
             Message::Status(answer) if self.network.setup.cluster.is_quorum() => {
-                self.surveyors.push(answer);
+                self.audience.add_surveyor(answer);
                 self.node.survey(now);
             }
             Message::Status(answer) => drop(answer.send(self.status(None))),
@@ -382,9 +372,8 @@ impl Engine {
                 let _gave_up = done.send(());
             }
             Message::Ask(name, id, answer) => {
-                self.last_question += 1;
-                self.questions.insert(self.last_question, answer);
-                self.node.ask(now, self.last_question, name, id);
+                let question = self.audience.add_question(answer);
+                self.node.ask(now, question, name, id);
             }
             Message::Remember(member) => self.node.remember(now, member),
             Message::Join(_, answer) | Message::Stand(.., answer) if self.stopping.has_begun() => {
@@ -475,23 +464,11 @@ impl Engine {
         if cluster.is_quorum() && !cluster.quorum().is_met(acknowledgers) {
             return Err(self.view().lack_of_majority(acknowledgers.count()));
         }
-        let (name, terms) = (member.join.name, &member.join.terms);
-        let addresses = fence::claimed_addresses(terms).map_err(|error| client::Refusal {
+        let name = member.join.name;
+        let candidacy = candidacy(&member.join, cluster).map_err(|error| client::Refusal {
             message: format!("{error:#}"),
             ..Default::default()
         })?;
-        // It would otherwise preempt before it knew that it is cut off.
-        let settling = reach::settling_time(&cluster.timing) * u32::from(!addresses.is_empty());
-        let candidacy = member.join.role.map(Candidacy::new).map(|usual| Candidacy {
-            priority: terms.priority.unwrap_or(usual.priority),
-            preempt_after: terms
-                .preempt_ms
-                .map(|it| Duration::from_millis(it).max(settling)),
-            promoting: terms.reports_promotion || terms.reports_start,
-            ready: !terms.unready,
-            addresses,
-            ..usual
-        });
         let patience = member.join.patience(cluster);
         let birth = self.node.join(now, name, candidacy, patience);
         let birth = birth.map_err(|refusal| self.view().refusal(name, refusal))?;
@@ -565,18 +542,14 @@ impl Engine {
                 Output::Store(ledger) => self.outlets.ledger.set(ledger),
                 Output::Surveyed(hearing) => {
                     let status = self.status(Some(&hearing));
-                    for answer in self.surveyors.drain(..) {
-                        drop(answer.send(status.clone()));
-                    }
+                    self.audience.answer_surveyors(&status);
                 }
                 Output::Answer { question, answer } => {
                     let about = match answer {
                         protocol::Answer::About(member) => Some(self.view().member(member)),
                         protocol::Answer::Unknown => None,
                     };
-                    if let Some(answer) = self.questions.remove(&question) {
-                        drop(answer.send(about));
-                    }
+                    self.audience.answer(question, about);
                 }
             }
         }
@@ -608,14 +581,12 @@ impl Engine {
 
     /// For a watch that has had every event so far.
     pub fn add_feed(&mut self, feed: &Arc<Feed>) {
-        self.feeds.retain(|feed| feed.strong_count() > 0);
-        self.feeds.push(Arc::downgrade(feed));
+        self.audience.add_feed(feed);
     }
 
     fn publish(&mut self, event: Event) {
         let change = self.view().change(event);
-        let line = views::event_line(change.clone());
-        (self.feeds).retain(|feed| feed.upgrade().is_some_and(|feed| feed.send(&line)));
+        self.audience.publish(&views::event_line(change.clone()));
         self.reporter.totals.count(&change);
         self.outlets
             .services
@@ -658,56 +629,14 @@ impl Engine {
             (self.unstored, self.stored) = (false, now);
             self.outlets.members.set(self.node.members());
         }
-        self.tend_standing();
-        self.tend_epochs(now);
-        (self.barriers).tend(now, self.node.barriers(), &self.outlets.nic);
-    }
-
-    fn tend_standing(&mut self) {
-        let (cluster, position) = (self.node.cluster(), self.node.position());
-        let present = (cluster.rules(), position);
-        let old = self.standing.replace(present);
-        if old == Some(present) {
-            return;
-        }
-        self.network.setup.note_standing(present.0, position);
-        let settled = cluster.base_at(&position) == cluster.file() && present.0.label.next == 0;
-        self.network.is_settled.store(settled, Relaxed);
-        match old {
-            Some((_, old)) => changes::log_step(cluster, &old, &position),
-            None => {
-                let progress = self.node.progress(clock::now());
-                if progress.file_is_void || progress.forced.is_some() {
-                    (changes::warnings(cluster, &progress).iter())
-                        .for_each(|it| log::warn!("{it}"));
-                }
-            }
-        }
-    }
-
-    fn tend_epochs(&mut self, now: Instant) {
+        self.standing.pass_on(&self.node, &self.network);
         if self.node.is_blank() {
             self.node.set_wall_clock(now, unix_millis());
         }
-        let role = self.node.awaiting_epochs().next();
-        if role.is_none() && !self.node.is_blank() {
-            self.epochs_awaited = None;
-            return;
+        if let Some(warning) = self.standing.overdue_epochs(now, &self.node) {
+            self.reporter.warnings.raise(warning);
         }
-        let patience = self.node.cluster().timing.timeout * 4 + Duration::from_secs(2);
-        if now < *self.epochs_awaited.get_or_insert(now) + patience {
-            return;
-        }
-        self.epochs_awaited = Some(now);
-        self.reporter.warnings.raise(match role {
-            Some(role) => format!(
-                "this host has won the role {role}, but cannot take it until a majority of \
-                 watchers has stored its epoch, and lets other standbys try meanwhile; check their agents and state directories"
-            ),
-            None => "this watcher has no epochs yet, and cannot vote until the other \
-                     watchers' agents answer and its state directory can be written"
-                .into(),
-        });
+        (self.barriers).tend(now, self.node.barriers(), &self.outlets.nic);
     }
 
     fn view(&self) -> View<'_> {
@@ -814,7 +743,7 @@ impl Engine {
             (self.locals).admit(saved.birth.id, member, Deadlines { beat, limit });
         }
         self.node.restore(clock::now(), node, unix_millis());
-        self.tend_standing();
+        self.standing.pass_on(&self.node, &self.network);
         self.locals.follow_pauses(&self.node, true);
         for view in self.node.roles() {
             self.outlets

@@ -4,6 +4,7 @@ use safetimer_client as client;
 use safetimer_kernel::clock;
 use safetimer_protocol::{Hearing, HostIndex, Instant, Progress};
 
+use super::one_way::OneWay;
 use super::totals::Totals;
 use super::views::View;
 use super::warnings::Warnings;
@@ -16,6 +17,7 @@ pub struct Reporter {
     pub totals: Totals,
     pub realtime: bool,
     started: Instant,
+    one_way: OneWay,
 }
 
 /// The rest of what it reports on.
@@ -33,18 +35,21 @@ impl Reporter {
             totals: Totals::new(),
             realtime: true,
             started: clock::now(),
+            one_way: OneWay::default(),
         }
     }
 
     /// What the other hosts should know of this one.
-    pub fn condition(&self, scene: Scene<'_>, is_stopping: bool) -> client::Condition {
+    pub fn condition(&mut self, scene: Scene<'_>, is_stopping: bool) -> client::Condition {
         let node = scene.view.node;
+        let one_way = self.one_way.look(&scene.view, scene.network);
         let obstacle = match scene.barriers {
             _ if is_stopping => Some("its agent is stopping".into()),
             _ if node.is_blank() => {
                 Some("it has no epochs, and needs the other watchers to recover them".into())
             }
-            barriers => barriers.filter(|it| !it.working).map(|it| it.detail),
+            Some(barriers) if !barriers.working => Some(barriers.detail),
+            _ => one_way,
         };
         // Of a change, the others see the rest for themselves.
         let own = Progress {

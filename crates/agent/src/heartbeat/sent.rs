@@ -43,7 +43,12 @@ impl Transport for Frames {
         sender.set_hardware_address(self.network.routes.own().1);
         let mut count = |watcher, proof: Proof<'_>| match proof {
             Proof::Departure(sequence) => sender.handle_proof(clock::now(), sequence, watcher),
-            Proof::Ack(ack) => drop(sender.handle_ack(clock::now(), watcher, ack)),
+            Proof::Ack(ack) => {
+                let now = clock::now();
+                if sender.handle_ack(now, watcher, ack) {
+                    self.network.note_acknowledged(watcher, now);
+                }
+            }
         };
         let waiting = std::iter::from_fn(|| self.proofs.pop(&mut count));
         waiting.take(MAX_BURST).for_each(drop);

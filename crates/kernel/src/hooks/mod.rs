@@ -8,7 +8,7 @@ mod tracepoints;
 
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
@@ -70,6 +70,7 @@ pub struct Stray {
 pub struct Hooks {
     state: &'static State,
     veth: bool,
+    several_ports: AtomicBool,
     pub own_gates: OwnGates,
     stamps: MapHandle,
     events: MapHandle,
@@ -125,6 +126,7 @@ impl Hooks {
         let hooks = Self {
             state,
             veth,
+            several_ports: AtomicBool::default(),
             own_gates: OwnGates(MapHandle::try_from(&loaded.maps.own_gates)?),
             stamps: MapHandle::try_from(&loaded.maps.stamps)?,
             events: MapHandle::try_from(&loaded.maps.events)?,
@@ -146,6 +148,7 @@ impl Hooks {
         let usable = attachment.filter(|it| it.stack.is_veth() == self.veth);
         let mut words = Vec::new();
         if let Some(Attachment { stack, ring, .. }) = usable {
+            self.several_ports.store(stack.ports.len() > 1, SeqCst);
             self.state.half_ring.store(u64::from(ring / 2), SeqCst);
             let part = |index| match stack.active().any(|it| it.index == index) {
                 true => types::part::PART_PORT,
@@ -163,6 +166,11 @@ impl Hooks {
                 queues.store(0, SeqCst);
             }
         }
+    }
+
+    /// A switch that does not know this host's address yet sends a copy of a frame to each port.
+    pub fn expects_duplicates(&self) -> bool {
+        self.several_ports.load(SeqCst)
     }
 
     /// Has this port's packets taken in while [`arrivals`](Self::arrivals) are off.

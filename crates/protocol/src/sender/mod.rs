@@ -213,7 +213,7 @@ impl Sender {
     }
 
     /// A packet that came from this watcher's address. `now` is read after it is in hand. Returns
-    /// whether it shows that the watcher has just heard this host, and can vote.
+    /// whether it shows that the watcher has just heard this host, and under `quorum` can vote.
     pub fn handle_ack(&mut self, now: Instant, watcher: HostIndex, bytes: &[u8]) -> bool {
         let cluster = &self.cluster;
         let Ok(packet) = Packet::open(bytes, cluster) else {
@@ -228,15 +228,15 @@ impl Sender {
         if !cluster.is_quorum() {
             // This host's MAC address may have changed since.
             let hardware_address = packet.header.hardware_address;
-            if packet.header
-                == (Header {
-                    hardware_address,
-                    ..expected
-                })
-            {
+            let expected = Header {
+                hardware_address,
+                ..expected
+            };
+            let is_ours = packet.header == expected && cluster.listeners().any(|it| it == watcher);
+            if is_ours {
                 self.count_receipt(now, watcher, &packet);
             }
-            return false;
+            return is_ours && self.heartbeats.find(expected.sequence).is_some();
         }
         let is_ours = packet.header == expected && cluster.is_watcher(watcher);
         let Some(heartbeat) = self.heartbeats.find(expected.sequence).filter(|_| is_ours) else {
@@ -262,9 +262,6 @@ impl Sender {
 
     fn count_receipt(&mut self, now: Instant, watcher: HostIndex, ack: &Packet<'_>) {
         let cluster = &self.cluster;
-        if cluster.listeners().all(|it| it != watcher) {
-            return;
-        }
         let (heartbeat, listeners) = ((ack.authentic, ack.header.sequence), cluster.listeners());
         let receipt = Receipt::collect(
             &mut self.heartbeats,

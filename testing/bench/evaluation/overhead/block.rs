@@ -10,14 +10,49 @@ use super::ends::SIZES;
 use super::pair::{Case, Pair};
 use crate::stats::Estimate;
 
-/// The peak, then shares of the unprotected peak.
-pub const LOADS: [Option<f64>; 4] = [None, Some(0.4), Some(0.4), Some(0.9)];
-/// Of the latencies, by load. The peak has none.
-const PERCENTILES: [usize; LOADS.len()] = [0, 50, 99, 99];
-/// By load. A 99th percentile needs many more round trips than a median.
-const TURN_SECONDS: [f64; LOADS.len()] = [0.0015, 0.002, 0.008, 0.004];
-/// In each sitting, by load.
-const ROUNDS: [usize; LOADS.len()] = [5, 2, 3, 3];
+pub struct Load {
+    pub table: &'static str,
+    /// With its decimals, for the unprotected figure.
+    pub unit: (&'static str, usize),
+    /// A share of the unprotected peak, and the percentile of the latencies at that pace. The peak has none.
+    paced: Option<(f64, usize)>,
+    /// A 99th percentile needs many more round trips than a median.
+    turn_seconds: f64,
+    /// In each sitting.
+    rounds: usize,
+}
+
+/// The peak comes first.
+pub const LOADS: [Load; 4] = [
+    Load {
+        table: "throughput",
+        unit: ("round trips a second", 0),
+        paced: None,
+        turn_seconds: 0.0015,
+        rounds: 5,
+    },
+    Load {
+        table: "median-40",
+        unit: ("median in µs", 1),
+        paced: Some((0.4, 50)),
+        turn_seconds: 0.002,
+        rounds: 2,
+    },
+    Load {
+        table: "latency-40",
+        unit: ("p99 in µs", 1),
+        paced: Some((0.4, 99)),
+        turn_seconds: 0.008,
+        rounds: 3,
+    },
+    Load {
+        table: "latency-90",
+        unit: ("p99 in µs", 1),
+        paced: Some((0.9, 99)),
+        turn_seconds: 0.004,
+        rounds: 3,
+    },
+];
 /// The kernel dismantles a lab in the background.
 const SETTLE: Duration = Duration::from_millis(150);
 
@@ -36,13 +71,13 @@ struct Tally([[Vec<f64>; LOADS.len()]; SIZES.len()]);
 
 impl Tally {
     fn figures(&self) -> Figures {
-        each(|size, load| match LOADS[load] {
+        each(|size, load| match LOADS[load].paced {
             None => Estimate::of(self.0[size][load].iter().copied()).median,
-            Some(_) => {
+            Some((_, percentile)) => {
                 let mut sorted = self.0[size][load].clone();
                 sorted.sort_by(f64::total_cmp);
                 *sorted
-                    .get(sorted.len() * PERCENTILES[load] / 100)
+                    .get(sorted.len() * percentile / 100)
                     .unwrap_or(&f64::NAN)
             }
         })
@@ -51,12 +86,12 @@ impl Tally {
     /// Peaks are compared round by round, which cancels the machine's drift.
     fn over(&self, base: &Self) -> Figures {
         let (ours, theirs) = (self.figures(), base.figures());
-        each(|size, load| match LOADS[load] {
+        each(|size, load| match LOADS[load].paced {
             None => {
                 let rounds = self.0[size][load].iter().zip(&base.0[size][load]);
                 let ratios = Vec::from_iter(rounds.map(|(ours, theirs)| ours / theirs));
                 let of_sitting = |it: &[f64]| Estimate::of(it.iter().copied()).median;
-                let sittings = ratios.chunks(ROUNDS[load]).map(of_sitting);
+                let sittings = ratios.chunks(LOADS[load].rounds).map(of_sitting);
                 sittings.clone().sum::<f64>() / sittings.len() as f64
             }
             Some(_) => ours[size][load] / theirs[size][load],
@@ -136,7 +171,7 @@ fn interleave(
     let mut tallies = Vec::from_iter(pairs.iter().map(|_| Ok(Tally::default())));
     let mut order = Vec::from_iter(0..pairs.len());
     let loads = if peaks.is_some() { LOADS.len() } else { 1 };
-    let cells = each(|size, load| std::iter::repeat_n((size, load), ROUNDS[load]));
+    let cells = each(|size, load| std::iter::repeat_n((size, load), LOADS[load].rounds));
     let turns = Vec::from_iter(
         cells
             .into_iter()
@@ -149,16 +184,16 @@ fn interleave(
             }
         }
         for &(size, load) in &turns {
-            let rate = LOADS[load]
+            let rate = (LOADS[load].paced)
                 .zip(peaks)
-                .map(|(share, it)| share * it[size][0]);
+                .map(|((share, _), it)| share * it[size][0]);
             fastrand::shuffle(&mut order);
             for &place in &order {
                 let Ok(tally) = &mut tallies[place] else {
                     continue;
                 };
                 let cell = &mut tally.0[size][load];
-                match pairs[place].turn((size, TURN_SECONDS[load], rate)) {
+                match pairs[place].turn((size, LOADS[load].turn_seconds, rate)) {
                     Ok((peak, _)) if rate.is_none() => cell.push(peak),
                     Ok((_, nanos)) => cell.extend(nanos.iter().map(|it| *it as f64 / 1e3)),
                     Err(error) => tallies[place] = Err(error),

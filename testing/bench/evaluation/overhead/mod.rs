@@ -9,7 +9,7 @@ pub mod programs;
 use std::time::Instant;
 
 use anyhow::Result;
-use block::{Figures, Samples};
+use block::{Figures, LOADS, Load, Samples};
 use ends::SIZES;
 use pair::{Case, SCOPES, Scope};
 use safetimer_protocol::Rule;
@@ -17,14 +17,6 @@ use safetimer_protocol::Rule;
 use crate::RULES;
 use crate::report::Report;
 use crate::stats::Estimate;
-
-/// Each with the unit and the decimals of its unprotected figure, in the order of `LOADS`.
-const TABLES: [(&str, &str, usize); block::LOADS.len()] = [
-    ("throughput", "round trips a second", 0),
-    ("median-40", "median in µs", 1),
-    ("latency-40", "p99 in µs", 1),
-    ("latency-90", "p99 in µs", 1),
-];
 
 /// Enough to run every program.
 const TIMED: [Case; 3] = [
@@ -59,7 +51,8 @@ pub fn measure(report: &Report) -> Result<()> {
     }
 
     let header = ["case", "8 B", "4 KB", "64 KB", "blocks"];
-    for (load, (name, unit, decimals)) in TABLES.into_iter().enumerate() {
+    for (load, Load { table, unit, .. }) in LOADS.into_iter().enumerate() {
+        let (unit, decimals) = unit;
         let label = format!("unprotected, {unit}");
         let mut rows = vec![row(label, &samples.unprotected, load, decimals)];
         for case in calm.iter().copied().chain([Case::InDoubt]) {
@@ -70,7 +63,7 @@ pub fn measure(report: &Report) -> Result<()> {
             };
             rows.push(row(label, &Vec::from_iter(ratios.map(|it| it.1)), load, 3));
         }
-        report.table(name, &header, &rows)?;
+        report.table(table, &header, &rows)?;
     }
     report.table("programs", &programs::HEADER, &programs)
 }

@@ -41,9 +41,9 @@ fn spread(mut values: Vec<f64>, digits: usize) -> String {
     format!("{middle:.digits$} ({low:.digits$} to {high:.digits$}, of {count})")
 }
 
-fn stalls(name: &str, options: Options, faults: &[Fault], trials: usize) -> Result<()> {
+fn stalls(name: &str, options: Options, trials: usize) -> Result<()> {
     let mut rig = Rig::start(options)?;
-    for &fault in faults {
+    for fault in [Fault::Freeze, Fault::Silence] {
         let mut seconds = Vec::new();
         for _ in 0..trials {
             seconds.push(rig.stall(fault)?.as_secs_f64());
@@ -62,12 +62,11 @@ fn main() -> Result<()> {
     if sections.is_empty() {
         sections = SECTIONS.map(String::from).into();
     }
-    let both = [Fault::Freeze, Fault::Silence];
     for section in sections {
         match section.as_str() {
-            "stock" => stalls("stock", STOCK, &both, 3)?,
-            "untuned" => stalls("untuned", UNTUNED, &both, 3)?,
-            "tuned" => stalls("tuned", TUNED, &both, 5)?,
+            "stock" => stalls("stock", STOCK, 3)?,
+            "untuned" => stalls("untuned", UNTUNED, 3)?,
+            "tuned" => stalls("tuned", TUNED, 5)?,
             "throughput" => throughput::measure([STOCK, UNTUNED])?,
             _ => bail!("{section:?} is not one of {SECTIONS:?}"),
         }
