@@ -407,10 +407,11 @@ impl Node {
         self.set_wall_clock(now, unix_millis);
     }
 
-    /// A blank watcher needs it fresh, since the clock may be set some time after boot.
+    /// A blank watcher, and any under `sent`, needs it fresh, since the clock may be set some time after boot.
     pub fn set_wall_clock(&mut self, now: Instant, unix_millis: u64) {
-        if let Rule::Quorum(rule) = &mut self.rule {
-            rule.epochs.wall_clock = (now, unix_millis);
+        match &mut self.rule {
+            Rule::Quorum(rule) => rule.epochs.wall_clock = (now, unix_millis),
+            Rule::Sent(rule) => rule.claims.set_wall_clock(unix_millis),
         }
     }
 

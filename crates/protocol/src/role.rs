@@ -153,7 +153,7 @@ pub struct Claim {
     pub role: Name,
     pub id: ClaimId,
     pub holding: bool,
-    /// For a holder under `sent`, one more than that of any holder which its host knew of. Else zero.
+    /// For a holder under `sent`, more than that of any holder which its host knew of. Else zero.
     #[serde(default)]
     pub term: u32,
 }

@@ -630,7 +630,7 @@ impl Engine {
             self.outlets.members.set(self.node.members());
         }
         self.standing.pass_on(&self.node, &self.network);
-        if self.node.is_blank() {
+        if self.node.is_blank() || !self.node.cluster().is_quorum() {
             self.node.set_wall_clock(now, unix_millis());
         }
         if let Some(warning) = self.standing.overdue_epochs(now, &self.node) {

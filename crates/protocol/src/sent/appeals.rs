@@ -58,11 +58,16 @@ impl Appeals {
         }
         let is_open = |ours| now <= kernel.valid_until(ours);
         let (host, nonce) = (arrival.host, case.nonce);
-        let is_spared = claims.is_latest((host, claim), is_open);
+        let is_spared = claims.is_latest(view.cluster.me, (host, claim), is_open);
         if is_spared {
             view.out.notify(host, &[Record::Summons { id, nonce }]);
         }
         is_spared
+    }
+
+    /// Its goodbye may have overtaken its appeal.
+    pub fn close(&mut self, id: Incarnation) {
+        self.0.remove(&id);
     }
 
     pub fn hear(&mut self, view: &mut View, now: Instant, (id, nonce): (Incarnation, u64)) {

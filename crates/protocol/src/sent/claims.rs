@@ -124,6 +124,8 @@ pub(crate) struct Claims {
     /// The latest [`Kernel::stray_until`] that barriers have shown to be the last.
     strays_proven: Instant,
     next_claim: u64,
+    /// The time of day in seconds. It orders a holder after those that a restart has made this host forget.
+    least_term: u32,
     effects: VecDeque<Effect>,
 }
 
@@ -135,8 +137,13 @@ impl Claims {
             listen_until: now + cluster.timing.overdue(),
             strays_proven: Instant::ZERO,
             next_claim: session,
+            least_term: 0,
             effects: VecDeque::new(),
         }
+    }
+
+    pub fn set_wall_clock(&mut self, unix_millis: u64) {
+        self.least_term = u32::try_from(unix_millis / 1000).unwrap_or(u32::MAX);
     }
 
     pub fn flush(&mut self, view: &mut View) {
@@ -266,7 +273,7 @@ impl Claims {
             return;
         }
         let (state, holder) = (self.entry(cluster, role), Some((rival.host, rival.member)));
-        // Terms start again when the hosts that hold a role have all restarted.
+        // A host that has restarted with its clock behind can give a lower term than the last.
         (state.top, state.held_addresses) = (Some(theirs), rival.addresses);
         if std::mem::replace(&mut state.holder, holder) != holder {
             self.effects
@@ -315,13 +322,18 @@ impl Claims {
     /// serving still. `is_open` is asked about this host's own holder.
     pub fn is_latest(
         &self,
+        me: HostIndex,
         (host, claim): (HostIndex, Claim),
         is_open: impl Fn(Incarnation) -> bool,
     ) -> bool {
         let is_followed = self.roles.get(&claim.role).is_some_and(|state| {
             let own = state.own.as_ref().filter(|it| it.claim.is_holding());
-            let is_served = own.map_or(state.holder.is_some(), |it| is_open(it.member));
-            is_served && state.top > Some(rank(claim.term, host))
+            // `top` may be that of a rival who has ended since.
+            let serving = match own {
+                Some(own) => is_open(own.member).then_some(rank(own.term, me)),
+                None => state.holder.and(state.top),
+            };
+            serving > Some(rank(claim.term, host))
         });
         claim.holding && !is_followed
     }
@@ -441,7 +453,8 @@ impl Claims {
             } else if let Some(grant) =
                 (own.claim).take(cluster.other_watchers(), self.start, (now, valid_until))
             {
-                own.term = state.top.map_or(0, |it| it.0).saturating_add(1);
+                let next = state.top.map_or(0, |it| it.0).saturating_add(1);
+                own.term = next.max(self.least_term);
                 state.top = Some(rank(own.term, cluster.me));
                 state.holder = Some((cluster.me, member));
                 state.held_addresses = Addresses::NONE;

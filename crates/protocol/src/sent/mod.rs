@@ -292,6 +292,7 @@ impl SentRule {
                     appeals::answer(view, now, kernel, host, (id, nonce))
                 }
                 Record::Appeal { id, nonce } => self.appeals.hear(view, now, (id, nonce)),
+                Record::Goodbye { id, .. } => self.appeals.close(id),
                 _ => {}
             }
         }

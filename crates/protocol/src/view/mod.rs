@@ -215,7 +215,11 @@ impl View {
         }
         let known = self.directory.get(id).copied();
         if known.is_some_and(|known| known.verdict.is_dead()) {
-            return self.tell_dead(arrival.host, id);
+            // Under `sent`, it may have become the holder that is to serve on since it sent an old one.
+            if self.cluster.is_quorum() || !arrival.stale {
+                self.tell_dead(arrival.host, id);
+            }
+            return;
         }
         let (verdict, at) = match known {
             Some(_) if arrival.stale => return,

@@ -94,6 +94,39 @@ fn a_later_holder_that_was_declared_dead_is_reinstated_by_a_fresh_appeal_alone()
 }
 
 #[test]
+fn an_appeal_that_the_goodbye_has_overtaken_reinstates_nobody() {
+    let mut a = after_a_verdict();
+    a.hear(&rival(2));
+    let [Record::Summons { id, nonce }] = a.notices()[..] else {
+        panic!("it was told that it is dead");
+    };
+    let (cause, name) = (Cause::Exited, name("rival"));
+    a.hear(&[Record::Goodbye { id, cause, name }]);
+    a.hear(&[Record::Appeal { id, nonce }]);
+    assert!(!is_alive(&a));
+}
+
+#[test]
+fn a_heartbeat_from_its_time_as_a_standby_does_not_stop_the_later_holder() {
+    let mut a = after_a_verdict();
+    a.hear_replay(&rival(0));
+    assert_eq!(a.notices(), []);
+}
+
+#[test]
+fn the_term_of_a_rival_that_has_ended_does_not_count_against_the_next() {
+    let mut a = after_a_verdict();
+    let (id, [_, Record::Claim { claim, .. }]) = (Incarnation(8), rival(3)) else {
+        unreachable!()
+    };
+    a.hear(&[member(id, "other", 0), Record::Claim { id, claim }]);
+    let (cause, name) = (Cause::Left, name("other"));
+    a.hear(&[Record::Goodbye { id, cause, name }]);
+    a.hear(&rival(2));
+    assert!(matches!(a.notices()[..], [Record::Summons { .. }]));
+}
+
+#[test]
 fn a_dead_member_that_outranks_no_holder_is_told_so() {
     for term in [0, 1] {
         let mut a = after_a_verdict();

@@ -1,5 +1,7 @@
 //! The rule's stated limit: a partition gives a role two holders. When it heals, one serves on.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use safetimer_lab::now;
 
@@ -36,6 +38,28 @@ fn the_later_holder_serves_on_whichever_side_it_is() -> Result<()> {
             .count();
         assert_eq!(serving, 1);
     }
+    Ok(())
+}
+
+#[test]
+fn the_later_holder_serves_on_although_its_agent_has_forgotten_the_earlier() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let a = cluster.witness("a", &["--role", "db"])?;
+    cluster.serves("a", now())?;
+    // Terms count in seconds.
+    cluster.beats(
+        "a",
+        1 + Duration::from_secs(1).div_duration_f64(TIMEOUT) as u32,
+    )?;
+    cluster.lab.partition(&["a"])?;
+    cluster.stop_agent("b")?;
+    cluster.start_agent("b")?;
+    let _b = cluster.witness("b", &["--role", "db"])?;
+    let tenure = cluster.serves("b", now())?;
+    cluster.lab.heal()?;
+    says(&a, "fenced: ")?;
+    cluster.stands_by("b", "a")?;
+    assert_eq!(cluster.serves("b", now())?, tenure);
     Ok(())
 }
 
