@@ -65,6 +65,8 @@ pub struct Judge {
     level: Level,
     /// For how many rounds it has been apart from some peer.
     pub apart_for: u32,
+    /// For how many more rounds the last trouble counts.
+    wary: u32,
 }
 
 impl Judge {
@@ -124,6 +126,12 @@ impl Judge {
         });
         let has_changed = std::mem::replace(&mut self.level, level) != level;
         let mut asked = self.strike();
+        // On a link that loses most packets, a few rounds in a row go well by luck.
+        let is_losing = self.is_apart() && self.targets.is_faltering();
+        self.wary = match is_losing || self.is_amiss() {
+            true => CALM,
+            false => self.wary.saturating_sub(1),
+        };
         if self.is_apart() {
             if has_changed || self.apart_for == 0 || self.targets.is_faltering() {
                 self.hurry = HURRY;
@@ -218,8 +226,12 @@ impl Judge {
         self.is_beaten_by(host) && is_current(&self.peers[&host])
     }
 
-    /// Whether anything is amiss on this host's side, even if that is too little to convict it.
+    /// Whether anything has lately been amiss on this host's side, even if that is too little to convict it.
     pub fn is_troubled(&self) -> bool {
+        self.wary > 0
+    }
+
+    fn is_amiss(&self) -> bool {
         let is_amiss = |it: &Peer| it.report.level > self.level || self.apart_for < CALM;
         self.peers.values().any(|it| it.is_apart() && is_amiss(it))
     }

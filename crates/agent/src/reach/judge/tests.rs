@@ -166,3 +166,25 @@ fn light_loss_convicts_nobody() {
         [None; 2]
     );
 }
+
+#[test]
+fn heavy_loss_never_looks_sound_but_a_mended_link_soon_does() {
+    for has_gateway in [true, false] {
+        let (mut link, mut random) = (Link::new(2, has_gateway), fastrand::Rng::with_seed(1));
+        let mut carries = |_, to| to != 0 || random.u8(..100) >= 85;
+        link.run(CALM, &mut carries, |_, _| true);
+        for round in 0..5000 {
+            link.run(1, &mut carries, |_, _| true);
+            assert!(link.judges[0].is_troubled(), "round {round}");
+        }
+        link.run(CALM + MISSED, |_, _| true, |_, _| true);
+        assert!(!link.judges[0].is_troubled());
+    }
+}
+
+#[test]
+fn a_network_that_filters_beacons_is_no_lasting_trouble() {
+    let mut link = Link::new(2, true);
+    link.run(3 * CALM, |_, _| true, |_, _| false);
+    assert!(!link.judges[0].is_troubled());
+}
