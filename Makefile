@@ -5,7 +5,7 @@ CARGO_AS_ROOT := $(CARGO) $(if $(SUDO),--config 'target."cfg(all())".runner="sud
 BINARY := target/release/safetimer
 PREFIX ?= /usr/local
 
-.PHONY: build binary demo test test-searches test-rest test-all lint test-model test-changes test-long-outage test-upgrade test-vm test-bench soak bench install deps test-deps
+.PHONY: build binary demo test test-aside test-searches test-rest test-all lint test-model test-changes test-long-outage test-upgrade test-vm test-bench soak bench install deps test-deps
 
 build: binary
 
@@ -16,15 +16,18 @@ demo: binary
 	$(SUDO) $(BINARY) demo
 
 # The kernel tests mostly wait. So more of them run at once than there are cores, and the searches of the simulator and
-# of the models use the time that is left.
+# of the models, and then the linters, use the time that is left.
 SEARCHES := _every_check_holds _each_removal_does_the_harm
-test: lint
+test: test-deps
 	$(CARGO) test --workspace --no-run
-	$(MAKE) --keep-going --jobs 2 test-searches test-rest
+	$(MAKE) --keep-going --jobs 2 test-aside test-rest
+
+test-aside:
+	nice -n 19 $(MAKE) --keep-going --jobs 1 test-searches lint
 
 test-searches:
-	nice -n 19 testing/model/run
-	nice -n 19 $(CARGO) test --workspace --test simulate -- $(SEARCHES)
+	testing/model/run
+	$(CARGO) test --workspace --test simulate -- $(SEARCHES)
 
 test-rest:
 	$(CARGO_AS_ROOT) test --workspace --no-fail-fast -- --test-threads 4 $(SEARCHES:%=--skip %)

@@ -24,15 +24,15 @@ package: $(if $(PREBUILT),deps,build)
 install-packaged:
 	DESTDIR=$(DESTDIR) packaging/install $(PACKED) $(PREFIX)
 
-# Only the programs and their units, from a debug build.
+# Only the programs and their units, from a debug build. With `--workspace`, it is the one that `make test` has made.
 quick-package: test-deps
-	$(CARGO) test --package safetimer --test kernel --no-run
+	$(CARGO) test --workspace --test kernel --no-run
 	install -D -s -t target/stripped target/debug/safetimer target/debug/safetimer-tools
 	$(MAKE) package PREBUILT=target/stripped/safetimer PACKAGED=install-redis
 
 test-units: quick-package
 	packaging/test/prepare
-	$(CARGO_AS_ROOT) test --package safetimer --test kernel -- --ignored --test-threads 3 --skip benchmark \
+	$(CARGO_AS_ROOT) test --workspace --test kernel -- --ignored --test-threads 3 --skip benchmark \
 		units::$(TEST)
 
 test-package: package test-deps
