@@ -10,12 +10,17 @@ from typing import Any
 
 from .report import FatalError
 
-# The ping settings make librados leave a silent monitor after 3 s instead of 30.
+# The ping settings make librados leave a silent monitor after 4 s instead of 30. It first looks at a
+# new connection after a hunt interval, with no ping meanwhile. Were that the longer of the two, it
+# would reconnect for ever.
 SETTINGS = {
     "rados_mon_op_timeout": "15",
     "client_mount_timeout": "15",
     "mon_client_ping_interval": "1",
-    "mon_client_ping_timeout": "3",
+    "mon_client_ping_timeout": "4",
+    "mon_client_hunt_interval": "3",
+    "mon_client_hunt_interval_min_multiple": "1",
+    "mon_client_hunt_interval_max_multiple": "1",
 }
 
 

@@ -1,5 +1,6 @@
 //! `make test-ceph` runs these. They are ignored elsewhere, because they need Ceph and minutes.
 
+mod connection;
 mod failover;
 mod late_orders;
 mod probe;
