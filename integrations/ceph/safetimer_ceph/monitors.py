@@ -10,14 +10,15 @@ from typing import Any
 
 from .report import FatalError
 
-# The ping settings make librados leave a silent monitor after 4 s instead of 30. It first looks at a
-# new connection after a hunt interval, with no ping meanwhile. Were that the longer of the two, it
-# would reconnect for ever.
 SETTINGS = {
     "rados_mon_op_timeout": "15",
     "client_mount_timeout": "15",
+    # A monitor that answers no ping is left after 4 to 8 s, instead of 30.
     "mon_client_ping_interval": "1",
-    "mon_client_ping_timeout": "4",
+    "ms_connection_idle_timeout": "4",
+    # librados's own check takes an answer that overtakes it for a very old one, and reconnects.
+    "mon_client_ping_timeout": "0",
+    # A new connection gets its first ping only after this interval, which must not let it go idle.
     "mon_client_hunt_interval": "3",
     "mon_client_hunt_interval_min_multiple": "1",
     "mon_client_hunt_interval_max_multiple": "1",

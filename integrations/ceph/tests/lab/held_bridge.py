@@ -38,7 +38,7 @@ def command(self, prefix, target=None, **arguments):
 
 monitors.Monitors.command = command
 # Its connection must outlast the pause, or the order would never be the one that lands late.
-monitors.SETTINGS["mon_client_ping_timeout"] = "60"
+monitors.SETTINGS["ms_connection_idle_timeout"] = "60"
 # And the second copy must be answered, even if the monitors need an election first.
 monitors.SETTINGS["rados_mon_op_timeout"] = "60"
 cli.main()

@@ -3,20 +3,20 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use safetimer_ceph_suite::{Cluster, eventually};
 use safetimer_lab::Signal;
 
 use crate::USUAL;
 
-/// Longer than librados takes to look for the first keepalive, even with backoff.
+/// Longer than librados takes to give up an idle connection.
 const SETTLED: Duration = Duration::from_secs(12);
 
 #[test]
 #[ignore = "make test-ceph"]
 fn a_bridge_settles_on_one_connection_after_its_monitor_was_silent() -> Result<()> {
     let cluster = Cluster::start(USUAL)?;
-    let _bridge = cluster.start_bridge("x")?;
+    let bridge = cluster.start_bridge("x")?;
     let own_ends = || {
         let mut ss = Command::new("ss");
         let listed = (cluster.lab.host("x")).output(ss.args(["-Htn", "state", "established"]))?;
@@ -31,7 +31,13 @@ fn a_bridge_settles_on_one_connection_after_its_monitor_was_silent() -> Result<(
     let (mut last, mut since) = (Vec::new(), Instant::now());
     eventually("the bridge keeps a new connection", || {
         let present = own_ends()?;
+        ensure!(
+            bridge.status()?.is_none(),
+            "it ended: {:#?}",
+            bridge.lines()
+        );
         if present != last {
+            println!("its connections are {present:?}");
             (last, since) = (present, Instant::now());
         }
         Ok(last.len() == 1 && since.elapsed() > SETTLED)
